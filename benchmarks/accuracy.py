@@ -1,4 +1,4 @@
-"""Diarization error and speaker counts on the corpus and on telephone and room copies of it, through the engine.
+"""Diarization error and speaker counts on the corpus and on altered copies of it, through the engine.
 
     python -m benchmarks.accuracy [--device cpu] [--hop 0.25] [--latency 1] [--sets composed real phone room] [--files]
 
@@ -12,12 +12,14 @@ import tempfile
 import numpy as np
 import soundfile
 import soxr
-from scipy.signal import butter, oaconvolve, sosfilt
+from scipy.fft import next_fast_len
+from scipy.signal import butter, oaconvolve, resample, sosfilt
 
 import streamseg
 from streamseg.apps.evaluation.heard import Heard
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import Score, score
+from streamseg.sources.resample import Resampler
 from tests.support import SHARED
 
 RATE = 16_000
@@ -43,11 +45,26 @@ def room(audio):
     return audio.std() * (wet / wet.std() + 10 ** (NOISE_DB / 20) * random.standard_normal(len(audio)))
 
 
+def from_48k(audio):
+    """Taken to 48 kHz with its whole band, and brought back as a microphone's audio is."""
+    padded = np.pad(audio, (0, next_fast_len(len(audio), real=True) - len(audio)))
+    return Resampler(3 * RATE).resample(resample(padded, 3 * len(padded))[: 3 * len(audio)], last=True)
+
+
+def dull(audio):
+    """Without the band above 7.6 kHz, as many resamplers leave it."""
+    return soxr.resample(soxr.resample(audio, RATE, 3 * RATE), 3 * RATE, RATE)
+
+
 SETS = {
     "composed": ("composed-*", np.asarray),
     "real": ("real-*", np.asarray),
     "phone": ("*", phone),
     "room": ("*", room),
+    "composed-48k": ("composed-*", from_48k),
+    "real-48k": ("real-*", from_48k),
+    "composed-dull": ("composed-*", dull),
+    "real-dull": ("real-*", dull),
 }
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import soxr
 from numpy.typing import NDArray
 
 from streamseg.errors import SettingsError, SourceError
 from streamseg.sources.base import Notice, Piece
+from streamseg.sources.resample import Resampler
 from streamseg.timebase import SAMPLE_RATE, Floats
 
 MIN_RATE = 1_000
@@ -82,7 +82,7 @@ class Converter:
         self._dtype = np.dtype(_DTYPES[format.encoding])
         self._frame_bytes = format.frame_bytes
         self._table = _G711.get(format.encoding)
-        self._resampler = None if format.rate == SAMPLE_RATE else soxr.ResampleStream(format.rate, SAMPLE_RATE, 1)
+        self._resampler = Resampler(format.rate)
         self._rest = b""
         self._taken = 0
         self._given = 0
@@ -96,14 +96,14 @@ class Converter:
             return []
         mono = self._to_mono(samples)
         self._taken += len(mono)
-        return self._give(mono if self._resampler is None else self._resampler.resample_chunk(mono))
+        return self._give(self._resampler.resample(mono))
 
     def flush(self) -> list[Piece]:
         """What the resampler holds back, before a gap or the end. The converter can be used again afterwards."""
         pieces: list[Piece] = []
-        if self._resampler is not None and self._taken:
-            pieces = self._give(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
-            self._resampler.clear()
+        if self._taken:
+            pieces = self._give(self._resampler.resample(np.empty(0, np.float32), last=True))
+            self._resampler = Resampler(self.format.rate)
         if self._notice_at is not None:
             pieces.append(_BAD_SAMPLES)
         if self._rest:

@@ -22,7 +22,7 @@ def notice_places(heard):
 
 @given(
     st.sampled_from(["s16le", "f32le", "mulaw", "alaw"]),
-    st.sampled_from([8000, 16000, 44100, 48000]),
+    st.sampled_from([8000, 16000, 22050, 32000, 44100, 48000]),
     st.integers(1, 9),
     st.lists(st.integers(0, 40_000), max_size=12),
     st.integers(0, 1000),
@@ -46,7 +46,7 @@ def test_every_g711_code_has_the_value_that_ffmpeg_gives(law):
     assert np.array_equal(convert(AudioFormat(law), codes).audio, expected)
 
 
-@pytest.mark.parametrize("rate", [8000, 44100, 48000])
+@pytest.mark.parametrize("rate", [8000, 16001, 22050, 32000, 44100, 48000, 96000])
 def test_resampling_keeps_a_tone_in_place(rate):
     def tone(rate):
         return np.sin(2 * np.pi * 1000 * np.arange(rate) / rate)
@@ -54,9 +54,25 @@ def test_resampling_keeps_a_tone_in_place(rate):
     assert np.abs(convert(AudioFormat(rate=rate), tone(rate)).audio - tone(16000))[500:-500].max() < 1e-3
 
 
-def test_resampling_removes_what_would_alias():
-    tone = np.sin(2 * np.pi * 10_000 * np.arange(48000) / 48000)
-    assert np.abs(convert(AudioFormat(rate=48000), tone).audio[500:-500]).max() < 1e-3
+def gain_db(hertz, rate):
+    tone = np.sin(2 * np.pi * hertz * np.arange(rate) / rate)
+    return 20 * np.log10(convert(AudioFormat(rate=rate), tone).audio[500:-500].std() / tone.std())
+
+
+@pytest.mark.parametrize("rate", [22050, 32000, 44100, 48000, 96000])
+def test_resampling_keeps_the_band_of_the_highest_filters_and_removes_what_would_alias(rate):
+    assert gain_db(7000, rate) == pytest.approx(0, abs=0.2)
+    assert gain_db(7750, rate) > -4
+    assert max(gain_db(hertz, rate) for hertz in range(9500, rate // 2, 1370)) < -80
+
+
+@pytest.mark.parametrize("rate", [8000, 32000, 48000])
+def test_audio_after_a_flush_is_resampled_afresh_however_short(rate):
+    noise, converter = np.random.default_rng(0).standard_normal(rate), Converter(AudioFormat(rate=rate))
+    for count in (rate, 6, 60, rate):
+        heard = Heard(converter.convert(noise[:count]) + converter.flush())
+        assert len(heard.audio) == count * 16000 // rate
+        assert np.array_equal(heard.audio, convert(AudioFormat(rate=rate), noise[:count]).audio)
 
 
 def test_channels_are_mixed_or_picked():
