@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -38,15 +39,24 @@ _HEADERS = {
 _Handler = Callable[[Service, Connection], Awaitable[None]]
 
 
+class _AnyText(PathConvertor):
+    """Line breaks too, so that no socket misses its route and is refused without a reason."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("any_text", _AnyText())
+
+
 def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
     """The server as an ASGI app. Its lifespan loads the models; `app.state.service` counts and drains its streams."""
     service = Service(settings.with_node(settings.port), peers or Peers())
     hide_queries_in_logs()
     routes: list[BaseRoute] = [
-        WebSocketRoute("/v1/streams/{name:path}", _SocketRoute(service, produce)),
+        WebSocketRoute("/v1/streams/{name:any_text}", _SocketRoute(service, produce)),
         WebSocketRoute("/v1/events", _SocketRoute(service, subscribe)),
         WebSocketRoute("/v1/twilio", _SocketRoute(service, answer_twilio, token=False)),
-        WebSocketRoute("/{path:path}", _SocketRoute(service, _unknown_route, token=False)),
+        WebSocketRoute("/{path:any_text}", _SocketRoute(service, _unknown_route, token=False)),
         Route("/v1/streams", _http_route(service, reports.streams)),
         Route("/metrics", _http_route(service, reports.metrics)),
         Route("/healthz", _http_route(service, reports.health, token=False)),

@@ -126,13 +126,16 @@ async def test_bad_values_are_refused_by_name(server):
         "": "1 to 64",
         "a/b": "1 to 64",
         "a%1B": "1 to 64",
+        "a%0A": "1 to 64",
+        "a%0Ab": "1 to 64",
         "x" * 200: "1 to 64",
     }
     for path, word in causes.items():
         code, reason = await server.refusal(f"/v1/streams/{path}")
         assert (code, word in reason) == (1008, True), (path, reason)
     assert "1 to 64" in (await server.refusal("/v1/events?stream=%23"))[1]
-    assert "no such route" in (await server.refusal("/v2"))[1]
+    for path in ("/v2", "/v2%0Ab"):
+        assert "no such route" in (await server.refusal(path))[1]
     assert server.service.open_streams == 0
 
 
