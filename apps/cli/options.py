@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,6 +47,8 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
 }
 _REPEATED = {"allow_origin", "allow_host", "audiosocket_allow"}
 
+log = logging.getLogger("streamseg")
+
 
 def add_settings(parser: argparse.ArgumentParser, *keys: str, title: str = "settings") -> None:
     """Add the flags of these settings. `load_settings` checks their values."""
@@ -67,6 +70,11 @@ def add_mqtt(parser: argparse.ArgumentParser) -> None:
     add_settings(
         parser, "mqtt", "mqtt_prefix", "mqtt_ca", "mqtt_cert", "mqtt_key", "home_assistant", "node", title="MQTT"
     )
+
+
+def check_mqtt(settings: streamseg.Settings) -> None:
+    if settings.home_assistant and not settings.mqtt:
+        log.warning("Home Assistant will hear nothing, as no broker is set. Give --mqtt URL.")
 
 
 def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:

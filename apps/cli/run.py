@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 import streamseg
 
-from .options import add_engine, add_mqtt, add_source, on_stop, open_source
+from .options import add_engine, add_mqtt, add_source, check_mqtt, on_stop, open_source
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     source = open_source(args)
     name = source.name if args.name is None else streamseg.check_stream_name(args.name)
-    if settings.home_assistant and not settings.mqtt:
-        log.warning("Home Assistant will hear nothing, as no broker is set. Give --mqtt URL.")
+    check_mqtt(settings)
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(streamseg.Engine(settings.with_node(name)))
         if settings.mqtt:

@@ -8,7 +8,7 @@ import sys
 from streamseg import Settings, SettingsError
 
 from ..server.daemon import listening, serve
-from .options import add_engine, add_mqtt, add_settings, on_stop
+from .options import add_engine, add_mqtt, add_settings, check_mqtt, on_stop
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace, settings: Settings) -> int:
+    check_mqtt(settings)
     stop = asyncio.Event()
     if settings.workers == 1:
         with contextlib.ExitStack() as signals:

@@ -179,6 +179,7 @@ def test_closed_standard_streams_are_the_null_device(wav):
 
 def test_home_assistant_without_a_broker_is_not_ignored_in_silence(wav):
     assert b"no broker is set" in streamseg("run", wav, *QUICK, "--home-assistant").stderr
+    assert b"no broker is set" in streamseg("serve", "--home-assistant", "--tls-key", "stops-it-early").stderr
 
 
 def test_a_misspelt_flag_does_not_show_its_password(wav):
