@@ -12,6 +12,7 @@ from .replica import HEALTH_PERIOD_S
 
 ENDING_S = 45.0
 """What a replica is given after `drain_timeout`, to end its streams and flush before Ray kills it."""
+DOWNSCALE_DELAY_S = 300
 _HTTP_REQUESTS = 32
 _NOT_ON_RAY = {
     "sources": "every replica would open each of them. Run them in a `streamseg serve` on the same broker",
@@ -74,7 +75,7 @@ def deployment_options(settings: Settings, scaling: Scaling) -> dict[str, Any]:
             "max_replicas": scaling.max_replicas,
             "target_ongoing_requests": scaling.target_streams,
             "upscale_delay_s": 5,
-            "downscale_delay_s": 300,
+            "downscale_delay_s": DOWNSCALE_DELAY_S,
         },
         # Above the server's own limits, which refuse with a reason where Ray would keep a client waiting.
         "max_ongoing_requests": settings.max_streams + settings.max_subscribers + _HTTP_REQUESTS,

@@ -13,10 +13,12 @@ import struct
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import soundfile
 
 from streamseg.apps.cli.demo import CLIP
+from streamseg.apps.ray import plan
 from tests.support import free_port
 from tests.support.broker import Broker
 from tests.support.server import Server, content, of_type, silence
@@ -120,11 +122,28 @@ class Cluster:
     async def a_replica_that_is_replaced_is_drained(self):
         client = await self.open("long")
         await client.play(silence(1))
-        updating = asyncio.create_task(self.deploy(latency=2))
-        await until(lambda: client.replica in replicas("STOPPING"))
+        with mock.patch.object(plan, "DOWNSCALE_DELAY_S", 10):  # for the next step
+            updating = asyncio.create_task(self.deploy(latency=2))
+            await until(lambda: client.replica in replicas("STOPPING"))
         await client.play(self.words[:32000])
         await self._ends_properly(client, 2)
         await updating
+
+    async def scaling_down_drains_one_replica_and_spares_the_other(self):
+        self.early = [await self.open(f"busy{number}") for number in range(6)]
+        await until(lambda: len(replicas()) == 2)
+        await self.streams_spread_over_both()
+        kept = {client.replica: client for client in self.clients}
+        for client in self.clients:
+            await client.play(silence(1))
+            if client not in kept.values():
+                await client.finish()
+        await until(lambda: set(replicas("STOPPING")) & set(kept))
+        (staying,) = map(kept.pop, replicas())
+        (leaving,) = kept.values()
+        await leaving.play(self.words[:32000])
+        await self._ends_properly(leaving, 2)
+        assert (await staying.finish())[-1]["reason"] == "end"
 
     async def deleting_the_application_ends_its_streams(self):
         from ray import serve
@@ -151,6 +170,7 @@ async def exercise(port, broker):
             cluster.streams_spread_over_both,
             cluster.a_killed_replica_closes_its_clients_and_the_others_lose_nothing,
             cluster.a_replica_that_is_replaced_is_drained,
+            cluster.scaling_down_drains_one_replica_and_spares_the_other,
             cluster.deleting_the_application_ends_its_streams,
         ):
             await step()

@@ -30,4 +30,4 @@ def test_two_cpu_replicas_on_a_real_ray(models):
         pytest.skip("needs the extra `ray`")
     result = subprocess.run(isolated(), cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-12000:]
-    assert result.stdout.count("passed: ") == 7
+    assert result.stdout.count("passed: ") == 8
