@@ -26,6 +26,8 @@ QUICK_START = {"analyzeduration": "100000", "max_probe_packets": "1"}
 _QUICK_REFUSAL = {"formatprobesize": "65536"}  # by default it searches 1 MiB for a format: half a minute of speech
 _STATE_THEIR_LENGTH = {"flac", "mov", "matroska", "aiff", "caf", "wv", "mp3"}  # for others FFmpeg may estimate it
 _LENGTH_SLACK_S = 0.25
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+"""PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 without this. Later ones lack the option."""
 
 
 def open_input(
@@ -38,7 +40,7 @@ def open_input(
     options = {**options, "protocol_whitelist": protocols}
     started_at = time.monotonic()
     try:
-        return av.open(target, "r", format, container_options=options, metadata_errors="replace", timeout=timeout_s)
+        return av.open(target, "r", format, container_options=options, timeout=timeout_s, **_ANY_TAGS)
     except av.FFmpegError as error:
         if time.monotonic() - started_at >= (timeout_s or math.inf):  # RTSP calls that invalid data
             raise TimeoutError(f"no answer within {timeout_s:g} s") from None

@@ -57,6 +57,14 @@ async def test_opus_made_from_16_khz_keeps_its_highest_band(tmp_path, suffix):
     assert heard.audio[8000:24000].std() > 0.5 * tone.std()
 
 
+@pytest.mark.parametrize("suffix", ["mka", "flac"])
+async def test_tags_that_are_not_utf8_do_no_harm(tmp_path, suffix):
+    path = encode(talk(1), tmp_path / f"a.{suffix}", "-c:a flac -metadata title=cafe-noir")
+    assert b"cafe-noir" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafe-noir", "café-noir".encode("latin-1")))
+    assert np.array_equal((await read(path)).audio, talk(1))
+
+
 @pytest.mark.parametrize(("suffix", "options"), LOSSY)
 async def test_other_files_give_their_speech_in_place(tmp_path, suffix, options):
     heard = await read(encode(talk(), tmp_path / f"a.{suffix}", options))
