@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,9 +30,12 @@ _LENGTH_SLACK_S = 0.25
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 """PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 without this. Later ones lack the option."""
 
+# TLS options go with every HTTP URL, for its redirects and segments, and PyAV 19 would say that they were not used.
+warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
+
 
 def open_input(
-    target: object, protocols: str, options: dict[str, str], format: str | None = None, timeout_s: float | None = None
+    target: Any, protocols: str, options: dict[str, str], format: str | None = None, timeout_s: float | None = None
 ) -> InputContainer:
     """Open a URL or a file object. Whatever it refers to in turn can be reached only by `protocols`.
 
@@ -40,11 +44,12 @@ def open_input(
     options = {**options, "protocol_whitelist": protocols}
     started_at = time.monotonic()
     try:
-        return av.open(target, "r", format, container_options=options, timeout=timeout_s, **_ANY_TAGS)
+        opened: InputContainer = av.open(target, "r", format, container_options=options, timeout=timeout_s, **_ANY_TAGS)
     except av.FFmpegError as error:
         if time.monotonic() - started_at >= (timeout_s or math.inf):  # RTSP calls that invalid data
             raise TimeoutError(f"no answer within {timeout_s:g} s") from None
         raise OSError(error.strerror) from None
+    return opened
 
 
 def open_reader(reader: Reader, request: Request) -> InputContainer:

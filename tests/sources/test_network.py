@@ -18,7 +18,7 @@ import trustme
 
 from streamseg import AudioFormat, Engine, Frames, Gap, SettingsError, Source, SourceError, StreamWarning, TurnEnded
 from streamseg.sources import sockets, urls
-from tests.support import free_port
+from tests.support import STREAMSEG, free_port
 from tests.support.camera import Camera
 from tests.support.contract import check_run, of
 from tests.support.recordings import Listener, encode, ffmpeg, match, read, s16le, talk
@@ -255,6 +255,13 @@ async def test_a_file_on_the_web_just_ends(tmp_path, name):
         heard = await read(f"{url}/{name}")
     assert heard.seconds == pytest.approx(20, abs=0.2)
     assert not heard.notices and not heard.losses
+
+
+def test_the_command_reads_from_the_web_without_a_word_from_its_libraries(tmp_path, models):
+    encode(talk(1), tmp_path / "a.flac")
+    with web_server(tmp_path) as url:
+        done = subprocess.run([*STREAMSEG, "run", f"{url}/a.flac", "--embedder", "none"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 async def test_headerless_audio_on_the_web(tmp_path):
