@@ -2,6 +2,7 @@ import asyncio
 import os
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -50,7 +51,11 @@ async def test_a_file_waits_for_the_recogniser_and_loses_nothing():
 
 
 async def test_utterances_that_wait_share_a_call():
-    source = transcriber("join")
+    def slowly(utterance):
+        time.sleep(0.1)  # or the call may be over before the loop has had a turn, and nothing has waited
+        return spans(utterance)
+
+    source = transcriber("join", slowly)
     _, words = await asyncio.gather(follow(source), read_all(source))
     assert len(words) == 4
     assert all(any(word.start <= start and end <= word.end for word in words) for _, start, end in TURNS)

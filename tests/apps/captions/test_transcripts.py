@@ -73,7 +73,7 @@ def test_an_empty_transcript_has_no_words(text):
         (b'{"start": NaN, "end": 2, "word": "a"}', '"start" is nan'),
         (b'{"start": 1, "end": 2, "word": "caf\xe9"}', "not UTF-8"),
         (b"42", "not an object"),
-        (b"[" * 9999 + b"]" * 9999, "not usable JSON"),
+        (b"[" * 200_000 + b"]" * 200_000, "not usable JSON"),
     ],
     ids=range(9),
 )
