@@ -92,7 +92,7 @@ class CudaBackend:
             replay = self._graph(size)
             self._uploader.stage(() if first else writes, batch, size)
             replay()
-            self._device.wait()
+            self._device.wait(asleep=len(batch) > 1)
             yield first, len(batch)
 
     def _graph(self, size: int) -> Callable[[], None]:

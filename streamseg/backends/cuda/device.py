@@ -73,6 +73,7 @@ class Device:
         """What the kernels are compiled for: `__CUDA_ARCH__ / 10`."""
         self.multiprocessors: int = card.attributes["MultiProcessorCount"]
         self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._modules: dict[str, Any] = {}
 
     def load(self, *files: str) -> None:
@@ -137,9 +138,17 @@ class Device:
             graph = self.stream.end_capture()
         return lambda: graph.launch(self.stream)
 
-    def wait(self) -> None:
-        """Wait, without the GIL, until all queued work is done."""
-        self.stream.synchronize()
+    def wait(self, *, asleep: bool = False) -> None:
+        """Wait, without the GIL, until all queued work is done.
+
+        Spinning sees the end soonest, which suits a lone window or clip. A batch may queue for milliseconds behind
+        other processes' work, and `asleep` leaves the core to them meanwhile.
+        """
+        if asleep:
+            self._done.record(self.stream)
+            self._done.synchronize()
+        else:
+            self.stream.synchronize()
 
 
 @contextlib.contextmanager

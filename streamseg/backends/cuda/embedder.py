@@ -49,7 +49,7 @@ class CudaEmbedder:
             table[:count, RING_WORDS:] = pieces[first : first + count, :piece_count]
             table[count:] = table[0]  # what was there may name a ring that has been freed
             replay()
-            self._device.wait()
+            self._device.wait(asleep=count > 1)
             embeddings[first : first + count] = self._embeddings[:count]
         return embeddings
 

@@ -245,16 +245,17 @@ ring = backend.open_ring(1 << 18)
 backend._rings.places[ring] = (0, 0)
 for _ in range(2):
     try:
-        backend.score([], [Window(ring, 0, 1000)])
+        backend.score([], [Window(ring, 0, 1000)] * int(sys.argv[2]))
     except DeviceError as error:
         print(error)
 backend.close()
 """
 
 
-def test_a_fault_on_the_device_is_a_device_error_from_then_on(models):
+@pytest.mark.parametrize("windows", ["1", "2"])
+def test_a_fault_on_the_device_is_a_device_error_from_then_on(models, windows):
     """In a process of its own, since CUDA does not recover from a kernel that reads a null pointer."""
-    result = subprocess.run([sys.executable, "-c", FAULT, models], capture_output=True, text=True, check=True)
+    result = subprocess.run([sys.executable, "-c", FAULT, models, windows], capture_output=True, text=True, check=True)
     assert result.stdout.count("The GPU failed") == 2
     assert "Traceback" not in result.stderr
 
