@@ -17,6 +17,7 @@ from streamseg.sources.base import Loss, Notice, Piece
 from streamseg.sources.decode import Request
 from streamseg.sources.pcm import Converter
 from streamseg.sources.reader import Reader
+from streamseg.sources.repeats import Repeats
 from streamseg.sources.timestamps import HoleFinder
 from streamseg.sources.worker import Worker
 from streamseg.timebase import SAMPLE_RATE
@@ -73,10 +74,17 @@ class Recording:
     """The main audio stream of a container.
 
     With `datagrams`, packets may be lost and the sender may start anew. Without `timed`, timestamps are ignored.
+    What `repeats` has seen already is left out.
     """
 
     def __init__(
-        self, container: InputContainer, request: Request, *, datagrams: bool = False, timed: bool = True
+        self,
+        container: InputContainer,
+        request: Request,
+        *,
+        datagrams: bool = False,
+        timed: bool = True,
+        repeats: Repeats | None = None,
     ) -> None:
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
@@ -86,7 +94,7 @@ class Recording:
         for stream in container.streams:
             if stream is not self._stream:
                 stream.discard = av.stream.Discard.all
-        self._container, self._request, self._datagrams = container, request, datagrams
+        self._container, self._request, self._datagrams, self._repeats = container, request, datagrams, repeats
         self._kind = container.format.name.split(",")[0]
         self._tick_s = float(self._stream.time_base or 0) if timed else 0.0
         self._holes = HoleFinder(datagrams=datagrams, exact=self._kind == "flac")
@@ -151,7 +159,7 @@ class Recording:
                 if now - asked_at >= timeout_s:  # some demuxers hide a timeout
                     break
                 self.waited_s += now - asked_at
-                if packet.size:
+                if packet.size and not (self._repeats and self._repeats.is_repeat(packet.pts, bytes(packet))):
                     self.last_packet_at = now
                     yield packet
                 asked_at = time.monotonic()

@@ -20,6 +20,7 @@ from streamseg.sources.decode import Request
 from streamseg.sources.microphone import read_microphone
 from streamseg.sources.pcm import AudioFormat
 from streamseg.sources.reconnect import Attempt, reconnecting
+from streamseg.sources.repeats import Repeats
 from streamseg.sources.worker import Worker
 from streamseg.text import fit_stream_name, printable, redact
 from streamseg.timebase import SAMPLE_RATE
@@ -152,6 +153,8 @@ class Source:
 
 
 def _read_network(place: Address | Path, request: Request, live: bool, worker: Worker) -> Iterator[Piece]:
+    repeats = Repeats()
+
     def connect(attempt: Attempt) -> Iterator[Piece]:
         if isinstance(place, Address) and place.scheme in ("tcp", "udp"):
             plain = sockets.connect_tcp if place.scheme == "tcp" else sockets.connect_udp
@@ -165,7 +168,7 @@ def _read_network(place: Address | Path, request: Request, live: bool, worker: W
             return urls.connect_rtp(place, request, worker, attempt)
         if place.scheme == "rtsp":
             return urls.connect_rtsp(place, request, worker, attempt)
-        return urls.connect_http(place, request, live, worker, attempt)
+        return urls.connect_http(place, request, live, repeats, worker, attempt)
 
     return reconnecting(connect, request.label, worker)
 

@@ -19,6 +19,7 @@ from streamseg.sources.base import Piece
 from streamseg.sources.decode import Request, decode
 from streamseg.sources.reader import READ_BYTES, FileReader, receive
 from streamseg.sources.reconnect import Attempt, Dropped
+from streamseg.sources.repeats import Repeats
 from streamseg.sources.sockets import DATAGRAM_TIMEOUT_S, LISTEN_REMEDY, await_datagram
 from streamseg.sources.worker import Worker
 
@@ -33,11 +34,15 @@ _RTP_ENCODINGS = {"mulaw": "PCMU", "alaw": "PCMA", "s16le": "L16"}
 _SDP_BYTES = 16384
 
 
-def connect_http(address: Address, request: Request, live: bool, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
+def connect_http(
+    address: Address, request: Request, live: bool, repeats: Repeats, worker: Worker, attempt: Attempt
+) -> Iterator[Piece]:
     """Ends with a recording, and fails with a stream so that it is opened again."""
     container = _open_http(address, request)
-    is_mp4, is_playlist = "mp4" in container.format.name, container.format.name == "hls"
-    is_endless = any(key.startswith("icy-") for key in container.metadata) or (is_playlist and not container.duration)
+    if container.format.name == "hls" and (attempt.follows_loss or not container.duration):
+        yield from _follow_broadcast(container, address, request, repeats, worker, attempt)
+        return
+    is_mp4, is_endless = "mp4" in container.format.name, any(key.startswith("icy-") for key in container.metadata)
     has_length = not is_endless and (container.size or 0) > 0
     is_stream = is_endless or live or attempt.follows_loss
     recording = yield from _play(container, request, worker, attempt)
@@ -53,6 +58,21 @@ def connect_http(address: Address, request: Request, live: bool, worker: Worker,
         recording.failure = None  # FFmpeg takes the end of any such answer for a failure
     if recording.is_cut:
         yield request.truncated()
+
+
+def _follow_broadcast(
+    container: InputContainer, address: Address, request: Request, repeats: Repeats, worker: Worker, attempt: Attempt
+) -> Iterator[Piece]:
+    """A live playlist. FFmpeg stops alike at its end and at a failure, but one that has ended states its length."""
+    if not container.duration:
+        repeats.rejoin()
+        recording = yield from _play(container, request, worker, attempt, repeats=repeats)
+        if recording.failure:
+            raise Dropped(address.label, recording.failure, _URL_REMEDY)
+        container = _open_http(address, request)
+    with container:
+        if not container.duration:
+            raise Dropped(address.label, "the stream stopped", _URL_REMEDY)
 
 
 def _open_http(address: Address, request: Request) -> InputContainer:
@@ -152,11 +172,17 @@ def _receive_rtp(
 
 
 def _play(
-    container: InputContainer, request: Request, worker: Worker, attempt: Attempt, *, datagrams: bool = False
+    container: InputContainer,
+    request: Request,
+    worker: Worker,
+    attempt: Attempt,
+    *,
+    datagrams: bool = False,
+    repeats: Repeats | None = None,
 ) -> Generator[Piece, None, media.Recording]:
     with container:
         attempt.received()
-        recording = media.Recording(container, request, datagrams=datagrams)
+        recording = media.Recording(container, request, datagrams=datagrams, repeats=repeats)
         worker.duration = recording.duration
         try:
             yield from recording.pieces(worker)

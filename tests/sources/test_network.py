@@ -270,6 +270,31 @@ async def test_headerless_audio_on_the_web(tmp_path):
         assert np.array_equal((await read(f"{url}/a.raw", format=AudioFormat(channels=2, channel=2))).audio, talk())
 
 
+@pytest.mark.parametrize("stalls", [False, True])
+async def test_a_live_playlist_is_heard_once_and_ends_with_its_broadcast(tmp_path, monkeypatch, stalls):
+    monkeypatch.setattr(urls, "HTTP_TIMEOUT_S", 3.0)
+    encode(talk(9), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")
+
+    def publish(segments, end=""):
+        entries = "".join(f"#EXTINF:1,\na{number}.ts\n" for number in range(segments))
+        (tmp_path / "next").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n{entries}{end}")
+        (tmp_path / "next").replace(tmp_path / "live.m3u8")
+
+    publish(3)
+    with web_server(tmp_path) as url:
+        async with Listener(Source(f"{url}/live.m3u8")) as heard:
+            await heard.until(lambda: heard.notices if stalls else heard.seconds > 1)
+            await asyncio.sleep(stalls)  # it joins again, and finds nothing new
+            publish(5)
+            await heard.until(lambda: heard.seconds > 4)
+            publish(8, "#EXT-X-ENDLIST\n")
+            with pytest.raises(AssertionError, match="the source ended"):
+                await heard.until(lambda: False)
+    assert heard.seconds == pytest.approx(8, abs=0.2)
+    assert match(talk(9)[6 * 16000 : 7 * 16000], heard.audio)[0] == pytest.approx(6, abs=0.2)
+    assert (heard.codes, len(heard.losses)) == (["source_lost"] * stalls, stalls)
+
+
 async def test_a_download_that_breaks_off_is_told(tmp_path):
     encode(talk(20), tmp_path / "a.wav")
     with web_server(tmp_path) as url:
