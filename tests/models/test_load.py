@@ -76,6 +76,17 @@ def test_every_form_of_segmentation_gives_the_same_weights(models, contents, tmp
         np.testing.assert_array_equal(found, expected)
 
 
+def test_the_published_onnx_file_has_finished_sinc_filters(models, tensors, tmp_path):
+    """The file itself where the hub has served it, and else one with its layout."""
+    expected = load_segmentation(models)
+    folded = {name: value for name, value in tensors.items() if "filterbank" not in name and "Div" not in name}
+    folded["/sincnet/conv1d.0/Concat_2_output_0"] = expected.sinc[:, None]
+    (tmp_path / ONNX).write_bytes((models / ONNX).read_bytes() if (models / ONNX).exists() else as_onnx(folded))
+    found = load_segmentation(tmp_path)
+    np.testing.assert_allclose(found.sinc, expected.sinc, rtol=0, atol=2e-6)  # the export computed them in float32
+    assert all(map(np.array_equal, arrays(dataclasses.replace(found, sinc=expected.sinc)), arrays(expected)))
+
+
 def test_generated_names_count_by_their_numbers_not_their_spelling(models, tensors, tmp_path):
     def renumbered(name):
         prefix, _, number = name.rpartition("_")
