@@ -6,11 +6,14 @@ import msgspec
 
 from streamseg.events import KnownEvent
 
+ADDED_FIELDS = {"embedder"}
+"""Stored logs of earlier releases lack these."""
+
 
 def schema():
     document = msgspec.json.schema(KnownEvent)
     for event in document["$defs"].values():
-        event["required"] = list(event["properties"])  # defaults are for constructors; the wire has every field
+        event["required"] = [name for name in event["properties"] if name not in ADDED_FIELDS]
         for field in event["properties"].values():
             field.pop("default", None)
     title = "A streamseg event. Later releases may add types and fields."

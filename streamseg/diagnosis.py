@@ -66,7 +66,7 @@ def _model(model: str, settings: Settings) -> tuple[Status, str]:
 def _voices(settings: Settings, has_embedder: bool) -> tuple[Status, str]:
     store = Voices(settings.voices)
     if has_embedder:
-        open_voices(settings)
+        open_voices(settings, settings.embedder)
     return "ok", f"{len(list(store))} in {store.path}"
 
 

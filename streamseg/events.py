@@ -19,13 +19,14 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", gc=Fals
 
 
 class StreamStarted(Event, frozen=True, kw_only=True, tag="stream_started"):
-    """Always first. `time` is UTC in ISO 8601."""
+    """Always first. `time` is UTC in ISO 8601. `embedder` is absent only from logs of the first release."""
 
     version: int = 1
     time: str
     hop: float
     latency: float
     device: str
+    embedder: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class Frames(Event, frozen=True, kw_only=True, tag="frames"):

@@ -94,7 +94,7 @@ class _Evaluation:
                         warnings.append(event.message)
                     elif isinstance(event, streamseg.StreamStarted):
                         used = {"device": event.device, "hop": event.hop, "latency": event.latency}
-                        self._report.settings = {**used, "embedder": self._engine.settings.embedder}
+                        self._report.settings = {**used, "embedder": self._engine.embedder}
         for message in warnings:  # only now, or they would tear the bar
             log.warning("%s: %s", pair.name, message)
         return heard

@@ -59,7 +59,7 @@ class LocalFeed(Feed):
         return True
 
     def check_saving(self) -> None:
-        if self._engine.settings.embedder == "none":
+        if self._engine.embedder == "none":
             raise streamseg.VoiceError("With --embedder none there is no voiceprint to save.")
 
     async def save_voice(self, speaker: str, name: str) -> None:

@@ -34,4 +34,4 @@ async def metrics(service: Service) -> Response:
 async def health(service: Service) -> Response:
     """One worker's fault stops the others, so each can answer for all."""
     status = "failed" if service.engine.failure else "stopping" if service.stopping else "ok"
-    return JSONResponse({"status": status}, 200 if status == "ok" else 503)
+    return JSONResponse({"status": status, "embedder": service.engine.embedder}, 200 if status == "ok" else 503)

@@ -28,6 +28,7 @@ from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
 from streamseg.timebase import Floats
 from streamseg.voices import enrolment
+from streamseg.voices.choice import choose_embedder
 from streamseg.voices.naming import KnownVoices, Namer, open_voices
 
 BACKLOG_EVENTS = 16_384
@@ -40,6 +41,7 @@ class _Started(NamedTuple):
     scheduler: Scheduler
     audience: Audience
     voices: KnownVoices
+    embedder: str
 
 
 class Engine:
@@ -66,10 +68,10 @@ class Engine:
             thread = ThreadPoolExecutor(1, thread_name_prefix="streamseg-backend")
             stack.callback(thread.shutdown, wait=False)
             stack.push_async_callback(self._unload, thread)
-            backend, voices = await asyncio.get_running_loop().run_in_executor(thread, self._load)
+            backend, voices, embedder = await asyncio.get_running_loop().run_in_executor(thread, self._load)
             scheduler = Scheduler(backend, thread, self._report)
             audience = Audience(scheduler.wake)
-            self._started = _Started(scheduler, audience, voices)
+            self._started = _Started(scheduler, audience, voices, embedder)
             self._closing = False
             task = asyncio.create_task(scheduler.serve(), name="streamseg-scheduler")
             task.add_done_callback(self._abort_all)
@@ -88,6 +90,11 @@ class Engine:
     def device(self) -> str:
         """`cpu` or `cuda:N`."""
         return self._context.scheduler.device
+
+    @property
+    def embedder(self) -> str:
+        """The embedder in use: `campplus`, `builtin`, `resnet34` or `none`."""
+        return self._context.embedder
 
     @property
     def node(self) -> str:
@@ -237,12 +244,12 @@ class Engine:
         backlog: int = QUEUE_EVENTS,
         private: bool = False,
     ) -> Run:
-        scheduler, audience, voices = self._context
+        scheduler, audience, voices, embedder = self._context
         if scheduler.failure or self._closing:
             raise scheduler.failure or StreamsegError("The engine has stopped. Use it inside its `async with`.")
         audience = Audience(scheduler.wake) if private else audience
         outlet = Outlet(name, self.node, audience, backlog=backlog, can_wait=not live)
-        return Run(settings, scheduler, outlet, Namer(voices), live=live, bulk=bulk)
+        return Run(override(settings, {"embedder": embedder}), scheduler, outlet, Namer(voices), live=live, bulk=bulk)
 
     def _list(self, run: Run, converter: Converter) -> Stream:
         name = run.outlet.name
@@ -264,9 +271,10 @@ class Engine:
             for run in list(self._context.scheduler.runs):
                 run.abort()
 
-    def _load(self) -> tuple[Backend, KnownVoices]:
-        self._backend = open_backend(self.settings)
-        return self._backend, open_voices(self.settings)
+    def _load(self) -> tuple[Backend, KnownVoices, str]:
+        embedder = choose_embedder(self.settings)
+        self._backend = open_backend(override(self.settings, {"embedder": embedder}))
+        return self._backend, open_voices(self.settings, embedder), embedder
 
     async def _unload(self, thread: ThreadPoolExecutor) -> None:
         def close() -> None:

@@ -63,7 +63,8 @@ class Run:
         scheduler.runs[self] = None
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         hop_s = seconds(self._hop_samples)
-        outlet.publish(StreamStarted(time=now, hop=hop_s, latency=settings.latency, device=scheduler.device))
+        device, embedder = scheduler.device, settings.embedder
+        outlet.publish(StreamStarted(time=now, hop=hop_s, latency=settings.latency, device=device, embedder=embedder))
 
     @property
     def lag_s(self) -> float:

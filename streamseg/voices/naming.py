@@ -82,13 +82,13 @@ class KnownVoices:
                 self._table = [entry.name for entry in entries], vectors
 
 
-def open_voices(settings: Settings) -> KnownVoices:
+def open_voices(settings: Settings, embedder: str) -> KnownVoices:
     """The user's voices, refused if another model made them. The embedder's file must be there by now."""
     from streamseg.models.load import embedder_digest
 
     model = None
-    if settings.embedder != "none":
-        model = Model(settings.embedder, embedder_digest(settings.embedder, models_folder(settings)))
+    if embedder != "none":
+        model = Model(embedder, embedder_digest(embedder, models_folder(settings)))
     return KnownVoices(Voices(settings.voices), model)
 
 
