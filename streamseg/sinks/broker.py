@@ -7,13 +7,14 @@ import math
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import aiomqtt
 
 from streamseg.errors import BrokerError, SettingsError
+from streamseg.retry import retry_delays
 from streamseg.settings import Settings
 from streamseg.sinks.errors import BrokerRefused
 from streamseg.sinks.outbox import Message
@@ -21,6 +22,9 @@ from streamseg.text import printable
 
 CONNECT_TIMEOUT_S = 5.0
 ANSWER_TIMEOUT_S = 10.0
+FIRST_RETRY_S = 0.25
+LONGEST_RETRY_S = 1.0
+"""Short, so that a watcher is back before a publisher sends its backlog."""
 KEEPALIVE_S = 10
 INBOX_MESSAGES = 10_000
 
@@ -60,6 +64,9 @@ class Broker:
         # The same for every connection, so that the broker drops a stale one, and sends its will, before the next.
         self._identifier = f"streamseg{os.urandom(6).hex()}"
         self.label = printable(f"{url.scheme}://{url.netloc.rpartition('@')[2]}")
+
+    def retry_delays(self) -> Iterator[float]:
+        return retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
 
     @contextlib.asynccontextmanager
     async def connect(self, will: Message | None = None) -> AsyncIterator["Link"]:

@@ -20,7 +20,6 @@ from streamseg.sinks.topics import OFFLINE, ONLINE, message_of, state_topic, sta
 if TYPE_CHECKING:
     from streamseg.sinks.broker import Link
 
-RETRY_S = 0.5
 SETTLE_S = 2.0
 """After an outage the backlog is held this long, so that subscribers can reconnect first."""
 FLUSH_S = 5.0
@@ -201,15 +200,18 @@ class MqttSink:
     # From the outbox to the broker.
 
     async def _stay_connected(self) -> None:
+        delays = self._broker.retry_delays()
         while True:
             try:
                 async with self._broker.connect(will=Message(self._status, OFFLINE, retain=True)) as link:
                     return await self._serve(link)
             except BrokerError as error:
                 self._report(error)
+                if self._online:
+                    delays = self._broker.retry_delays()
                 self._trouble, self._online = error, False
                 self._tried.set()
-            await asyncio.sleep(RETRY_S)
+            await asyncio.sleep(next(delays))
 
     def _report(self, error: BrokerError) -> None:
         """Once for an outage, and again if it turns into a refusal. A refusal at the start is raised instead."""

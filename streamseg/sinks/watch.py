@@ -12,7 +12,6 @@ from streamseg.sinks.errors import BrokerRefused
 from streamseg.sinks.topics import OFFLINE, status_topic
 from streamseg.text import check_stream_name
 
-RETRY_S = 0.5
 _MAX_STREAMS = 100_000
 
 
@@ -20,6 +19,7 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
     broker, prefix = Broker(settings), settings.mqtt_prefix
     streams = f"{prefix}/{'+' if stream is None else check_stream_name(stream)}"
     lost = known = False
+    delays = broker.retry_delays()
 
     def warning(code: str, message: str) -> StreamWarning:
         return StreamWarning(stream=stream or "", code=code, message=message)
@@ -37,6 +37,7 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
                 if lost:
                     yield warning("connected", f"Connected to the broker {broker.label}.")
                 lost, known, behind = False, True, False
+                delays = broker.retry_delays()
                 running: dict[str, State] = {}
                 while True:
                     if link.is_full and not behind:
@@ -51,7 +52,7 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
             if not lost:
                 lost = True
                 yield warning("disconnected", str(error))
-        await asyncio.sleep(RETRY_S)
+        await asyncio.sleep(next(delays))
 
 
 def _events(prefix: str, topic: str, payload: bytes, running: dict[str, State]) -> Iterator[Event]:

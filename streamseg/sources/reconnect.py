@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from streamseg.errors import SourceError, StreamsegError
+from streamseg.retry import retry_delays
 from streamseg.sources.base import Loss, Notice, Piece
 from streamseg.sources.worker import Worker
 from streamseg.timebase import SAMPLE_RATE
@@ -45,7 +46,7 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
     An error before any audio is final, as it is most likely a wrong address. After that, it never gives up.
     """
     lost_at: float | None = None
-    retry_s = FIRST_RETRY_S
+    delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
     while True:
         attempt = Attempt(follows_loss=lost_at is not None)
         heard = False
@@ -68,11 +69,10 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
                 reason = error.reason if isinstance(error, Dropped) else str(error).rstrip(".")
                 yield Notice("source_lost", f"Lost {label}: {reason}. Trying again until it is back.", outage=True)
                 if attempt.last_at - attempt.first_at > 1:  # one that breaks at once is not retried any faster
-                    retry_s = FIRST_RETRY_S
+                    delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
             elif lost_at is None:
                 raise
         else:
             yield from last_words
             return
-        worker.sleep(retry_s)
-        retry_s = min(2 * retry_s, LONGEST_RETRY_S)
+        worker.sleep(next(delays))

@@ -19,7 +19,7 @@ def broker(tmp_path):
 async def engine_for(models, monkeypatch):
     """Starts an engine for a broker. No error may be left to the loop's handler, which would print a traceback."""
     monkeypatch.setattr(mqtt, "SETTLE_S", 0.1)
-    monkeypatch.setattr(mqtt, "RETRY_S", 0.1)
+    monkeypatch.setattr("streamseg.sinks.broker.LONGEST_RETRY_S", 0.1)
     unhandled = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: unhandled.append(context))
     async with contextlib.AsyncExitStack() as stack:
