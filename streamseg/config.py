@@ -23,7 +23,7 @@ _TAKES: dict[object, str] = {
     **dict.fromkeys((int, int | None), "a whole number"),
     **dict.fromkeys((str, str | None), "text, in quotes in a file"),
     bool: "true or false",
-    _FIELDS["embedder"]: "campplus, resnet34 or none",
+    _FIELDS["embedder"]: "auto, campplus, builtin, resnet34 or none",
 }
 
 

@@ -57,7 +57,7 @@ def test_files_as_editors_save_them(tmp_path, monkeypatch, encoding):
         ("max_speakers = 0", "from 1 to 64"),
         ('device = "gpu"', "auto, cpu, cuda or cuda:N"),
         ('device = "cpu\\n"', "auto, cpu, cuda or cuda:N"),
-        ('embedder = "ecapa"', "campplus, resnet34 or none"),
+        ('embedder = "ecapa"', "campplus, builtin, resnet34 or none"),
         ('mqtt_prefix = "a/#"', "without [+] or #"),
         ('node = "a/b"', "node is"),
         ('[[sources]]\nname = "status"\nsource = "mic"', "reserved"),

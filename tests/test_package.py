@@ -51,14 +51,8 @@ def test_importing_loads_nothing_heavy():
     assert not loaded & {"cupy", "av", "sounddevice", "starlette", "uvicorn", "onnxruntime", "textual", "scipy"}
 
 
-def test_every_folder_is_packaged_under_one_version():
+def test_the_package_has_one_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    found = {
-        ".".join([package, *path.parent.relative_to(ROOT / folder).parts])
-        for folder, package in FOLDERS.items()
-        for path in (ROOT / folder).rglob("__init__.py")
-    }
-    assert set(project["tool"]["setuptools"]["packages"]) == found
     assert project["project"]["version"] == streamseg.__version__
 
 

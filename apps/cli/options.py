@@ -14,7 +14,10 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     "device": ("auto|cpu|cuda[:N]", "where the networks run (default: auto)"),
     "hop": ("SECONDS", "time between decisions (default: 0.25 on the CPU, 0.1 on a GPU)"),
     "latency": ("SECONDS", "how much later a frame is final, up to 5 (default: 1)"),
-    "embedder": ("campplus|resnet34|none", "the voiceprint model (default: campplus)"),
+    "embedder": (
+        "auto|campplus|builtin|resnet34|none",
+        "the voiceprint model (default: auto, which is campplus if it can be had, else builtin)",
+    ),
     "max_speakers": ("N", "never use more ids than this (default and limit: 64)"),
     "models": ("DIR", "a folder of model files; then nothing is downloaded"),
     "voices": ("PATH", "the store of known voices (default: in your data folder)"),

@@ -8,9 +8,19 @@ from pathlib import Path
 
 import platformdirs
 
+from streamseg.errors import ModelError
+
 _HUBS = {"HF_ENDPOINT": "https://huggingface.co", "MODELSCOPE_ENDPOINT": "https://modelscope.cn"}
 """Each hub, under the variable that names a mirror of it."""
 _SPEAKRS = "avencera/speakrs-models/resolve/67f963b6a1d94fcd4678948237b3cc8bd69bf1d8"
+
+
+class MissingModelError(ModelError):
+    """A model is not here and cannot be fetched. `cause` says why in a few words, for a notice."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import httpx
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
-from streamseg.errors import ModelError
-from streamseg.models.catalogue import MODELS, ModelFile, file_names, find_published
+from streamseg.models.catalogue import MODELS, MissingModelError, ModelFile, file_names, find_published
 from streamseg.text import printable, redact
 
 log = logging.getLogger(__name__)
@@ -38,8 +37,9 @@ def download(model: str, folder: Path) -> Path:
         finally:
             lock.release()
     except OSError as error:
-        raise ModelError(
-            f"Cannot keep the {model} model in {folder}: {error.strerror or error}. {_remedy(model)}"
+        raise MissingModelError(
+            f"Cannot keep the {model} model in {folder}: {error.strerror or error}. {_remedy(model)}",
+            "the cache is not writable",
         ) from error
 
 
@@ -56,7 +56,8 @@ def _fetch_any(model: str, folder: Path) -> Path:
                 return _keep(_fetch(file), folder / file.name)
             except _SourceFailedError as error:
                 failures.append(printable(redact(f"{file.url} ({error})")))
-    raise ModelError(f"Cannot download the {model} model from {' or '.join(failures)}. {_remedy(model)}")
+    message = f"Cannot download the {model} model from {' or '.join(failures)}. {_remedy(model)}"
+    raise MissingModelError(message, "its download failed")
 
 
 def _fetch(file: ModelFile) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamseg.errors import ModelError
 from streamseg.models.campplus import campplus_weights
-from streamseg.models.catalogue import MODELS, cache_folder, file_names, find_published
+from streamseg.models.catalogue import MODELS, MissingModelError, cache_folder, file_names, find_published
 from streamseg.models.resnet import resnet_weights
 from streamseg.models.segmentation import segmentation_weights
 from streamseg.models.tensors import BadWeightsError, Tensors, parse
@@ -26,12 +26,12 @@ _Weights = TypeVar("_Weights")
 
 
 def load_segmentation(folder: Path | None) -> SegmentationWeights:
-    return _read("segmentation", _obtain("segmentation", folder), segmentation_weights)
+    return _read("segmentation", obtain("segmentation", folder), segmentation_weights)
 
 
 def load_embedder(name: str, folder: Path | None) -> EmbedderWeights:
     """`name` is `campplus` or `resnet34`."""
-    return _read(name, _obtain(name, folder), _EMBEDDERS[name])
+    return _read(name, obtain(name, folder), _EMBEDDERS[name])
 
 
 def embedder_digest(name: str, folder: Path | None) -> str:
@@ -53,7 +53,8 @@ def check_model(model: str, folder: Path | None) -> Path | None:
     return path
 
 
-def _obtain(model: str, folder: Path | None) -> Path:
+def obtain(model: str, folder: Path | None) -> Path:
+    """The model's file, downloaded first if need be. Raises `MissingModelError`."""
     if path := _locate(model, folder):
         return path
     from streamseg.models.download import download  # most starts need no HTTP client
@@ -69,16 +70,18 @@ def _locate(model: str, folder: Path | None) -> Path | None:
     try:
         present = os.listdir(folder)
     except OSError as error:
-        raise ModelError(
+        raise MissingModelError(
             f"Cannot open the models folder {folder}: {error.strerror}. Name a folder that holds {file_names(model)}, "
-            "or leave out --models and STREAMSEG_MODELS to download it."
+            "or leave out --models and STREAMSEG_MODELS to download it.",
+            "the models folder cannot be opened",
         ) from error
     for file in MODELS[model]:
         if file.name in present:
             return folder / file.name
-    raise ModelError(
+    raise MissingModelError(
         f"The models folder {folder} lacks {file_names(model)}. Put it there from {redact(MODELS[model][0].url)}, "
-        "or leave out --models and STREAMSEG_MODELS to download it."
+        "or leave out --models and STREAMSEG_MODELS to download it.",
+        "the models folder lacks it",
     )
 
 
