@@ -39,6 +39,7 @@ from streamseg.events import (
     decode_event,
     encode_event,
 )
+from streamseg.retry import retry_delays
 from streamseg.settings import Settings, StandingSource
 from streamseg.sinks.mqtt import MqttSink
 from streamseg.sinks.writer import write_events
@@ -92,5 +93,6 @@ __all__ = [
     "microphones",
     "printable",
     "redact",
+    "retry_delays",
     "write_events",
 ]

@@ -1,23 +1,15 @@
 """The grid that everything falls on. Time is a count of samples or frames until an event is written."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
 Indices: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
 
 SAMPLE_RATE = 16_000
-FRAME_SAMPLES = 270
-"""Frame `n` is samples `[270n, 270n + 270)`."""
-FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
-
-WINDOW_SAMPLES = 160_000
-WINDOW_FRAMES = 589
-BLIND_FRAMES = 2
-"""The window that ends at sample `270m` yields frames `m - 591` to `m - 3`: it lacks the newest two."""
-SLOTS = 3
 
 
 def seconds(samples: int) -> float:
@@ -25,6 +17,31 @@ def seconds(samples: int) -> float:
     return samples / SAMPLE_RATE
 
 
-def frames_covering(samples: int) -> int:
-    """How many frames it takes to hold the first `samples` samples."""
-    return -(-samples // FRAME_SAMPLES)
+class Geometry(NamedTuple):
+    """The shape of a segmentation network's input and output. Its backend hands this to the pipeline."""
+
+    frame_samples: int
+    """Frame `n` is the samples from `n * frame_samples` up to the next frame's."""
+    window_samples: int
+    window_frames: int
+    blind_frames: int
+    """How many of the newest frames of a window get no score, because the network needs audio after a frame."""
+    local_speakers: int
+    """How many people the network tells apart in one window. Their order changes from window to window."""
+
+    @property
+    def frame_s(self) -> float:
+        return seconds(self.frame_samples)
+
+    def frames_covering(self, samples: int) -> int:
+        """How many frames it takes to hold the first `samples` samples."""
+        return -(-samples // self.frame_samples)
+
+
+PYANNOTE = Geometry(frame_samples=270, window_samples=160_000, window_frames=589, blind_frames=2, local_speakers=3)
+"""segmentation-3.0. The window that ends at sample `270m` yields frames `m - 591` to `m - 3`."""
+
+# Short names for code that is written for this one network. All other code is given a `Geometry`.
+FRAME_SAMPLES, WINDOW_SAMPLES, WINDOW_FRAMES, BLIND_FRAMES, SLOTS = PYANNOTE
+FRAME_S = PYANNOTE.frame_s
+frames_covering = PYANNOTE.frames_covering

@@ -14,11 +14,11 @@ import numpy as np
 
 from streamseg.backends.base import Backend, Window, Write
 from streamseg.engine.inbox import Finish, Hop, Restart, Step
+from streamseg.engine.names import Namer
 from streamseg.events import Event
 from streamseg.timebase import BLIND_FRAMES, FRAME_SAMPLES, SLOTS, WINDOW_FRAMES, Floats, frames_covering
 from streamseg.tracking import tracker as tracking
 from streamseg.tracking.narrator import Narrator
-from streamseg.voices.naming import Namer
 
 STEPS_PER_TURN = 32
 """The loop's other work gets a turn after this many steps, a few milliseconds."""
@@ -68,7 +68,7 @@ class Batch:
                     decision = lane.tracker.decide(seen, embeddings[: len(seen.clips)])
                     embeddings = embeddings[len(seen.clips) :]
                     events += lane.narrator.tell(decision, step.last_sample)
-                    events += lane.namer.review(decision, lane.tracker, lane.narrator.speakers)
+                    events += lane.namer.review(decision, lane.narrator.speakers)
                 elif isinstance(step, Restart):
                     events += lane.narrator.restart(step.sample)
                 elif isinstance(step, Event):

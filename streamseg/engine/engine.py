@@ -14,6 +14,7 @@ from streamseg.backends.base import Backend
 from streamseg.backends.select import open_backend
 from streamseg.config import load_settings, override
 from streamseg.engine.audience import Audience
+from streamseg.engine.names import Namer
 from streamseg.engine.outlet import Outlet
 from streamseg.engine.playing import Playing, let_abandoned_streams_end
 from streamseg.engine.run import Run
@@ -29,7 +30,7 @@ from streamseg.text import check_speaker_name, check_stream_name
 from streamseg.timebase import Floats
 from streamseg.voices import enrolment
 from streamseg.voices.choice import choose_embedder
-from streamseg.voices.naming import KnownVoices, Namer, open_voices
+from streamseg.voices.naming import KnownVoices, open_voices
 
 BACKLOG_EVENTS = 16_384
 QUEUE_EVENTS = 4096

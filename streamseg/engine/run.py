@@ -10,6 +10,7 @@ import numpy as np
 
 from streamseg.engine.batch import Job, Lane
 from streamseg.engine.inbox import Finish, Hop, Inbox
+from streamseg.engine.names import Namer
 from streamseg.engine.outlet import Outlet
 from streamseg.engine.pace import Pace
 from streamseg.engine.scheduler import Scheduler
@@ -19,7 +20,6 @@ from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of
 from streamseg.sources.base import Loss, Notice, Piece
 from streamseg.timebase import BLIND_FRAMES, FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Floats, seconds
 from streamseg.tracking.tracker import make_tracker
-from streamseg.voices.naming import Namer
 
 RING_SAMPLES = 1 << 18
 """16 s: a window, and room to catch up by several hops at once."""

@@ -42,7 +42,8 @@ class Tracker:
         for piece, speaker in zip(step.pieces, labels.speakers, strict=True):
             frames = slice(piece.start - step.start, piece.stop - step.start)
             activity[speakers.index(speaker), frames] = step.levels[piece.track, frames]
-        return Decision(step.start, step.final, speakers, activity, labels.merged, labels.learned)
+        learned = {speaker: voice for speaker in labels.learned if (voice := self.voiceprint(speaker))}
+        return Decision(step.start, step.final, speakers, activity, labels.merged, learned)
 
     def merge(self, speaker: str, into: str) -> None:
         """Treat two ids that decisions have shown as one person. `speaker` is not used again."""

@@ -2,17 +2,14 @@
 
 import logging
 import time
-from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
 
 from streamseg.errors import SettingsError, VoiceError
-from streamseg.events import SpeakerNamed
 from streamseg.settings import Settings, models_folder
 from streamseg.timebase import Floats
-from streamseg.tracking.decision import Decision, Voiceprint
-from streamseg.tracking.tracker import Tracker
+from streamseg.tracking.decision import Voiceprint
 from streamseg.voices.store import Model, Voices
 
 log = logging.getLogger(__name__)
@@ -90,33 +87,3 @@ def open_voices(settings: Settings, embedder: str) -> KnownVoices:
     if embedder != "none":
         model = Model(embedder, embedder_digest(embedder, models_folder(settings)))
     return KnownVoices(Voices(settings.voices), model)
-
-
-class Namer:
-    """One stream's names. A speaker is named once, and no name is recognised in two speakers."""
-
-    def __init__(self, voices: KnownVoices) -> None:
-        self.voices = voices
-        self._names: dict[str, str] = {}
-
-    def assign(self, speaker: str, name: str) -> None:
-        self._names[speaker] = name
-
-    def merge(self, speaker: str, into: str) -> None:
-        if speaker in self._names:
-            self._names.setdefault(into, self._names.pop(speaker))
-
-    def review(self, decision: Decision, tracker: Tracker, shown: Container[str]) -> list[SpeakerNamed]:
-        """Try the unnamed speakers whose voiceprints have changed, among those that events have `shown`."""
-        for speaker, into in decision.merged:
-            self.merge(speaker, into)
-        events = []
-        for speaker in decision.learned:
-            if speaker in self._names or speaker not in shown or not self.voices.any():
-                continue
-            voiceprint = tracker.voiceprint(speaker)
-            match = self.voices.match(voiceprint) if voiceprint else None
-            if match and match.name not in self._names.values():
-                self.assign(speaker, match.name)
-                events.append(SpeakerNamed(speaker=speaker, name=match.name, score=match.score))
-        return events

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from streamseg import SpeakerNamed, Voices
+from streamseg.engine.names import Namer
 from streamseg.tracking.decision import Decision, Voiceprint
 from streamseg.voices import naming
-from streamseg.voices.naming import KnownVoices, Namer
+from streamseg.voices.naming import KnownVoices
 from streamseg.voices.store import Model
 
 MODEL = Model("campplus", "abc")
@@ -14,14 +15,8 @@ def voiceprint(*vector, seconds=5.0):
     return Voiceprint(np.array(vector, np.float32) / np.linalg.norm(vector), seconds)
 
 
-class Prints(dict):
-    """As much of a tracker as naming uses."""
-
-    voiceprint = dict.get
-
-
 def review(namer, prints, merged=()):
-    return namer.review(Decision(0, 0, [], np.zeros((0, 0)), merged, list(prints)), Prints(prints), set(prints))
+    return namer.review(Decision(0, 0, [], np.zeros((0, 0)), merged, prints), set(prints))
 
 
 @pytest.fixture
