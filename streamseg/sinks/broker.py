@@ -1,22 +1,22 @@
-"""The MQTT broker that the settings name, and one connection to it. Only this file imports aiomqtt."""
+"""The MQTT broker that the settings name, and one connection to it."""
 
 import asyncio
 import contextlib
-import logging
-import math
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import cast
 from urllib.parse import unquote, urlsplit
 
-import aiomqtt
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
 
 from streamseg.errors import BrokerError, SettingsError
 from streamseg.retry import retry_delays
 from streamseg.settings import Settings
-from streamseg.sinks.errors import BrokerRefused
 from streamseg.sinks.outbox import Message
 from streamseg.text import printable
 
@@ -29,10 +29,10 @@ KEEPALIVE_S = 10
 INBOX_MESSAGES = 10_000
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_BAD_CREDENTIALS = (134, 135)
-_TRY_LATER = 136
-_client_log = logging.getLogger("streamseg.mqtt.client")
-_client_log.setLevel(logging.CRITICAL)  # it would repeat each failure, once a second, without saying of what
+
+
+class BrokerRefused(BrokerError):
+    """The broker is there, but trying again will not help until somebody changes a setting."""
 
 
 class Broker:
@@ -69,133 +69,159 @@ class Broker:
         return retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
 
     @contextlib.asynccontextmanager
-    async def connect(self, will: Message | None = None) -> AsyncIterator["Link"]:
-        """Raises BrokerError, also from inside the block. Unless the block ends normally, the will is sent."""
-        client = _Client(
-            self._host,
-            self._port,
-            username=self._username,
-            password=self._password,
-            identifier=self._identifier,
-            tls_context=self._tls,
-            will=None if will is None else aiomqtt.Will(*will),
-            keepalive=KEEPALIVE_S,
-            timeout=CONNECT_TIMEOUT_S,
-            max_inflight_messages=0,
-            max_queued_incoming_messages=INBOX_MESSAGES,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-            logger=_client_log,
-        )
+    async def connect(self, will: Message | None = None, wake: asyncio.Event | None = None) -> AsyncIterator["Link"]:
+        """Raises BrokerError, also from inside the block. Unless the block ends normally, the will is sent.
+
+        Setting `wake` makes `Link.until` check its condition again.
+        """
+        client = Client(CallbackAPIVersion.VERSION2, self._identifier, reconnect_on_failure=False)
+        client.connect_timeout = CONNECT_TIMEOUT_S
+        client.max_inflight_messages = 0  # no limit: `Link.send` waits for each round
+        client.username_pw_set(self._username, self._password)
+        if self._tls:
+            client.tls_set_context(self._tls)
+        if will:
+            client.will_set(*will)
+        link = Link(client, wake or asyncio.Event())
         try:
-            await client.__aenter__()
-            yield Link(client, self.label)
-            await client.__aexit__(None, None, None)
-        except aiomqtt.MqttError as error:
+            self._check_answer(await link.open(self._host, self._port))
+            yield link
+            await link.disconnect()
+        except OSError as error:
             raise self._explain(error) from None
         finally:
-            client.abandon()
+            link.close()
 
-    def _explain(self, error: aiomqtt.MqttError) -> BrokerError:
-        cause = error.__context__
-        if isinstance(error, aiomqtt.exceptions.MqttConnectError) and error.rc != _TRY_LATER:
-            if error.rc in _BAD_CREDENTIALS:
-                return BrokerRefused(
-                    f"The broker {self.label} refuses our credentials. Check the user and the password."
-                )
-            return BrokerRefused(f"The broker {self.label} refuses us: {error}. It must accept MQTT 3.1.1.")
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            reason = cause.verify_message.rstrip(".")
+    def _check_answer(self, code: ReasonCode | None) -> None:
+        if code is None and self._tls:  # TLS 1.3 checks a client's certificate after the handshake
+            raise BrokerRefused(
+                f"The broker {self.label} refuses our certificate, or wants one. Check mqtt_cert and mqtt_key."
+            )
+        if code is None:
+            raise ConnectionResetError
+        if code == "Server unavailable":
+            raise OSError("it says that it is unavailable")
+        if code in ("Bad user name or password", "Not authorized"):
+            raise BrokerRefused(f"The broker {self.label} refuses our credentials. Check the user and the password.")
+        if code.is_failure:
+            raise BrokerRefused(f"The broker {self.label} refuses us: {code}. It must accept MQTT 3.1.1.")
+
+    def _explain(self, error: OSError) -> BrokerError:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            reason = error.verify_message.rstrip(".")
             return BrokerRefused(
                 f"The certificate of {self.label} is not trusted: {reason}. Check the host and mqtt_ca."
             )
-        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-            return BrokerRefused(
-                f"TLS with {self.label} fails: {cause.reason}. Check the port, mqtt_cert and mqtt_key."
-            )
-        if isinstance(error, _HungUp) and self._tls:  # TLS 1.3 judges a client after the handshake
-            return BrokerRefused(
-                f"The broker {self.label} refuses our certificate, or wants one. Check mqtt_cert and mqtt_key."
-            )
-        if isinstance(error, _HungUp) or isinstance(cause, ssl.SSLError | ConnectionResetError):
+        if isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionResetError):
             return BrokerError(
                 f"The broker {self.label} hangs up at once. Check whether that port uses TLS (mqtts://)."
             )
-        reason = getattr(cause, "strerror", None) or str(error)
+        if isinstance(error, ssl.SSLError):
+            return BrokerRefused(
+                f"TLS with {self.label} fails: {error.reason}. Check the port, mqtt_cert and mqtt_key."
+            )
+        reason = error.strerror or str(error)
         return BrokerError(f"No connection to the broker {self.label}: {reason}. Check that it runs there.")
 
 
 class Link:
-    """An open connection."""
+    """One connection, with asyncio as paho's "external event loop". A lost connection raises OSError."""
 
-    def __init__(self, client: "_Client", label: str) -> None:
-        self._client, self._label = client, label
-
-    async def send(self, messages: Sequence[Message]) -> None:
-        """Publish in order, with one wait for all: a broker acknowledges in order. If any has QoS 1, the last must."""
-        for message in messages[:-1]:
-            self._client.publish_nowait(message)
-        try:
-            async with asyncio.timeout(ANSWER_TIMEOUT_S):
-                await self._client.publish(*messages[-1], timeout=math.inf)
-        except TimeoutError:
-            raise aiomqtt.MqttError(f"no answer for {ANSWER_TIMEOUT_S:g} s") from None
-
-    async def subscribe(self, *topics: str) -> bool:
-        """Whether the broker allows all of them."""
-        codes = await self._client.subscribe([(topic, 0) for topic in topics])
-        return not any(getattr(code, "is_failure", False) for code in codes)
-
-    async def receive(self) -> tuple[str, bytes]:
-        """The next message's topic and payload. Fails as soon as the connection does."""
-        try:
-            message = await anext(self._client.messages)
-        except aiomqtt.MqttError:
-            raise aiomqtt.MqttError("the connection closed") from None
-        return message.topic.value, message.payload
+    def __init__(self, client: Client, wake: asyncio.Event) -> None:
+        self.inbox: deque[MQTTMessage] = deque()
+        """What the broker has sent. Beyond INBOX_MESSAGES, new ones are dropped."""
+        self._client, self._wake = client, wake
+        self._loop = asyncio.get_running_loop()
+        self._socket: socket.socket | None = None
+        self._codes: list[ReasonCode] = []  # the broker's answer to the last CONNECT or SUBSCRIBE
+        client.on_connect = lambda _client, _data, _flags, code, _properties: self._codes.append(code)
+        client.on_subscribe = lambda _client, _data, _id, codes, _properties: self._codes.extend(codes)
+        client.on_message = lambda _client, _data, message: None if self.is_full else self.inbox.append(message)
+        client.on_socket_register_write = lambda *_: self._write_when_ready()
+        client.on_socket_unregister_write = lambda *_: self._stop_writing()
+        client.on_socket_close = lambda *_: self.close()
 
     @property
     def is_full(self) -> bool:
-        """Whether messages are being dropped, as INBOX_MESSAGES wait to be received."""
-        return len(self._client.messages) >= INBOX_MESSAGES
+        return len(self.inbox) >= INBOX_MESSAGES
 
+    async def open(self, host: str, port: int) -> ReasonCode | None:
+        """The broker's answer, or None if it hangs up without one.
 
-class _HungUp(aiomqtt.MqttError):
-    pass
+        The thread only makes the socket. Nothing is sent or watched until it is done, so it cannot race with the loop.
+        """
+        connecting = self._loop.run_in_executor(None, self._client.connect, host, port, KEEPALIVE_S)
+        try:
+            await asyncio.shield(connecting)
+        except asyncio.CancelledError:
+            connecting.add_done_callback(lambda _: late.close() if (late := self._client.socket()) else None)
+            raise
+        self._socket = cast(socket.socket, self._client.socket())
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._loop.add_reader(self._socket, self._step, self._client.loop_read)
+        self._write_when_ready()
+        self._keep_alive()
+        await self.until(lambda: self._codes or not self._socket, CONNECT_TIMEOUT_S)
+        return self._codes[0] if self._codes else None
 
+    async def send(self, messages: Sequence[Message]) -> None:
+        """Publish in order, with one wait for all: a broker acknowledges in order. If any has QoS 1, the last must."""
+        *_, last = [self._client.publish(*message) for message in messages]
+        await self.until(lambda: not last.rc and last.is_published(), ANSWER_TIMEOUT_S)
 
-class _Client(aiomqtt.Client):
-    """All that reaches into aiomqtt 2, for what it does not offer."""
+    async def subscribe(self, *topics: str) -> bool:
+        """Whether the broker allows all of them."""
+        self._codes.clear()
+        self._client.subscribe([(topic, 0) for topic in topics])
+        await self.until(lambda: self._codes, CONNECT_TIMEOUT_S)
+        return not any(code.is_failure for code in self._codes)
 
-    _abandoned = False
+    async def disconnect(self) -> None:
+        self._client.disconnect()
+        await self.until(lambda: not self._socket, CONNECT_TIMEOUT_S)
 
-    def publish_nowait(self, message: Message) -> None:
-        """A task per message would cost more than the publishing."""
-        self._client.publish(*message)
+    async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> None:
+        """Wait for `condition`, which is checked after each read and write."""
+        try:
+            async with asyncio.timeout(timeout_s):
+                while not condition():
+                    if not self._socket:
+                        raise OSError("the connection closed")
+                    self._wake.clear()
+                    await self._wake.wait()
+        except TimeoutError:
+            raise OSError(f"no answer for {timeout_s:g} s") from None
 
-    def abandon(self) -> None:
-        """Close without a goodbye, in whatever state. A connection still being made is closed when it is."""
-        self._abandoned = True
-        for future in (self._connected, self._disconnected):
-            future.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._client._sock_close()
+    def close(self) -> None:
+        """Close without telling the broker, which then sends the will."""
+        if self._socket:
+            self._loop.remove_reader(self._socket)
+            self._stop_writing()
+            self._socket.close()
+            self._socket = None
+            self._wake.set()
 
-    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
-        if self._abandoned:
-            raise ConnectionAbortedError
-        super()._on_socket_open(client, userdata, sock)
+    def _write_when_ready(self) -> None:
+        if self._socket:
+            self._loop.add_writer(self._socket, self._step, self._client.loop_write)
 
-    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
-        def register() -> None:
-            if sock.fileno() >= 0:  # it may have closed since
-                self._loop.add_writer(sock.fileno(), client.loop_write)
+    def _stop_writing(self) -> None:
+        if self._socket:
+            self._loop.remove_writer(self._socket)
 
-        self._loop.call_soon_threadsafe(register)
+    def _keep_alive(self) -> None:
+        if self._socket:
+            self._step(self._client.loop_misc)
+            self._loop.call_later(1, self._keep_alive)
 
-    def _on_disconnect(self, *arguments: Any, **keywords: Any) -> None:
-        if not self._connected.done():  # or it would wait out its timeout
-            self._connected.set_exception(_HungUp())
-        elif not self._connected.cancelled():
-            super()._on_disconnect(*arguments, **keywords)
+    def _step(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+            while isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():  # the loop cannot see these bytes
+                self._client.loop_read()
+        except Exception:  # paho raises whatever a malformed packet leads to
+            self.close()
+        self._wake.set()
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:

@@ -1,11 +1,10 @@
-"""Publishes every stream of an engine to an MQTT broker, and rides out the broker's absence."""
+"""Publishes every stream of an engine to an MQTT broker, and keeps its events while the broker is away."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from streamseg.engine.engine import Engine
 from streamseg.engine.playing import let_abandoned_streams_end
@@ -13,17 +12,15 @@ from streamseg.errors import BrokerError, StreamsegError
 from streamseg.events import Event, Frames, State, StreamEnded
 from streamseg.settings import Settings
 from streamseg.sinks import home_assistant
-from streamseg.sinks.errors import BrokerRefused
+from streamseg.sinks.broker import Broker, BrokerRefused, Link
 from streamseg.sinks.outbox import Message, Outbox
 from streamseg.sinks.topics import OFFLINE, ONLINE, message_of, state_topic, status_topic
-
-if TYPE_CHECKING:
-    from streamseg.sinks.broker import Link
+from streamseg.sinks.watch import watch
 
 SETTLE_S = 2.0
 """After an outage the backlog is held this long, so that subscribers can reconnect first."""
 FLUSH_S = 5.0
-PATIENCE_S = 30.0
+GIVE_UP_S = 30.0
 HOLD_BACK_MESSAGES = 10_000
 WAITING_EVENTS = 16_384
 """The subscription's limit. It is emptied into the outbox at every turn of the loop, unless it is to hold back."""
@@ -42,8 +39,6 @@ class MqttSink:
     """
 
     def __init__(self, engine: Engine, *, wait: bool = False) -> None:
-        from streamseg.sinks.broker import Broker
-
         self._engine, self._wait, self._settings = engine, wait, engine.settings
         self._broker = Broker(self._settings)
         self._prefix = self._settings.mqtt_prefix
@@ -51,11 +46,11 @@ class MqttSink:
         self._outbox = Outbox()
         self._running: dict[str, State] = {}
         self._ended: dict[str, State] = {}
-        self._online = self._hurried = False
-        self._trouble: BrokerError | None = None
+        self._online = self._interrupted = False
+        self._outage: BrokerError | None = None
         self._failure: BrokerError | None = None
         self._progress_at = time.monotonic()
-        self._has_mail, self._has_room, self._tried = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._wake_publisher, self._first_try_over = asyncio.Event(), asyncio.Event()
 
     @staticmethod
     def watch(settings: Settings, stream: str | None = None) -> AsyncGenerator[Event]:
@@ -63,15 +58,11 @@ class MqttSink:
 
         It adds warnings of its own: `disconnected`, `connected` and `node_offline`. Only a refusal at the start raises.
         """
-        from streamseg.sinks.watch import watch
-
         return watch(settings, stream)
 
     @staticmethod
     async def check(settings: Settings) -> str:
         """Connect once, and publish nothing. Returns the broker's URL without credentials, or raises with a remedy."""
-        from streamseg.sinks.broker import Broker
-
         broker = Broker(settings)
         async with broker.connect():
             return broker.label
@@ -80,11 +71,11 @@ class MqttSink:
         self._events = self._engine.subscribe(limit=WAITING_EVENTS, wait=self._wait, states=True)
         self._collector = asyncio.create_task(self._collect(), name="streamseg-mqtt-collect")
         self._publisher = asyncio.create_task(self._stay_connected(), name="streamseg-mqtt-publish")
-        self._publisher.add_done_callback(lambda _: self._tried.set())
+        self._publisher.add_done_callback(lambda _: self._first_try_over.set())
         try:
-            await self._tried.wait()
-            if isinstance(self._trouble, BrokerRefused):
-                raise self._trouble
+            await self._first_try_over.wait()
+            if isinstance(self._outage, BrokerRefused):
+                raise self._outage
         except BaseException:
             await self._stop()
             raise
@@ -93,7 +84,7 @@ class MqttSink:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if self._failure is None:
-                await self._flush(patient=self._wait and kind is None)
+                await self._flush(lossless=self._wait and kind is None)
         finally:
             await self._stop()
         if self._failure is not None and (kind is None or issubclass(kind, StreamsegError)):
@@ -103,31 +94,32 @@ class MqttSink:
                 raise self._undelivered()
             _log.error("%s", self._undelivered())
 
-    async def _flush(self, *, patient: bool) -> None:
+    async def _flush(self, *, lossless: bool) -> None:
         """Publish what is left and say goodbye, for as long as the broker keeps taking messages."""
         await let_abandoned_streams_end()
         while any(stream.ended for stream in self._engine.streams.values()):  # their last events are being computed
             await asyncio.sleep(0.01)
         self._events.close()
-        self._collector.add_done_callback(lambda _: self._has_mail.set())
+        self._collector.add_done_callback(lambda _: self._wake_publisher.set())
         earliest = time.monotonic() + FLUSH_S
         while not self._publisher.done() and (self._outbox or self._online or not self._collector.done()):
-            patience_s = PATIENCE_S if patient and not self._hurried else FLUSH_S
-            if time.monotonic() > max(earliest, self._progress_at + patience_s):
+            limit_s = GIVE_UP_S if lossless and not self._interrupted else FLUSH_S
+            if time.monotonic() > max(earliest, self._progress_at + limit_s):
                 break
             await asyncio.wait([self._publisher], timeout=0.1)
 
     async def _stop(self) -> None:
         self._events.close()
         tasks = (self._collector, self._publisher)
-        while pending := [task for task in tasks if task.cancel()]:  # Python 3.11's wait_for can swallow one
-            await asyncio.wait(pending, timeout=0.1)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         for task in tasks:
             if not task.cancelled():
                 task.result()
 
     def _undelivered(self) -> BrokerError:
-        cause = self._trouble or f"The broker {self._broker.label} does not answer. Check that it runs."
+        cause = self._outage or f"The broker {self._broker.label} does not answer. Check that it runs."
         return BrokerError(f"At least {len(self._outbox) + len(self._events)} messages were not published. {cause}")
 
     # From the engine to the outbox.
@@ -137,22 +129,19 @@ class MqttSink:
             if not self._outbox:
                 self._progress_at = time.monotonic()
             for event in events:
-                if self._wait and len(self._outbox) >= HOLD_BACK_MESSAGES and not await self._room():
+                if self._wait and len(self._outbox) >= HOLD_BACK_MESSAGES and not await self._wait_for_room():
                     self._give_up()
                     return
                 self._accept(event)
-            self._has_mail.set()
+            self._wake_publisher.set()
 
-    async def _room(self) -> bool:
+    async def _wait_for_room(self) -> bool:
         """Wait until the outbox has room. False if the broker takes nothing for too long."""
-        self._has_mail.set()
+        self._wake_publisher.set()
         while len(self._outbox) >= HOLD_BACK_MESSAGES:
-            if time.monotonic() > self._progress_at + PATIENCE_S:
+            if time.monotonic() > self._progress_at + GIVE_UP_S:
                 return False
-            self._has_room.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0.1):
-                    await self._has_room.wait()
+            await asyncio.sleep(0.01)
         return True
 
     def _give_up(self) -> None:
@@ -173,7 +162,7 @@ class MqttSink:
         else:
             self._outbox.put(message_of(self._prefix, event), event)
             if isinstance(event, StreamEnded):
-                self._hurried = event.reason != "end"  # somebody is waiting for the process to stop
+                self._interrupted = event.reason != "end"  # somebody is waiting for the process to stop
 
     def _remember(self, state: State) -> None:
         if state.stream not in self._running:
@@ -195,52 +184,40 @@ class MqttSink:
             self._announce(stream)
         for state in (*self._ended.values(), *self._running.values()):
             self._outbox.put(message_of(self._prefix, state))
-        self._has_mail.set()
 
     # From the outbox to the broker.
 
     async def _stay_connected(self) -> None:
-        delays = self._broker.retry_delays()
+        delays, will = self._broker.retry_delays(), Message(self._status, OFFLINE, retain=True)
         while True:
             try:
-                async with self._broker.connect(will=Message(self._status, OFFLINE, retain=True)) as link:
+                async with self._broker.connect(will, self._wake_publisher) as link:
                     return await self._serve(link)
             except BrokerError as error:
                 self._report(error)
                 if self._online:
                     delays = self._broker.retry_delays()
-                self._trouble, self._online = error, False
-                self._tried.set()
+                self._outage, self._online = error, False
+                self._first_try_over.set()
             await asyncio.sleep(next(delays))
 
     def _report(self, error: BrokerError) -> None:
         """Once for an outage, and again if it turns into a refusal. A refusal at the start is raised instead."""
-        if type(error) is not type(self._trouble) and (self._tried.is_set() or not isinstance(error, BrokerRefused)):
+        if type(error) is not type(self._outage) and (
+            self._first_try_over.is_set() or not isinstance(error, BrokerRefused)
+        ):
             _log.warning("%s Events are kept until it answers.", error)
 
-    async def _serve(self, link: "Link") -> None:
+    async def _serve(self, link: Link) -> None:
         await link.send([Message(self._status, ONLINE, retain=True)])
         births = [home_assistant.birth_topic(self._settings)] if self._settings.home_assistant else []
         await link.subscribe(self._status, *births)
-        if self._trouble is not None:
+        if self._outage is not None:
             _log.info("Connected to the broker %s; %d messages are waiting", self._broker.label, len(self._outbox))
             await asyncio.sleep(SETTLE_S)
             self._restore()
-        self._online, self._trouble = True, None
-        self._tried.set()
-        tasks = [asyncio.create_task(self._send_all(link)), asyncio.create_task(self._listen(link))]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-        await link.send([Message(self._status, OFFLINE, retain=True)])  # a goodbye cancels the will
-
-    async def _send_all(self, link: "Link") -> None:
+        self._online, self._outage = True, None
+        self._first_try_over.set()
         while self._outbox or not self._collector.done():
             for warning in self._outbox.take_losses():
                 _log.warning("%s: %s", warning.stream, warning.message)
@@ -249,16 +226,14 @@ class MqttSink:
                 await link.send(messages)
                 self._outbox.sent()
                 self._progress_at = time.monotonic()
-                self._has_room.set()
-            else:
-                self._has_mail.clear()
-                await self._has_mail.wait()
+            await link.until(lambda: self._outbox or link.inbox or self._collector.done())
+            while link.inbox:
+                message = link.inbox.popleft()
+                self._react(message.topic, bytes(message.payload))
+        await link.send([Message(self._status, OFFLINE, retain=True)])  # an orderly disconnect cancels the will
 
-    async def _listen(self, link: "Link") -> None:
-        while True:
-            topic, payload = await link.receive()
-            if topic == self._status and payload == OFFLINE:  # the late will of an earlier process with our name
-                self._outbox.put(Message(self._status, ONLINE, retain=True))
-                self._has_mail.set()
-            elif topic == home_assistant.birth_topic(self._settings) and payload == ONLINE:
-                self._restore()
+    def _react(self, topic: str, payload: bytes) -> None:
+        if topic == self._status and payload == OFFLINE:  # the late will of an earlier process with our name
+            self._outbox.put(Message(self._status, ONLINE, retain=True))
+        elif topic == home_assistant.birth_topic(self._settings) and payload == ONLINE:
+            self._restore()

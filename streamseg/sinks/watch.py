@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
 
+from paho.mqtt.client import MQTTMessage
+
 from streamseg.errors import BrokerError, StreamsegError
 from streamseg.events import Event, State, StreamWarning, decode_event
 from streamseg.settings import Settings
-from streamseg.sinks.broker import Broker
-from streamseg.sinks.errors import BrokerRefused
+from streamseg.sinks.broker import Broker, BrokerRefused
 from streamseg.sinks.topics import OFFLINE, status_topic
 from streamseg.text import check_stream_name
 
@@ -18,7 +19,7 @@ _MAX_STREAMS = 100_000
 async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]:
     broker, prefix = Broker(settings), settings.mqtt_prefix
     streams = f"{prefix}/{'+' if stream is None else check_stream_name(stream)}"
-    lost = known = False
+    lost = has_connected = False
     delays = broker.retry_delays()
 
     def warning(code: str, message: str) -> StreamWarning:
@@ -36,18 +37,19 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
                     )
                 if lost:
                     yield warning("connected", f"Connected to the broker {broker.label}.")
-                lost, known, behind = False, True, False
+                lost, has_connected, behind = False, True, False
                 delays = broker.retry_delays()
                 running: dict[str, State] = {}
                 while True:
                     if link.is_full and not behind:
                         yield warning("events_dropped", "Events come faster than they are read, and some are dropped.")
                     behind = link.is_full
-                    for event in _events(prefix, *await link.receive(), running):
+                    await link.until(lambda: link.inbox)
+                    for event in _events(prefix, link.inbox.popleft(), running):
                         if stream in (None, event.stream):  # some brokers send more than was asked for
                             yield event
         except BrokerError as error:
-            if isinstance(error, BrokerRefused) and not known:
+            if isinstance(error, BrokerRefused) and not has_connected:
                 raise
             if not lost:
                 lost = True
@@ -55,14 +57,15 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
         await asyncio.sleep(next(delays))
 
 
-def _events(prefix: str, topic: str, payload: bytes, running: dict[str, State]) -> Iterator[Event]:
-    """What one message says. A node that dies cannot end its streams, so its will is told for each of them."""
+def _events(prefix: str, message: MQTTMessage, running: dict[str, State]) -> Iterator[Event]:
+    """What one message says. A node that dies cannot end its streams, so its will becomes a warning for each."""
+    topic, payload = message.topic, bytes(message.payload)
     if topic.startswith(status_topic(prefix, "")):
         node = topic.rpartition("/")[2]
         for state in [state for state in running.values() if state.node == node and payload == OFFLINE]:
             del running[state.stream]
-            message = f"The node {node}, which ran this stream, is offline."
-            yield StreamWarning(stream=state.stream, run=state.run, seq=state.seq, code="node_offline", message=message)
+            text = f"The node {node}, which ran this stream, is offline."
+            yield StreamWarning(stream=state.stream, run=state.run, seq=state.seq, code="node_offline", message=text)
         return
     event = None
     with contextlib.suppress(StreamsegError):  # anyone may publish anything here

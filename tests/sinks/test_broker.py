@@ -1,11 +1,17 @@
-"""URLs, credentials and TLS."""
+"""URLs, credentials, TLS, and connections that break at a bad moment."""
 
+import asyncio
+import contextlib
+import gc
+import socket
 import subprocess
+import threading
 
 import pytest
 import trustme
 
 from streamseg import BrokerError, MqttSink, Settings, SettingsError
+from streamseg.sinks import broker as connection
 from tests.support import free_port, program
 from tests.support.broker import Broker
 
@@ -79,3 +85,83 @@ async def test_tls_checks_both_sides(tmp_path, engine_for):
                 await MqttSink.check(Settings(**settings))
         with pytest.raises(BrokerError, match="mqtt_cert"):
             await MqttSink(await engine_for(url, mqtt_ca=ca)).__aenter__()
+
+
+def connack(code):
+    return bytes([0x20, 2, 0, code])
+
+
+@contextlib.asynccontextmanager
+async def fake_broker(answer):
+    """The URL of a server that runs `answer(reader, writer)` for each client, and then hangs up."""
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer):
+            await answer(reader, writer)
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (connack(0), "the connection closed"),
+        (connack(0) + b"\x90\x01\x00", "the connection closed"),  # a SUBACK that is too short
+        (connack(3), "unavailable"),
+        (b"", "hangs up at once"),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", "hangs up at once"),
+    ],
+)
+async def test_a_broker_that_goes_down_during_the_handshake_is_one_warning(engine_for, caplog, reply, cause):
+    """A restart can fall between the broker's answer and our first message."""
+    tries = asyncio.Queue()
+
+    async def answer(reader, writer):
+        await reader.read(1000)
+        writer.write(reply)
+        tries.put_nowait(None)
+
+    async with fake_broker(answer) as url, MqttSink(await engine_for(url)):
+        for _ in range(3):
+            await tries.get()
+    gc.collect()
+    assert [(record.levelname, cause in record.getMessage()) for record in caplog.records] == [("WARNING", True)]
+
+
+async def test_a_quiet_connection_is_pinged_and_given_up_when_nothing_answers(monkeypatch):
+    monkeypatch.setattr(connection, "KEEPALIVE_S", 1)
+    received = asyncio.Queue()
+
+    async def answer(reader, writer):
+        await reader.read(1000)
+        writer.write(connack(0))
+        received.put_nowait(await reader.read())
+
+    async with fake_broker(answer) as url:
+        with pytest.raises(BrokerError, match="the connection closed"):
+            async with connection.Broker(Settings(mqtt=url)).connect() as link:
+                await link.until(lambda: link.inbox)
+        assert await received.get() == b"\xc0\x00"
+
+
+async def test_a_connection_that_is_made_after_a_cancellation_is_closed_unused(monkeypatch):
+    started, cancelled, received = threading.Event(), threading.Event(), asyncio.Queue()
+    create_connection = socket.create_connection
+
+    def slowly(*arguments, **options):
+        started.set()
+        cancelled.wait(60)
+        return create_connection(*arguments, **options)
+
+    async def answer(reader, _):
+        received.put_nowait(await reader.read())
+
+    monkeypatch.setattr(socket, "create_connection", slowly)
+    async with fake_broker(answer) as url:
+        check = asyncio.create_task(MqttSink.check(Settings(mqtt=url)))
+        await asyncio.to_thread(started.wait, 60)
+        check.cancel()
+        await asyncio.wait([check])
+        cancelled.set()
+        assert await received.get() == b""

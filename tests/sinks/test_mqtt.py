@@ -161,7 +161,7 @@ async def test_a_file_run_waits_for_the_broker_and_loses_nothing(broker, engine_
 
 @pytest.mark.parametrize("seconds", [1, 3600])
 async def test_a_file_run_gives_up_on_a_broker_that_stays_away(engine_for, monkeypatch, seconds):
-    for name, value in (("HOLD_BACK_MESSAGES", 100), ("WAITING_EVENTS", 100), ("PATIENCE_S", 0.5), ("FLUSH_S", 0.1)):
+    for name, value in (("HOLD_BACK_MESSAGES", 100), ("WAITING_EVENTS", 100), ("GIVE_UP_S", 0.5), ("FLUSH_S", 0.1)):
         monkeypatch.setattr(mqtt, name, value)
     engine = await engine_for(f"mqtt://me:hunter2@127.0.0.1:{free_port()}")
     with pytest.raises(BrokerError, match=r"were not published.*mqtt://127\.0\.0\.1.*refused"):
