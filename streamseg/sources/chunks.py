@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from streamseg.errors import SourceError
 from streamseg.sources import headers
 from streamseg.sources.base import Piece
-from streamseg.sources.decode import Request
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.reader import READ_BYTES, Reader
+from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
 MAX_BYTES_WITHOUT_AUDIO = 4 << 20

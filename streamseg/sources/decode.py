@@ -1,42 +1,16 @@
 """From a reader's bytes to pieces. Headerless audio and plain WAV are read here; the rest goes to FFmpeg."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from streamseg.errors import SettingsError, SourceError
+from streamseg.errors import SourceError
 from streamseg.sources import headers
 from streamseg.sources.base import Notice, Piece
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.reader import READ_BYTES, Reader
+from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. `label` names the source in messages, and holds no secret."""
-
-    label: str
-    format: AudioFormat | None = None
-    channel: int | None = None
-
-    def stated_format(self, encoding: str, rate: int, channels: int) -> AudioFormat:
-        """The format that the source itself states, with the user's choice of channel."""
-        if self.channel is not None and self.channel > channels:
-            raise SettingsError(f"channel is {self.channel}, but {self.label} has only {channels}. Count from 1.")
-        try:
-            return AudioFormat(encoding, rate, channels, self.channel)
-        except SettingsError:
-            raise SourceError(
-                f"{self.label} states {rate} Hz and {channels} channel(s), which cannot be read. Is it damaged?"
-            ) from None
-
-    def truncated(self) -> Notice:
-        return Notice("truncated", f"{self.label} is cut short. What it holds was read.")
-
-    def no_audio(self) -> SourceError:
-        return SourceError(f"{self.label} holds no audio. Check the program that made it.")
 
 
 def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool = False) -> Iterator[Piece]:

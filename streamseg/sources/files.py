@@ -9,8 +9,9 @@ from pathlib import Path
 from streamseg.errors import SourceError
 from streamseg.sources import headers
 from streamseg.sources.base import Piece
-from streamseg.sources.decode import Request, decode
+from streamseg.sources.decode import decode
 from streamseg.sources.reader import FileReader, Reader, receive
+from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
 _STDIN = 0

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from streamseg.errors import SourceError
 from streamseg.sources import headers
 from streamseg.sources.base import Loss, Notice, Piece
-from streamseg.sources.decode import Request
 from streamseg.sources.pcm import Converter
 from streamseg.sources.reader import Reader
 from streamseg.sources.repeats import Repeats
+from streamseg.sources.request import Request
 from streamseg.sources.timestamps import HoleFinder
 from streamseg.sources.worker import Worker
 from streamseg.timebase import SAMPLE_RATE

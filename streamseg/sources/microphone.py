@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from streamseg.errors import SourceError
 from streamseg.sources import capture
 from streamseg.sources.base import Loss, Piece
-from streamseg.sources.decode import Request
 from streamseg.sources.pcm import Converter
 from streamseg.sources.reader import Reader, receive
 from streamseg.sources.reconnect import Attempt, Dropped, reconnecting
+from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 from streamseg.text import printable
 from streamseg.timebase import SAMPLE_RATE

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 from streamseg.sources.address import Address
 from streamseg.sources.base import Piece
-from streamseg.sources.decode import Request, decode
+from streamseg.sources.decode import decode
 from streamseg.sources.reader import Reader, receive, wait_readable
 from streamseg.sources.reconnect import Attempt, Dropped
+from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
 TCP_TIMEOUT_S = 10.0

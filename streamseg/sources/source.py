@@ -16,11 +16,11 @@ from streamseg.errors import SettingsError
 from streamseg.sources import chunks, files, sockets
 from streamseg.sources.address import Address, is_url, parse_address
 from streamseg.sources.base import Loss, Piece
-from streamseg.sources.decode import Request
 from streamseg.sources.microphone import read_microphone
 from streamseg.sources.pcm import AudioFormat
 from streamseg.sources.reconnect import Attempt, reconnecting
 from streamseg.sources.repeats import Repeats
+from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 from streamseg.text import fit_stream_name, printable, redact
 from streamseg.timebase import SAMPLE_RATE

@@ -16,10 +16,11 @@ from streamseg.errors import SourceError
 from streamseg.sources import media
 from streamseg.sources.address import Address
 from streamseg.sources.base import Piece
-from streamseg.sources.decode import Request, decode
+from streamseg.sources.decode import decode
 from streamseg.sources.reader import READ_BYTES, FileReader, receive
 from streamseg.sources.reconnect import Attempt, Dropped
 from streamseg.sources.repeats import Repeats
+from streamseg.sources.request import Request
 from streamseg.sources.sockets import DATAGRAM_TIMEOUT_S, LISTEN_REMEDY, await_datagram
 from streamseg.sources.worker import Worker
 
