@@ -8,7 +8,6 @@ import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
 from streamseg.models.checkpoint import read_checkpoint
-from streamseg.models.onnx_format import read_weights
 from streamseg.models.weights import Affine, Layer
 from streamseg.timebase import Floats
 
@@ -57,6 +56,14 @@ def affine(scale: ArrayLike, shift: ArrayLike) -> Affine:
     return Affine(frozen(scale), frozen(shift))
 
 
+def _read_onnx(data: bytes) -> dict[str, NDArray[Any]]:
+    import onnx  # a start on a GPU has no other use for it
+
+    # `to_array` would open any file that a tensor names as the place of its values.
+    held = [tensor for tensor in onnx.load_from_string(data).graph.initializer if not tensor.data_location]
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in held}
+
+
 def parse(data: bytes, suffix: str) -> Tensors:
     """Read the bytes of a `.safetensors`, `.onnx`, `.bin` or `.pt` file."""
     if not data:
@@ -65,7 +72,7 @@ def parse(data: bytes, suffix: str) -> Tensors:
         raise BadWeightsError("it is a Git LFS pointer, not the model")
     if data[:100].lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise BadWeightsError("it is a web page, not the model")
-    read = {".safetensors": safetensors.numpy.load, ".onnx": read_weights}.get(suffix, read_checkpoint)
+    read = {".safetensors": safetensors.numpy.load, ".onnx": _read_onnx}.get(suffix, read_checkpoint)
     try:
         return Tensors(read(data))
     except Exception as error:  # a damaged pickle alone can raise nearly anything

@@ -106,7 +106,7 @@ def test_a_warm_start_imports_nothing_slow(models):
     program = (
         "import pathlib, sys; from streamseg.models.load import *; folder = pathlib.Path(sys.argv[1]);"
         "load_segmentation(folder); load_embedder('campplus', folder);"
-        "import streamseg.backends.cpu.backend; print({'torch', 'onnx', 'httpx'} & set(sys.modules))"
+        "import streamseg.backends.cpu.backend; print({'torch', 'httpx', 'huggingface_hub'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, models], text=True).strip() == "set()"
 

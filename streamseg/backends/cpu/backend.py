@@ -18,7 +18,7 @@ from streamseg.backends.cpu.rings import Rings
 from streamseg.backends.cpu.segmentation import convolutions, recurrence
 from streamseg.backends.cpu.sinc import Filtered, Sinc
 from streamseg.models.weights import POWERSET, CampPlusWeights, EmbedderWeights, SegmentationWeights
-from streamseg.timebase import SLOTS, WINDOW_FRAMES, Floats, Indices
+from streamseg.timebase import PYANNOTE, SLOTS, WINDOW_FRAMES, Floats, Indices
 
 MOST_CHOSEN_THREADS = 8
 GROUP_WINDOWS = 6
@@ -71,6 +71,7 @@ class CpuBackend:
     """`threads` is how many cores it may use; 0 takes all, up to `MOST_CHOSEN_THREADS`."""
 
     device = "cpu"
+    geometry = PYANNOTE
 
     def __init__(self, segmentation: SegmentationWeights, embedder: EmbedderWeights | None, *, threads: int = 0):
         self._rings = Rings()

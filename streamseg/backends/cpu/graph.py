@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from numpy.typing import DTypeLike, NDArray
+from onnx import TensorProto, helper, numpy_helper
 
-from streamseg.models import onnx_format
 from streamseg.models.weights import Layer
 from streamseg.timebase import Floats
+
+_IR_VERSION, _OPSET = 8, 18  # the newest of `onnx` may be ahead of ONNX Runtime
 
 
 class Network:
@@ -29,19 +31,23 @@ class Graph:
     """A graph being written. Its values are known by name; an array given as an operand becomes a constant."""
 
     def __init__(self) -> None:
-        self._inputs: list[bytes] = []
-        self._constants: list[bytes] = []
-        self._nodes: list[bytes] = []
+        self._model = helper.make_model(
+            helper.make_graph([], "streamseg", [], []),
+            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+        )
+        self._graph = self._model.graph
 
     def input(self, name: str, *shape: int | str, dtype: DTypeLike = np.float32) -> str:
         """A named dimension may differ from call to call."""
-        self._inputs.append(onnx_format.value(name, dtype, shape))
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
-    def op(self, kind: str, *operands: str | NDArray[Any], **attributes: onnx_format.Attribute) -> str:
+    def op(self, kind: str, *operands: str | NDArray[Any], **attributes: Any) -> str:
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        result = f"{kind}{len(self._nodes)}"
-        self._nodes.append(onnx_format.node(kind, names, result, attributes))
+        result = f"{kind}{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(kind, names, [result], result, **attributes))
         return result
 
     def reshape(self, x: str, *shape: int) -> str:
@@ -60,11 +66,11 @@ class Graph:
         return self.op("Gemm", x, layer.weight, layer.bias, transB=1)
 
     def compile(self, output: str) -> Network:
-        result = onnx_format.value(output, np.float32, None)
-        return Network(onnx_format.model(self._nodes, self._constants, self._inputs, result))
+        self._graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
+        return Network(self._model.SerializeToString())
 
     def _constant(self, array: NDArray[Any]) -> str:
-        name = f"constant{len(self._constants)}"
+        name = f"constant{len(self._graph.initializer)}"
         dtype = np.float32 if array.dtype.kind == "f" else np.int64
-        self._constants.append(onnx_format.tensor(name, array.astype(dtype, copy=False)))
+        self._graph.initializer.append(numpy_helper.from_array(array.astype(dtype, copy=False), name))
         return name

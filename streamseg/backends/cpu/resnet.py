@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import TensorProto
 
 from streamseg.backends.cpu.filterbank import Filterbank
 from streamseg.backends.cpu.graph import Graph, Network
-from streamseg.models import onnx_format
 from streamseg.models.filterbank import MEL_BINS
 from streamseg.models.weights import VARIANCE_FLOOR, Layer, ResidualBlock, ResNetWeights
 from streamseg.timebase import Floats
@@ -28,7 +28,7 @@ def pool_and_project(output: Layer) -> Network:
     """One clip's `frames[time, channels]` to `[1, dimensions]`."""
     graph = Graph()
     x = graph.input("frames", "time", output.weight.shape[1] // 2)
-    count = graph.op("Cast", graph.op("Shape", x, end=1), to=onnx_format.FLOAT)
+    count = graph.op("Cast", graph.op("Shape", x, end=1), to=TensorProto.FLOAT)
     mean = graph.reduce("Mean", x, 0)
     squares = graph.reduce("SumSquare", graph.op("Sub", x, mean), 0)
     variance = graph.op("Div", squares, graph.op("Sub", count, np.array(1.0)))
