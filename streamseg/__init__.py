@@ -39,6 +39,7 @@ from streamseg.events import (
     decode_event,
     encode_event,
 )
+from streamseg.models.inventory import Models
 from streamseg.retry import retry_delays
 from streamseg.settings import Settings, StandingSource
 from streamseg.sinks.mqtt import MqttSink
@@ -63,6 +64,7 @@ __all__ = [
     "Frames",
     "Gap",
     "ModelError",
+    "Models",
     "MqttSink",
     "Settings",
     "SettingsError",

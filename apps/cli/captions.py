@@ -44,7 +44,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
 
     thread = recogniser_thread()
     recogniser = await asyncio.get_running_loop().run_in_executor(
-        thread, Recogniser, settings.asr_model, settings.language, settings.threads
+        thread, Recogniser, settings.asr_model, settings.language, settings.threads, settings.models
     )
     transcriber = Transcriber(recogniser.transcribe, thread)
     async with (

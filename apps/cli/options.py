@@ -45,7 +45,7 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     "max_subscribers": ("N", "refuse subscribers beyond this many (default: 1000)"),
     "idle_timeout": ("SECONDS", "end a stream that sends nothing for this long (default: 60)"),
     "resume_grace": ("SECONDS", "keep a dropped stream for its client this long (default: 30)"),
-    "asr_model": ("NAME|DIR", f"the faster-whisper model (default: {streamseg.Settings().asr_model})"),
+    "asr_model": ("NAME|DIR", f"a Whisper size, repository or folder (default: {streamseg.Settings().asr_model})"),
     "language": ("CODE", "the spoken language, such as en (default: detected)"),
 }
 _REPEATED = {"allow_origin", "allow_host", "audiosocket_allow"}

@@ -10,7 +10,8 @@ import platformdirs
 
 from streamseg.errors import ModelError
 
-_HUBS = {"HF_ENDPOINT": "https://huggingface.co", "MODELSCOPE_ENDPOINT": "https://modelscope.cn"}
+HUGGING_FACE, MODELSCOPE = "HF_ENDPOINT", "MODELSCOPE_ENDPOINT"
+_HUBS = {HUGGING_FACE: "https://huggingface.co", MODELSCOPE: "https://modelscope.cn"}
 """Each hub, under the variable that names a mirror of it."""
 _SPEAKRS = "avencera/speakrs-models/resolve/67f963b6a1d94fcd4678948237b3cc8bd69bf1d8"
 
@@ -31,11 +32,11 @@ class ModelFile:
     hub: str
     path: str
     gated: bool = False
-    """Its hub wants an account, so it is read from a folder but never downloaded."""
+    """Its hub wants an account, so it is downloaded only with a token."""
 
     @property
     def url(self) -> str:
-        return f"{(os.environ.get(self.hub) or _HUBS[self.hub]).rstrip('/')}/{self.path}"
+        return f"{hub_address(self.hub)}/{self.path}"
 
     def matches(self, data: bytes) -> bool:
         return len(data) == self.size and hashlib.sha256(data).hexdigest() == self.sha256
@@ -47,21 +48,21 @@ MODELS: dict[str, tuple[ModelFile, ...]] = {
             "segmentation-3.0.safetensors",
             5_897_576,
             "88e7883cf56f679170e162419efddf970f929915281ebce80e351c42b5a7115d",
-            "HF_ENDPOINT",
+            HUGGING_FACE,
             f"{_SPEAKRS}/segmentation-3.0.safetensors",
         ),
         ModelFile(
             "segmentation-3.0.onnx",
             5_986_908,
             "057ee564753071c0b09b5b611648b50ac188d50846bff5f01e9f7bbf1591ea25",
-            "HF_ENDPOINT",
+            HUGGING_FACE,
             "onnx-community/pyannote-segmentation-3.0/resolve/main/onnx/model.onnx",
         ),
         ModelFile(
             "pytorch_model.bin",
             5_905_440,
             "da85c29829d4002daedd676e012936488234d9255e65e86dfab9bec6b1729298",
-            "HF_ENDPOINT",
+            HUGGING_FACE,
             "pyannote/segmentation-3.0/resolve/main/pytorch_model.bin",
             gated=True,
         ),
@@ -71,7 +72,7 @@ MODELS: dict[str, tuple[ModelFile, ...]] = {
             "campplus_cn_en_common.pt",
             28_044_640,
             "92f29b94e6948786a26778c9e302525d185bb08c8b9f5252ed98776902840199",
-            "MODELSCOPE_ENDPOINT",
+            MODELSCOPE,
             "models/iic/speech_campplus_sv_zh_en_16k-common_advanced/resolve/v1.0.0/campplus_cn_en_common.pt",
         ),
     ),
@@ -80,12 +81,16 @@ MODELS: dict[str, tuple[ModelFile, ...]] = {
             "wespeaker-multimask-tail.safetensors",
             26_527_656,
             "b97b090ceebcf10924732ad4552a2d867d76d38dcc1409a13687a6ba71ff1ef3",
-            "HF_ENDPOINT",
+            HUGGING_FACE,
             f"{_SPEAKRS}/wespeaker-multimask-tail.safetensors",
         ),
     ),
 }
 """Any one file of a model will do. They are tried in this order."""
+
+
+def hub_address(hub: str) -> str:
+    return (os.environ.get(hub) or _HUBS[hub]).rstrip("/")
 
 
 def cache_folder() -> Path:

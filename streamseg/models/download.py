@@ -1,46 +1,48 @@
 """Fetch a model into a folder. A file gets its name only once it is whole and has the pinned digest."""
 
+import io
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
-import filelock
-import httpx
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
-
+from streamseg.models import hub
 from streamseg.models.catalogue import MODELS, MissingModelError, ModelFile, file_names, find_published
 from streamseg.text import printable, redact
 
 log = logging.getLogger(__name__)
 
-TIMEOUT = httpx.Timeout(20, connect=5)
-"""Seconds that a hub may stay silent."""
+_MOST_COPIES = 4
+"""A server that cannot resume sends the file from its start after every cut."""
 
 
-class _SourceFailedError(Exception):
-    """Why one address did not yield its file."""
+class _Received(io.BytesIO):
+    """The bytes of a download, which may not outgrow the published file."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size, self._written = size, 0
+
+    def write(self, block: Any) -> int:
+        self._written += len(block)
+        if self.tell() + len(block) > self._size:
+            raise hub.HubError(f"it sent more than the file's {self._size} bytes")
+        if self._written > _MOST_COPIES * self._size:
+            raise hub.HubError("the connection keeps breaking")
+        return super().write(block)
 
 
-def download(model: str, folder: Path) -> Path:
-    """Return the model's file in `folder`, fetched from the first source that has it unless it is there already."""
+def download(model: str, folder: Path, patience_s: float | None = None) -> Path:
+    """Return the model's file in `folder`, fetched from the first source that has it unless it is there already.
+
+    `patience_s` is how long a hub may take to offer a file.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / f"{model}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            log.info("Waiting for another process to download the %s model.", model)
-            lock.acquire()
-        try:
-            return find_published(model, folder) or _fetch_any(model, folder)
-        finally:
-            lock.release()
+        return find_published(model, folder) or _fetch_any(model, folder, patience_s or hub.ANSWER_S)
     except OSError as error:
-        raise MissingModelError(
-            f"Cannot keep the {model} model in {folder}: {error.strerror or error}. {_remedy(model)}",
-            "the cache is not writable",
-        ) from error
+        message = f"Cannot keep the {model} model in {folder}: {error.strerror or error}. {_remedy(model)}"
+        raise MissingModelError(message, "the cache is not writable") from error
 
 
 def _remedy(model: str) -> str:
@@ -48,45 +50,39 @@ def _remedy(model: str) -> str:
     return f"To work without downloads, put {everything} in a folder and name it with --models DIR or STREAMSEG_MODELS."
 
 
-def _fetch_any(model: str, folder: Path) -> Path:
-    failures = []
+def _fetch_any(model: str, folder: Path, patience_s: float) -> Path:
+    causes: dict[str, str] = {}
     for file in MODELS[model]:
-        if not file.gated:
-            try:
-                return _keep(_fetch(file), folder / file.name)
-            except _SourceFailedError as error:
-                failures.append(printable(redact(f"{file.url} ({error})")))
-    message = f"Cannot download the {model} model from {' or '.join(failures)}. {_remedy(model)}"
-    raise MissingModelError(message, "its download failed")
+        if file.gated and not hub.token_header(file.hub):
+            continue
+        try:
+            hub.probe(file.hub, file.path, patience_s)
+            with hub.turn_to_download(model, folder):
+                return find_published(model, folder) or _keep(_fetch(file, patience_s), folder / file.name)
+        except hub.HubError as error:
+            causes[redact(file.url)] = printable(redact(str(error)))
+            if isinstance(error, hub.UnreachableError):
+                break  # a model's files are all on one hub
+    sources = " or ".join(f"{printable(url)} ({cause})" for url, cause in causes.items())
+    message = f"Cannot download the {model} model from {sources}. {_remedy(model)}"
+    raise MissingModelError(message, next(iter(causes.values())))
 
 
-def _fetch(file: ModelFile) -> bytes:
-    data = bytearray()
-    try:
-        with httpx.stream("GET", file.url, follow_redirects=True, timeout=TIMEOUT) as response:
-            if response.status_code != httpx.codes.OK:
-                raise _SourceFailedError(f"HTTP {response.status_code}")
-            log.info("Downloading %s (%.0f MB), this once.", file.name, file.size / 1e6)
-            with _progress_bar() as bar:
-                task = bar.add_task(file.name, total=file.size)
-                for block in response.iter_bytes():
-                    data += block
-                    if len(data) > file.size:
-                        raise _SourceFailedError(f"it sent more than the file's {file.size} bytes")
-                    bar.advance(task, len(block))
-    # The last three come from a proxy or certificate setting in the environment that httpx cannot use.
-    except (httpx.HTTPError, httpx.InvalidURL, ImportError, OSError, ValueError) as error:
-        raise _SourceFailedError(str(error) or type(error).__name__) from error
-    if not file.matches(bytes(data)):
-        raise _SourceFailedError(f"its {len(data)} bytes do not have the pinned SHA-256 digest")
-    return bytes(data)
+def _fetch(file: ModelFile, patience_s: float) -> bytes:
+    from huggingface_hub.file_download import http_get  # `hf_hub_download` needs headers that only Hugging Face sends
 
+    received, headers = _Received(file.size), hub.token_header(file.hub)
 
-def _progress_bar() -> Progress:
-    columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
-    return Progress(
-        *columns, TimeRemainingColumn(), console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False
-    )
+    def fetch_rest() -> None:
+        with hub.client(file.hub):
+            http_get(file.url, received, resume_size=received.tell(), headers=headers, displayed_filename=file.name)
+
+    log.info("Downloading %s (%.0f MB), this once.", file.name, file.size / 1e6)
+    hub.while_busy(fetch_rest, patience_s)
+    data = received.getvalue()
+    if not file.matches(data):
+        raise hub.HubError(f"its {len(data)} bytes do not have the pinned SHA-256 digest")
+    return data
 
 
 def _keep(data: bytes, path: Path) -> Path:

@@ -21,17 +21,18 @@ from streamseg.text import printable, redact
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 256 << 20
+OPTIONAL_ANSWER_S = 3.0
 _EMBEDDERS: dict[str, Callable[[Tensors], EmbedderWeights]] = {"campplus": campplus_weights, "resnet34": resnet_weights}
 _Weights = TypeVar("_Weights")
 
 
 def load_segmentation(folder: Path | None) -> SegmentationWeights:
-    return _read("segmentation", obtain("segmentation", folder), segmentation_weights)
+    return _read("segmentation", _find_or_download("segmentation", folder), segmentation_weights)
 
 
 def load_embedder(name: str, folder: Path | None) -> EmbedderWeights:
     """`name` is `campplus` or `resnet34`."""
-    return _read(name, obtain(name, folder), _EMBEDDERS[name])
+    return _read(name, _find_or_download(name, folder), _EMBEDDERS[name])
 
 
 def embedder_digest(name: str, folder: Path | None) -> str:
@@ -54,12 +55,16 @@ def check_model(model: str, folder: Path | None) -> Path | None:
 
 
 def obtain(model: str, folder: Path | None) -> Path:
-    """The model's file, downloaded first if need be. Raises `MissingModelError`."""
+    """The file of a model that the caller can do without, so a hub gets little time. Raises `MissingModelError`."""
+    return _find_or_download(model, folder, OPTIONAL_ANSWER_S)
+
+
+def _find_or_download(model: str, folder: Path | None, patience_s: float | None = None) -> Path:
     if path := _locate(model, folder):
         return path
     from streamseg.models.download import download  # most starts need no HTTP client
 
-    return download(model, cache_folder())
+    return download(model, cache_folder(), patience_s)
 
 
 def _locate(model: str, folder: Path | None) -> Path | None:

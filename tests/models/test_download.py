@@ -1,81 +1,27 @@
 """First use, against a hub of our own on loopback."""
 
+import contextlib
 import dataclasses
 import hashlib
+import itertools
 import os
+import re
+import socket
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import termios
 
-import httpx
 import pytest
 
 from streamseg.errors import ModelError
-from streamseg.models import catalogue, download
-from streamseg.models.load import check_model, load_embedder, load_segmentation
+from streamseg.models import catalogue, download, load
+from streamseg.models.load import check_model, load_embedder, load_segmentation, obtain
 from tests.support import free_port
+from tests.support.hub import Hub
 
-FIRST, SECOND, _ = catalogue.MODELS["segmentation"]
+FIRST, SECOND, GATED = catalogue.MODELS["segmentation"]
 (CAMPPLUS,) = catalogue.MODELS["campplus"]
 LOAD = [sys.executable, "-c", "from streamseg.models.load import *; load_segmentation(None)"]
-
-
-class Hub(ThreadingHTTPServer):
-    """Answers a path in `files` with its bytes, or by calling it with the handler, and any other with 404."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.requests = {}, []
-        self.stalled, self.release = threading.Event(), threading.Event()
-
-    def stalling(self, data):
-        def answer(handler):
-            handler.begin(200, {"Content-Length": len(data)})
-            handler.wfile.write(data[:1_000_000])
-            self.stalled.set()
-            self.release.wait(120)
-            handler.wfile.write(data[1_000_000:])
-
-        return answer
-
-    def handle_error(self, request, client_address):
-        """Clients hang up on purpose."""
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path[1:])
-        answer = self.server.files.get(self.path[1:])
-        if callable(answer):
-            answer(self)
-        else:
-            self.begin(404 if answer is None else 200, {"Content-Length": len(answer or b"")})
-            self.wfile.write(answer or b"")
-
-    def begin(self, status, headers):
-        self.send_response(status)
-        for key, value in headers.items():
-            self.send_header(key, value)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(models, monkeypatch, tmp_path):
-    with Hub() as hub:
-        for key in ("HF_ENDPOINT", "MODELSCOPE_ENDPOINT"):
-            monkeypatch.setenv(key, f"http://127.0.0.1:{hub.server_port}/")
-        for key in [key for key in os.environ if key.lower().endswith("_proxy")]:
-            monkeypatch.delenv(key)
-        monkeypatch.setenv("HOME", str(tmp_path))
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
-        yield hub
-        hub.release.set()
-        hub.shutdown()
 
 
 @pytest.fixture
@@ -87,7 +33,7 @@ def cached():
     return sorted(path.name for path in catalogue.cache_folder().iterdir() if path.suffix != ".lock")
 
 
-def test_the_first_use_downloads_with_progress_and_the_next_needs_no_network(hub, models, published, capsys):
+def test_the_first_use_downloads_quietly_and_the_next_needs_no_network(hub, models, published, capsys):
     hub.files[FIRST.path] = lambda handler: handler.begin(302, {"Location": "/cdn"})
     hub.files |= {"cdn": published, CAMPPLUS.path: (models / CAMPPLUS.name).read_bytes()}
     assert check_model("segmentation", None) is None
@@ -97,9 +43,107 @@ def test_the_first_use_downloads_with_progress_and_the_next_needs_no_network(hub
     assert hub.requests == [FIRST.path, "cdn", CAMPPLUS.path]
     assert cached() == [CAMPPLUS.name, FIRST.name]
     assert check_model("segmentation", None) == catalogue.cache_folder() / FIRST.name
-    output = capsys.readouterr()
-    assert output.out == ""
-    assert "5.9/5.9 MB" in output.err and "28.0/28.0 MB" in output.err
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_terminal_gets_a_progress_bar(hub, published):
+    hub.files[FIRST.path] = published
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    subprocess.run(LOAD, stderr=terminal, check=True)
+    assert "5.90M/5.90M" in os.read(screen, 1 << 16).decode()
+    for end in (screen, terminal):
+        os.close(end)
+
+
+def test_a_cut_near_the_end_is_resumed(hub, models, capsys, caplog):
+    data, starts = (models / CAMPPLUS.name).read_bytes(), []
+
+    def answer(handler):
+        if not handler.is_probe:
+            starts.append(handler.start)
+        handler.send(data, cut_at=27_000_000 if len(starts) == 1 else None)
+
+    hub.files[CAMPPLUS.path] = answer
+    assert obtain("campplus", None).read_bytes() == data
+    assert len(starts) == 2 and 20_000_000 < starts[1] <= 27_000_000
+    assert capsys.readouterr().err == "" and "WARNING" not in caplog.text
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("request_number", [0, 1], ids=["probe", "download"])
+def test_a_busy_hub_is_asked_again(hub, published, status, request_number):
+    numbers = itertools.count()
+    hub.files[FIRST.path] = lambda h: h.begin(status, {}) if next(numbers) == request_number else h.send(published)
+    assert obtain("segmentation", None).read_bytes() == published
+
+
+def test_a_server_that_always_breaks_off_and_cannot_resume_is_given_up(hub):
+    def answer(handler):
+        handler.begin(200, {"Content-Length": CAMPPLUS.size})
+        handler.wfile.write(bytes(27_000_000))
+
+    hub.files[CAMPPLUS.path] = answer
+    with pytest.raises(ModelError, match="keeps breaking"):
+        load_embedder("campplus", None)
+
+
+@pytest.mark.parametrize("value", ["1", "true"])
+def test_offline_asks_neither_hub_and_uses_the_cache(hub, published, monkeypatch, value):
+    monkeypatch.setenv("HF_HUB_OFFLINE", value)
+    for model in ("segmentation", "campplus"):
+        with pytest.raises(ModelError, match=r"HF_HUB_OFFLINE is set.*--models"):
+            obtain(model, None)
+    (catalogue.cache_folder() / FIRST.name).write_bytes(published)
+    load_segmentation(None)
+    assert hub.tokens == set()
+
+
+def test_the_token_goes_to_hugging_face_alone(hub, models, published, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    with Hub() as other:
+        monkeypatch.setenv("MODELSCOPE_ENDPOINT", other.address)
+        hub.files[FIRST.path] = lambda handler: handler.begin(302, {"Location": f"{other.address}/cdn"})
+        other.files = {"cdn": published, CAMPPLUS.path: (models / CAMPPLUS.name).read_bytes()}
+        obtain("segmentation", None)
+        obtain("campplus", None)
+    assert (hub.tokens, other.tokens) == ({"Bearer hf_secret"}, {None})
+
+
+def test_a_token_opens_the_gated_source_and_a_refused_one_is_named_but_not_shown(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    hub.files[GATED.path] = lambda handler: handler.begin(401, {})
+    with pytest.raises(ModelError, match=r"pytorch_model.bin \(127.0.0.1 answered HTTP 401; check HF_TOKEN") as caught:
+        load_segmentation(None)
+    assert "hf_secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("refuses", r"127.0.0.1: .*refused"),
+        ("drops packets", "127.0.0.1 did not answer in 0.5 s"),
+        ("is silent", "127.0.0.1 did not answer in 0.5 s"),
+        ("is never resolved", "127.0.0.1 did not answer in 0.5 s"),
+        ("stays busy", "127.0.0.1 answered HTTP 429"),
+    ],
+)
+def test_a_model_that_can_be_done_without_is_given_up_soon_with_a_short_cause(hub, monkeypatch, fault, cause):
+    monkeypatch.setattr(load, "OPTIONAL_ANSWER_S", 1.5 if fault in ("refuses", "stays busy") else 0.5)
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener, contextlib.ExitStack() as stack:
+        port = listener.getsockname()[1]
+        if fault == "refuses":
+            listener.close()
+        elif fault == "drops packets":  # as the kernel does once the backlog is full
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        elif fault == "is never resolved":
+            monkeypatch.setattr(socket, "getaddrinfo", lambda *_: hub.release.wait() and [])
+        elif fault == "stays busy":
+            hub.files[CAMPPLUS.path], port = lambda handler: handler.begin(429, {"Retry-After": 3600}), hub.server_port
+        monkeypatch.setenv("MODELSCOPE_ENDPOINT", f"http://127.0.0.1:{port}")
+        with pytest.raises(catalogue.MissingModelError) as caught:
+            obtain("campplus", None)
+    assert re.fullmatch(cause, caught.value.cause)
 
 
 def cut_off(handler):
@@ -130,7 +174,7 @@ def test_a_failed_download_says_why_and_how_to_name_a_folder_and_leaves_nothing(
         load_segmentation(None)
     for part in ("--models DIR", "STREAMSEG_MODELS", FIRST.name, CAMPPLUS.name, SECOND.url):
         assert part in str(caught.value)
-    assert set(hub.requests) == {FIRST.path, SECOND.path}
+    assert GATED.url not in str(caught.value)
     assert cached() == []
 
 
@@ -141,11 +185,11 @@ def test_the_second_source_stands_in_and_is_then_enough(hub, monkeypatch):
     hub.files = {FIRST.path: cut_off, SECOND.path: data}
     for _ in range(2):
         assert download.download("segmentation", catalogue.cache_folder()).read_bytes() == data
-    assert hub.requests == [FIRST.path, SECOND.path]
+    assert hub.requests[0] == FIRST.path and hub.requests.count(SECOND.path) == 1
 
 
 def test_a_hub_that_falls_silent_is_given_up(hub, published, monkeypatch):
-    monkeypatch.setattr(download, "TIMEOUT", httpx.Timeout(0.3))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", 0.1)
     hub.files[FIRST.path] = hub.stalling(published)
     with pytest.raises(ModelError, match="timed out"):
         load_segmentation(None)

@@ -1,6 +1,5 @@
 import shutil
 
-import faster_whisper
 import pytest
 import soundfile
 import soxr
@@ -29,23 +28,9 @@ def test_a_second_voice_is_not_left_out():
     assert "this time and a warm" in bare(Recogniser(str(whisper.fetch()), "en", 1).transcribe(utterance))
 
 
-def test_a_name_in_the_cache_needs_no_network(monkeypatch):
-    def download(name, local_files_only=False):
-        assert (name, local_files_only) == ("tiny", True)
-        return str(whisper.fetch())
-
-    monkeypatch.setattr(faster_whisper, "download_model", download)
+def test_a_language_that_the_model_lacks_is_refused():
     with pytest.raises(SettingsError, match=r"no language 'klingon'.* de, el, en,"):
-        Recogniser("tiny", "klingon")
-
-
-def test_a_failed_download_names_the_remedy(monkeypatch):
-    def download(name, local_files_only=False):
-        raise OSError("No route to host\nand much more")
-
-    monkeypatch.setattr(faster_whisper, "download_model", download)
-    with pytest.raises(ModelError, match=r"base cannot be downloaded: No route to host\. Check the network"):
-        Recogniser("base", None)
+        Recogniser(str(whisper.fetch()), "klingon")
 
 
 @pytest.mark.parametrize("model", ["", "huge", "/no/such/folder", "./absent", "~/absent"])
