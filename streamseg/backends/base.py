@@ -19,7 +19,7 @@ class Write(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Samples `[start, end)` of a ring, at most 160000, with zeros before them to fill the window."""
+    """Samples `[start, end)` of a ring, at most a window long, with zeros before them to fill it."""
 
     ring: int
     start: int
@@ -32,8 +32,8 @@ class Embedder(Protocol):
     def embed(self, rings: Indices, pieces: Indices, samples: int) -> Floats:
         """Return `[clips, dimensions]` embeddings, not normalised, in an array that the caller may keep.
 
-        Clip `c` is the first `samples` samples of the 270-sample pieces of `rings[c]` that start at the positions
-        `pieces[c]`, joined. Any number of clips; `samples` is from 8000 to 160000.
+        Clip `c` is the first `samples` samples of the frame-long pieces of `rings[c]` that start at the positions
+        `pieces[c]`, joined. Any number of clips; `samples` is from 8000 to a window.
         """
 
 
@@ -59,14 +59,14 @@ class Backend(Protocol):
         """Free a ring. Its id may be handed out again."""
 
     def score(self, writes: Sequence[Write], windows: Sequence[Window]) -> Floats:
-        """Apply `writes`, then return `[windows, 3, 589]` slot probabilities in an array that the caller may keep.
+        """Apply `writes`, then return `[windows, local speakers, frames]` probabilities, which the caller may keep.
 
         Either may be empty or of any length. The windows of one ring come in the order of their ends, and audio
         that a window has covered is never written again.
         """
 
     def log_probabilities(self, writes: Sequence[Write], windows: Sequence[Window]) -> Floats:
-        """As `score`, but the network's `[windows, 589, 7]` output before powerset decoding, for checks."""
+        """As `score`, but the network's `[windows, frames, classes]` output before powerset decoding, for checks."""
 
     def close(self) -> None:
         """Free everything."""

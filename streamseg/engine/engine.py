@@ -1,35 +1,33 @@
-"""The library's front door."""
+"""The engine: it loads the pipeline, starts streams and subscriptions, and ends them all."""
 
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from streamseg.backends.base import Backend
-from streamseg.backends.select import open_backend
 from streamseg.config import load_settings, override
-from streamseg.engine.audience import Audience
-from streamseg.engine.names import Namer
-from streamseg.engine.outlet import Outlet
-from streamseg.engine.playing import Playing, let_abandoned_streams_end
+from streamseg.engine.readers import Readers
 from streamseg.engine.run import Run
 from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
 from streamseg.engine.subscription import Subscription
 from streamseg.errors import SettingsError, StreamsegError
 from streamseg.events import Event
+from streamseg.pipeline.loading import open_pipeline
+from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import Settings
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
 from streamseg.timebase import Floats
 from streamseg.voices import enrolment
-from streamseg.voices.choice import choose_embedder
 from streamseg.voices.naming import KnownVoices, open_voices
 
 BACKLOG_EVENTS = 16_384
@@ -40,26 +38,54 @@ log = logging.getLogger(__name__)
 
 class _Started(NamedTuple):
     scheduler: Scheduler
-    audience: Audience
+    readers: Readers
     voices: KnownVoices
-    embedder: str
+
+
+class _StreamContext:
+    """The context manager of `play`: entering calls `enter`, and leaving closes the stack that it filled.
+
+    Not made from a generator: a loop that shuts down closes all of those at once, so this would be closed twice.
+    """
+
+    def __init__(self, enter: Callable[[AsyncExitStack], Awaitable[Stream]]) -> None:
+        self._enter = enter
+
+    async def __aenter__(self) -> Stream:
+        async with AsyncExitStack() as stack:
+            stream = await self._enter(stack)
+            self._stack = stack.pop_all()
+        return stream
+
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._stack.__aexit__(*exception)
 
 
 class Engine:
     """Loads the models once and serves any number of streams, for as long as its `async with` lasts.
 
     Without `settings` they come from `load_settings`. Keyword arguments replace single ones: `Engine(device="cpu")`.
+    `pipeline` is called with the settings, on the engine's thread, to make what decides who speaks.
     """
 
-    def __init__(self, settings: Settings | None = None, /, **overrides: object) -> None:
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        /,
+        *,
+        pipeline: Callable[[Settings], Pipeline] = open_pipeline,
+        **overrides: object,
+    ) -> None:
         settings = load_settings(**overrides) if settings is None else override(settings, overrides)
         self.settings = settings.with_node(os.getpid())
         self.on_cycle: Callable[[Cycle], None] | None = None
         """Called on the loop after each batch, for metrics."""
         self._streams: dict[str, Stream] = {}
+        self._enrolments: set[Stream] = set()
         self._started: _Started | None = None
         self._closing = False
-        self._backend: Backend | None = None
+        self._open_pipeline = pipeline
+        self._pipeline: Pipeline | None = None
         self._exit = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -69,14 +95,14 @@ class Engine:
             thread = ThreadPoolExecutor(1, thread_name_prefix="streamseg-backend")
             stack.callback(thread.shutdown, wait=False)
             stack.push_async_callback(self._unload, thread)
-            backend, voices, embedder = await asyncio.get_running_loop().run_in_executor(thread, self._load)
-            scheduler = Scheduler(backend, thread, self._report)
-            audience = Audience(scheduler.wake)
-            self._started = _Started(scheduler, audience, voices, embedder)
+            pipeline, voices = await asyncio.get_running_loop().run_in_executor(thread, self._load)
+            scheduler = Scheduler(pipeline, thread, self._report)
+            readers = Readers(scheduler.wake)
+            self._started = _Started(scheduler, readers, voices)
             self._closing = False
             task = asyncio.create_task(scheduler.serve(), name="streamseg-scheduler")
             task.add_done_callback(self._abort_all)
-            stack.callback(audience.close)
+            stack.callback(readers.close)
             stack.push_async_callback(asyncio.wait, [task])
             stack.callback(task.cancel)
             stack.push_async_callback(self._end_all)
@@ -90,12 +116,12 @@ class Engine:
     @property
     def device(self) -> str:
         """`cpu` or `cuda:N`."""
-        return self._context.scheduler.device
+        return self._context.scheduler.pipeline.device
 
     @property
     def embedder(self) -> str:
         """The embedder in use: `campplus`, `builtin`, `resnet34` or `none`."""
-        return self._context.embedder
+        return self._context.scheduler.pipeline.embedder
 
     @property
     def node(self) -> str:
@@ -110,7 +136,7 @@ class Engine:
     @property
     def dropped_events(self) -> int:
         """How many events slow readers have lost, provisional frames included."""
-        return self._context.audience.dropped
+        return self._context.readers.dropped
 
     @property
     def failure(self) -> StreamsegError | None:
@@ -141,8 +167,7 @@ class Engine:
         """
         settings = override(self.settings, {"hop": hop, "latency": latency, "max_speakers": max_speakers})
         converter = Converter(format or AudioFormat())
-        run = self._start(self._vacant(name), settings, live=live, backlog=backlog)
-        return self._list(run, converter)
+        return self._start(name, settings, converter, live=live, backlog=backlog)
 
     def play(
         self,
@@ -163,17 +188,18 @@ class Engine:
         settings = override(self.settings, {"hop": hop, "latency": latency, "max_speakers": max_speakers})
         wanted = source.name if name is None else name
 
-        async def start() -> tuple[Run, Stream]:
-            await let_abandoned_streams_end()
+        async def enter(stack: AsyncExitStack) -> Stream:
+            await stack.enter_async_context(source)
             if (last := self._streams.get(wanted)) and last.ended:
-                await last._run.finished.wait()
-            run = self._start(self._vacant(wanted), settings, live=source.live, bulk=not source.paced)
-            run.on_audio = on_audio
-            return run, self._list(run, Converter(AudioFormat()))
+                await last._finished()
+            stream = self._start(wanted, settings, Converter(AudioFormat()), live=source.live, bulk=not source.paced)
+            stream._run.on_audio = on_audio
+            stream._feed_in_background(source, stack)
+            return stream
 
-        return Playing(source, start)
+        return _StreamContext(enter)
 
-    async def listen(
+    def listen(
         self,
         source: str | os.PathLike[str] | Source,
         *,
@@ -183,9 +209,17 @@ class Engine:
         max_speakers: int | None = None,
     ) -> AsyncGenerator[Event]:
         """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, or a `Source`."""
-        async with self.play(source, name=name, hop=hop, latency=latency, max_speakers=max_speakers) as stream:
-            async for event in stream:
-                yield event
+
+        async def events() -> AsyncGenerator[Event]:
+            async with self.play(source, name=name, hop=hop, latency=latency, max_speakers=max_speakers) as stream:
+                # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
+                stream._abandoned = lambda: reference() is None
+                async for event in stream:
+                    yield event
+
+        generator = events()
+        reference = weakref.ref(generator)
+        return generator
 
     def subscribe(
         self, stream: str | None = None, *, limit: int = QUEUE_EVENTS, wait: bool = False, states: bool = False
@@ -195,7 +229,7 @@ class Engine:
         `limit` events may be unread. Beyond that some are dropped, unless `wait` is set and the stream is not live:
         then the stream is held back. `states` adds a `state` after each change and every five seconds of audio.
         """
-        queue = self._context.audience.admit(stream, limit, wait=wait, states=states)
+        queue = self._context.readers.subscribe(stream, limit, wait=wait, states=states)
         queue.events.extend(each.state for each in self._streams.values() if stream in (None, each.name))
         return Subscription(queue)
 
@@ -206,12 +240,11 @@ class Engine:
         """
         name, source = check_speaker_name(name), _as_source(source)
         self._context.voices.require_embedder()
-
-        async def start() -> tuple[Run, Stream]:
-            run = self._start("enroll", override(self.settings, enrolment.SETTINGS), live=False, private=True)
-            return run, Stream(run, Converter(AudioFormat()))
-
-        async with Playing(source, start) as stream:
+        settings = override(self.settings, enrolment.SETTINGS)
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(source)
+            stream = self._start(None, settings, Converter(AudioFormat()), live=False)
+            stream._feed_in_background(source, stack)
             async for _ in stream:
                 if enrolment.has_plenty(stream.state, paced=source.paced):
                     stream.end()
@@ -226,65 +259,70 @@ class Engine:
             raise StreamsegError("The engine has not started. Use it in `async with streamseg.Engine() as engine:`.")
         return self._started
 
-    def _vacant(self, name: str) -> str:
-        if (other := self._streams.get(check_stream_name(name))) is None:
-            return name
-        if other.ended:
-            raise SettingsError(
-                f"A stream named {name} is still ending. Wait for its stream_ended, or rename this one."
-            )
-        raise SettingsError(f"A stream named {name} is running. End it, or choose another name.")
-
     def _start(
         self,
-        name: str,
+        name: str | None,
         settings: Settings,
+        converter: Converter,
         *,
         live: bool,
         bulk: bool = False,
         backlog: int = QUEUE_EVENTS,
-        private: bool = False,
-    ) -> Run:
-        scheduler, audience, voices, embedder = self._context
+    ) -> Stream:
+        """Start a stream. One without a name is an enrolment, which subscribers and `streams` do not show."""
+        if name is not None and (other := self._streams.get(check_stream_name(name))):
+            raise SettingsError(
+                f"A stream named {name} is still ending. Wait for its stream_ended, or rename this one."
+                if other.ended
+                else f"A stream named {name} is running. End it, or choose another name."
+            )
+        scheduler, readers, voices = self._context
         if scheduler.failure or self._closing:
             raise scheduler.failure or StreamsegError("The engine has stopped. Use it inside its `async with`.")
-        audience = Audience(scheduler.wake) if private else audience
-        outlet = Outlet(name, self.node, audience, backlog=backlog, can_wait=not live)
-        return Run(override(settings, {"embedder": embedder}), scheduler, outlet, Namer(voices), live=live, bulk=bulk)
+        readers = readers if name else Readers(scheduler.wake)
+        run = Run(
+            name or "enroll", settings, scheduler.pipeline, voices, readers, live=live, bulk=bulk, backlog=backlog
+        )
+        stream = Stream(run, scheduler, converter, self._forget)
+        if name:
+            self._streams[name] = stream
+        else:
+            self._enrolments.add(stream)
+        scheduler.runs.add(run)
+        run.start(datetime.now(UTC))
+        return stream
 
-    def _list(self, run: Run, converter: Converter) -> Stream:
-        name = run.outlet.name
-        self._streams[name] = Stream(run, converter)
-        run.on_finish = lambda: self._streams.pop(name)
-        return self._streams[name]
+    def _forget(self, stream: Stream) -> None:
+        if stream in self._enrolments:
+            self._enrolments.remove(stream)
+        else:
+            del self._streams[stream.name]
 
     async def _end_all(self) -> None:
-        for stream in self._streams.values():
+        streams = [*self._streams.values(), *self._enrolments]
+        for stream in streams:
             stream.end("stopped")
-        for run in list(self._context.scheduler.runs):
-            run.end("stopped")
-            await run.finished.wait()
+        for stream in streams:
+            await stream._finished()
 
     def _abort_all(self, scheduling: asyncio.Task[None]) -> None:
         """A loop that shuts down cancels every task, the scheduler too. Nobody must be left waiting for it."""
         if scheduling.cancelled():
             self._closing = True
-            for run in list(self._context.scheduler.runs):
-                run.abort()
+            self._context.scheduler.abort()
 
-    def _load(self) -> tuple[Backend, KnownVoices, str]:
-        embedder = choose_embedder(self.settings)
-        self._backend = open_backend(override(self.settings, {"embedder": embedder}))
-        return self._backend, open_voices(self.settings, embedder), embedder
+    def _load(self) -> tuple[Pipeline, KnownVoices]:
+        self._pipeline = self._open_pipeline(self.settings)
+        return self._pipeline, open_voices(self.settings, self._pipeline.embedder)
 
     async def _unload(self, thread: ThreadPoolExecutor) -> None:
         def close() -> None:
-            backend, self._backend = self._backend, None
-            if backend:
-                backend.close()
+            pipeline, self._pipeline = self._pipeline, None
+            if pipeline:
+                pipeline.close()
 
         closed = asyncio.get_running_loop().run_in_executor(thread, close)
-        if self._backend:  # else a load was cancelled, and nobody should wait for it
+        if self._pipeline:  # else a load was cancelled, and nobody should wait for it
             await closed
 
     def _report(self, cycle: Cycle) -> None:

@@ -10,22 +10,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamseg.events import Event, Gap, StreamWarning
-from streamseg.timebase import (
-    BLIND_FRAMES,
-    FRAME_SAMPLES,
-    SAMPLE_RATE,
-    WINDOW_SAMPLES,
-    Floats,
-    frames_covering,
-    seconds,
-)
+from streamseg.timebase import SAMPLE_RATE, Floats, Geometry, seconds
 
 BRIDGED_GAP_SAMPLES = SAMPLE_RATE // 2
 """A shorter gap is heard as silence, so that a lost packet does not cost the window its context."""
 
 
 class Hop(NamedTuple):
-    """New `samples` from `position` on, and the window over samples `[start, 270 * end)` that they complete.
+    """New `samples` from `position` on, which complete the window from the sample `start` to the frame `end`.
 
     A cut has `last_sample`: its audio stops there, zeros follow, and every frame is made final.
     """
@@ -58,13 +50,13 @@ Step: TypeAlias = Hop | Restart | Finish | Event
 class Inbox:
     """Takes audio, gaps and warnings in the order they happened, and hands out steps in that order."""
 
-    def __init__(self, hop_frames: int) -> None:
+    def __init__(self, hop_frames: int, geometry: Geometry) -> None:
         self.received = 0
         """The stream's clock: samples of audio and gaps so far."""
         self.hops = 0
         """How many hops wait."""
         self.ended = False
-        self._hop_frames = hop_frames
+        self._hop_frames, self._geometry = hop_frames, geometry
         self._steps: deque[Step] = deque()
         self._parts: list[Floats] = []  # audio that does not fill a hop yet
         self._position = 0  # of the first sample in `_parts`
@@ -86,7 +78,7 @@ class Inbox:
         """Append audio. The array is kept, not copied."""
         if self._cut:
             self.lose(0, "stalled", now)
-        while (wanted := (self._end + self._hop_frames) * FRAME_SAMPLES - self.received) <= len(samples):
+        while (wanted := (self._end + self._hop_frames) * self._geometry.frame_samples - self.received) <= len(samples):
             self._parts.append(samples[:wanted])
             self.received += wanted
             self._queue_hop(self._end + self._hop_frames, now)
@@ -102,7 +94,8 @@ class Inbox:
         """Decide all audio so far. Only a gap or the end can follow."""
         if not self._cut:
             self._cut = True
-            self._queue_cut(now, last_sample=frames_covering(self.received) * FRAME_SAMPLES)
+            frames = self._geometry.frames_covering(self.received)
+            self._queue_cut(now, last_sample=frames * self._geometry.frame_samples)
 
     def lose(self, samples: int, reason: str, now: float) -> None:
         """Run the clock on over audio that is missing."""
@@ -115,7 +108,7 @@ class Inbox:
         self.cut(now)
         # The zeros that padded the cut are in the ring for good, so audio cannot return before their end.
         self.received = self._position = self._start = max(start + samples, self._position)
-        self._end, self._cut = frames_covering(self.received), False
+        self._end, self._cut = self._geometry.frames_covering(self.received), False
         self._steps.append(Gap(start=seconds(start), end=seconds(self.received), reason=reason))
         self._steps.append(Restart(self.received))
 
@@ -136,16 +129,16 @@ class Inbox:
         self.lose(missing, "overload", now)
 
     def finish(self, reason: str, now: float) -> None:
-        frames = frames_covering(self.received)
-        if self._cut or frames == frames_covering(self._start):
-            self.received = frames * FRAME_SAMPLES  # a cut or a gap has made all of these final already
+        frames = self._geometry.frames_covering(self.received)
+        if self._cut or frames == self._geometry.frames_covering(self._start):
+            self.received = frames * self._geometry.frame_samples  # a cut or a gap has made these final already
         else:
             self._queue_cut(now, last_sample=self.received)
         self._steps.append(Finish(self.received, reason))
         self.ended = self._cut = True
 
     def take(self, hops: int) -> list[Step]:
-        """The oldest steps, with at most `hops` hops. None follows a restart, as it could overwrite their audio."""
+        """The oldest steps, with at most `hops` hops. They stop at a gap, as later audio could overwrite theirs."""
         taken: list[Step] = []
         while self._steps:
             if isinstance(self._steps[0], Hop):
@@ -162,16 +155,16 @@ class Inbox:
         return taken
 
     def _queue_cut(self, now: float, last_sample: int) -> None:
-        end = frames_covering(self.received) + BLIND_FRAMES
-        self._parts.append(np.zeros(end * FRAME_SAMPLES - self.received, np.float32))
+        end = self._geometry.frames_covering(self.received) + self._geometry.blind_frames
+        self._parts.append(np.zeros(end * self._geometry.frame_samples - self.received, np.float32))
         self._queue_hop(end, now, last_sample)
 
     def _queue_hop(self, end: int, now: float, last_sample: int | None = None) -> None:
         samples = self._parts[0] if len(self._parts) == 1 else np.concatenate(self._parts)
-        end_sample = end * FRAME_SAMPLES
+        end_sample = end * self._geometry.frame_samples
         if samples[-1] or samples.any():
             self._sound_until = end_sample
-        start = max(self._start, end_sample - WINDOW_SAMPLES)
+        start = max(self._start, end_sample - self._geometry.window_samples)
         self._steps.append(Hop(self._position, samples, start, end, self._sound_until <= start, now, last_sample))
         self.hops += 1
         self._parts, self._position, self._end = [], end_sample, end

@@ -6,7 +6,10 @@ AGREEMENT = 0.15
 
 
 class Pace:
-    """Compares audio with the wall clock over spans. A stall or a burst shows in one; a wrong rate, in all alike."""
+    """Compares audio with the wall clock every two seconds.
+
+    A stall or a burst upsets one such span. A wrong rate upsets two in a row by the same amount.
+    """
 
     def __init__(self) -> None:
         self._since: float | None = None

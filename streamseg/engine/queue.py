@@ -1,6 +1,5 @@
 """A reader's bounded queue of events, and what it gives up when it is full."""
 
-import asyncio
 from collections import deque
 from collections.abc import Callable
 
@@ -15,17 +14,24 @@ def _provisional(event: Event) -> bool:
 
 
 class EventQueue:
-    """Provisional frames go first, then final frames, then the oldest of the rest. All but the first are told."""
+    """When full, it drops provisional frames, then final frames, then the oldest of the rest.
 
-    def __init__(self, limit: int, *, wait: bool, on_room: Callable[[], None], on_drop: Callable[[int], None]) -> None:
+    The reader gets a warning about any loss other than provisional frames.
+    """
+
+    def __init__(
+        self, limit: int, *, wait: bool, states: bool, on_room: Callable[[], None], on_drop: Callable[[int], None]
+    ) -> None:
         if limit < LEAST_LIMIT:
             raise SettingsError(f"A queue of {limit} events is too short. Give at least {LEAST_LIMIT}.")
         self.events: deque[Event] = deque()
         self.closed = False
-        self.reader: asyncio.Task[object] | None = None
+        self.states = states
+        self.reader: object = None
+        """The task that read last."""
+        self.on_ready: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] | None = None
         self._limit, self._wait, self._on_room, self._on_drop = limit, wait, on_room, on_drop
-        self._ready = asyncio.Event()
         self._may_hold_provisional = False  # spares a full queue a search at every event
         self._lost = 0
         self._last: Event | None = None
@@ -46,15 +52,7 @@ class EventQueue:
             self._make_room()
         self._may_hold_provisional |= provisional
         self.events.append(event)
-        self._ready.set()
-
-    async def wait(self) -> bool:
-        """Wait until there is an event to pop. False if there never will be."""
-        self.reader = asyncio.current_task()
-        while not self.events and not self.closed:
-            self._ready.clear()
-            await self._ready.wait()
-        return bool(self.events)
+        self.on_ready()
 
     def pop(self) -> Event:
         if self._lost and (notice := self._notice()):
@@ -67,7 +65,7 @@ class EventQueue:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            self._ready.set()
+            self.on_ready()
             self._on_room()
             if self.on_close:
                 self.on_close()
@@ -97,7 +95,7 @@ class EventQueue:
         return dropped
 
     def _notice(self) -> StreamWarning | None:
-        """The loss, told under the last event read, so that it neither precedes a run's start nor follows its end."""
+        """The warning about a loss. It repeats the last event's `seq`, and is held back while between two runs."""
         last = self._last
         if last is None or isinstance(last, StreamEnded) or (isinstance(last, State) and last.ended):
             if len(self.events) > 1:

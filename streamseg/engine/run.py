@@ -1,86 +1,132 @@
-"""One run of a stream as the scheduler sees it: audio that waits, and what happens when too much does."""
+"""One stream's whole life: the audio that waits, its speakers and their names, and the events that tell of it.
 
-import asyncio
+Nothing here waits or reads a clock. `Stream` brings the audio and the time, and the scheduler brings the decisions.
+"""
+
+import logging
 import math
-import time
-from collections.abc import AsyncIterable, Callable
-from datetime import UTC, datetime
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 
 import numpy as np
+from msgspec.structs import replace
 
-from streamseg.engine.batch import Job, Lane
-from streamseg.engine.inbox import Finish, Hop, Inbox
+from streamseg.engine.inbox import Finish, Hop, Inbox, Restart, Step
 from streamseg.engine.names import Namer
-from streamseg.engine.outlet import Outlet
+from streamseg.engine.narrator import Narrator
 from streamseg.engine.pace import Pace
-from streamseg.engine.scheduler import Scheduler
-from streamseg.errors import StreamsegError
-from streamseg.events import Event, StreamStarted, StreamWarning
+from streamseg.engine.readers import Readers
+from streamseg.engine.snapshot import Snapshot
+from streamseg.errors import SettingsError, StreamsegError
+from streamseg.events import Event, SpeakerNamed, StreamEnded, StreamStarted, StreamWarning
+from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of
 from streamseg.sources.base import Loss, Notice, Piece
-from streamseg.timebase import BLIND_FRAMES, FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Floats, seconds
-from streamseg.tracking.tracker import make_tracker
+from streamseg.timebase import SAMPLE_RATE, Floats, seconds
+from streamseg.tracking.base import StreamOptions
+from streamseg.tracking.decision import Decision, Voiceprint, speaker_number
+from streamseg.voices.naming import KnownVoices
 
-RING_SAMPLES = 1 << 18
-"""16 s: a window, and room to catch up by several hops at once."""
-FILE_RING_SAMPLES = 1 << 22
-"""262 s: a GPU's whole batch of a file's windows."""
 MAX_BURST_S = 10.0
 """How much more than `max_lag` a live stream may have waiting, however lately it came."""
+
+log = logging.getLogger(__name__)
 
 
 class Run:
     """A `live` run skips ahead when the device is behind; any other makes its writer wait. `bulk` marks a file."""
 
     def __init__(
-        self, settings: Settings, scheduler: Scheduler, outlet: Outlet, namer: Namer, *, live: bool, bulk: bool
+        self,
+        name: str,
+        settings: Settings,
+        pipeline: Pipeline,
+        voices: KnownVoices,
+        readers: Readers,
+        *,
+        live: bool,
+        bulk: bool,
+        backlog: int,
     ) -> None:
-        on_cpu = scheduler.device == "cpu"
-        hop_frames, latency_frames = frames_of(settings.hop or (CPU_HOP_S if on_cpu else GPU_HOP_S), settings.latency)
-        tracker = make_tracker(
-            hop_frames=hop_frames,
-            latency_frames=latency_frames,
-            max_speakers=settings.max_speakers,
-            embedder=settings.embedder,
-        )
-        self.scheduler, self.outlet, self.live = scheduler, outlet, live
-        self.inbox = Inbox(hop_frames)
-        self.lane = Lane(FILE_RING_SAMPLES if bulk and not on_cpu else RING_SAMPLES, tracker, namer)
-        self.finished = asyncio.Event()
-        self.newest: Floats = np.zeros(1, np.float32)
+        default_hop_s = CPU_HOP_S if pipeline.device == "cpu" else GPU_HOP_S
+        hop_frames, latency_frames = frames_of(settings.hop or default_hop_s, settings.latency)
+        self.name, self.id, self.live, self.bulk = name, secrets.token_hex(4), live, bulk
+        self.options = StreamOptions(hop_frames, latency_frames, settings.max_speakers)
+        self.inbox = Inbox(hop_frames, pipeline.geometry)
+        self.queue = readers.queue(backlog, wait=True)
+        self.snapshot = Snapshot(name, self.id, settings.node or "")
+        self.slot: int | None = None
+        """Its place in the pipeline, from its first batch to its last."""
+        self.last_voiceprints: dict[int, Voiceprint] = {}
+        self.newest_audio: Floats = np.zeros(1, np.float32)
         self.hop_time_s = 0.0
         self.on_audio: Callable[[float, Floats], None] | None = None
-        self.on_finish: Callable[[], object] | None = None
+        self.on_event: Callable[[Event], None] | None = None
+        self.on_progress: Callable[[], None] | None = None
+        """Called when a writer who waits should look again: there is room, the reader is behind, or the run is over."""
 
-        self._hop_samples, self._max_lag_s = hop_frames * FRAME_SAMPLES, settings.max_lag
-        spare_samples = self.lane.capacity - WINDOW_SAMPLES - (BLIND_FRAMES + 1) * FRAME_SAMPLES
-        self._batch_hops = min(scheduler.batch, spare_samples // self._hop_samples)
+        self._settings, self._pipeline, self._readers = settings, pipeline, readers
+        self._narrator, self._namer, self._pace = Narrator(pipeline.geometry), Namer(voices), Pace()
+        self._hop_samples = hop_frames * pipeline.geometry.frame_samples
+        self._batch_hops = pipeline.most_hops(hop_frames, bulk=bulk)
         self._lag_hops = math.ceil(settings.max_lag * SAMPLE_RATE / self._hop_samples)
-        self._pace = Pace()
-        self._room = asyncio.Event()
-        self._pumps: set[asyncio.Task[None]] = set()
 
-        scheduler.runs[self] = None
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        hop_s = seconds(self._hop_samples)
-        device, embedder = scheduler.device, settings.embedder
-        outlet.publish(StreamStarted(time=now, hop=hop_s, latency=settings.latency, device=device, embedder=embedder))
+    @property
+    def voices(self) -> KnownVoices:
+        return self._namer.voices
+
+    @property
+    def speakers(self) -> set[str]:
+        return self._narrator.speakers
+
+    @property
+    def ended(self) -> bool:
+        """Whether it takes no more audio."""
+        return self.inbox.ended
+
+    @property
+    def finished(self) -> bool:
+        """Whether its last event is out."""
+        return self.snapshot.ended
 
     @property
     def lag_s(self) -> float:
         return seconds(self.inbox.hops * self._hop_samples)
 
     @property
-    def runs_ahead(self) -> bool:
+    def batch_samples(self) -> int:
+        """The most audio that one batch takes from it."""
+        return self._batch_hops * self._hop_samples
+
+    @property
+    def ahead(self) -> bool:
+        """Whether its audio comes faster than it is decided."""
         return not self.live and self.inbox.hops > self._lag_hops
 
     @property
-    def held_back(self) -> bool:
-        """What an ended run has left is bounded, so it does not wait for a reader who may never come."""
-        return not self.live and not self.inbox.ended and self.outlet.blocked
+    def full(self) -> bool:
+        """Whether its writer should wait."""
+        return not self.ended and self.inbox.hops > self._lag_hops + self._batch_hops
 
-    def accept(self, piece: Piece, declared_rate: int | None = None) -> None:
-        inbox, now = self.inbox, time.monotonic()
+    @property
+    def held_back(self) -> bool:
+        """Whether it waits for a reader who must lose nothing. An ended run does not: what it has left is bounded."""
+        return not self.live and not self.ended and (self.queue.holds_back or self._readers.holds_back(self.name))
+
+    def start(self, utc: datetime) -> None:
+        self.publish(
+            StreamStarted(
+                time=utc.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+                hop=seconds(self._hop_samples),
+                latency=self._settings.latency,
+                device=self._pipeline.device,
+                embedder=self._pipeline.embedder,
+            )
+        )
+
+    def accept(self, piece: Piece, now: float, declared_rate: int | None = None) -> None:
+        inbox = self.inbox
         if inbox.ended:
             return
         if isinstance(piece, Loss):
@@ -94,95 +140,106 @@ class Run:
             if self.live:
                 self._keep_up(len(piece), declared_rate, now)
             inbox.add(piece, now)
-            self.newest = piece
+            self.newest_audio = piece
             if self.on_audio:
                 self.on_audio(seconds(inbox.received - len(piece)), piece)
-        if inbox:
-            self.scheduler.mark_due(self)
 
-    async def put(self, piece: Piece, writer: asyncio.Task[object] | None, declared_rate: int | None = None) -> None:
-        """Accept a piece a batch at a time, so that little is ever waiting and an end comes quickly.
+    def end(self, reason: str, now: float) -> None:
+        if not self.ended:
+            self.inbox.finish(reason, now)
+            self._progress()
 
-        `writer` is the user's task that waits for this, and so cannot read meanwhile.
-        """
-        if self.live or not isinstance(piece, np.ndarray):
-            self.accept(piece, declared_rate)
-            return
-        size = self._batch_hops * self._hop_samples
-        for start in range(0, len(piece), size):
-            self.accept(piece[start : start + size])
-            while self.inbox.hops > self._lag_hops + self._batch_hops and not self.inbox.ended:
-                await self._wait_for_room(writer)
+    def take(self, hops: int) -> list[Step]:
+        """Hand the oldest steps to a batch. Each comes back to `complete`, in order."""
+        self._progress()
+        return self.inbox.take(min(hops, self._batch_hops))
 
-    async def pump(self, pieces: AsyncIterable[Piece], writer: asyncio.Task[object] | None) -> None:
-        """Accept all of `pieces`, in a task of its own, so that `end` can stop a source that waits for audio."""
-
-        async def accept_all() -> None:
-            async for piece in pieces:
-                await self.put(piece, writer)
-
-        if self.inbox.ended:
-            return
-        task = asyncio.create_task(accept_all())
-        self._pumps.add(task)
-        try:
-            await asyncio.wait([task])
-        finally:
-            self._pumps.discard(task)
-            if task.cancel():
-                await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
-
-    def end(self, reason: str) -> None:
-        if not self.inbox.ended:
-            self.inbox.finish(reason, time.monotonic())
-            self.scheduler.mark_due(self)
-            self._release_writers()
-
-    def take(self, hops: int) -> Job:
-        self._room.set()
-        return Job(self.lane, self.inbox.take(min(hops, self._batch_hops)))
-
-    def deliver(self, job: Job, events: list[Event], began: float) -> float:
-        """Publish a batch's events. Returns how long its oldest hop has waited."""
-        for event in events:
-            self.outlet.publish(event)
-        if self.outlet.queue.holds_back:
-            self._room.set()  # a writer who is also the only reader must find that out
-        if isinstance(last := job.steps[-1], Finish):
-            self._finish(seconds(last.samples), last.reason)
-        for step in job.steps:
-            if isinstance(step, Hop):
-                now = time.monotonic()
-                self.hop_time_s = now - began
-                return now - step.arrived
-        return 0.0
+    def complete(self, step: Step, decisions: Iterator[Decision]) -> None:
+        """Publish the events of a step. A hop takes the next of `decisions`."""
+        if isinstance(step, Hop):
+            decision = next(decisions)
+            self._publish_all(self._narrator.tell(decision, step.last_sample))
+            self._publish_all(self._namer.review(decision, self.speakers))
+        elif isinstance(step, Restart):
+            self.publish(self._narrator.restart(step.sample))
+        elif isinstance(step, Finish):
+            self._finish(seconds(step.samples), step.reason)
+        else:
+            self.publish(step)
+        if self.queue.holds_back:
+            self._progress()
 
     def abort(self, error: StreamsegError | None = None) -> None:
         """End at what was last published, without the device."""
         self.inbox.ended = True
-        self._release_writers()
-        snapshot = self.outlet.snapshot
         if error:
-            self.outlet.publish(StreamWarning(code="device_failed", message=str(error)))
-        for event in snapshot.closing_turns():
-            self.outlet.publish(event)
-        self._finish(snapshot.state().at, "error" if error else "stopped")
+            self.publish(StreamWarning(code="device_failed", message=str(error)))
+        self._publish_all(self.snapshot.closing_turns())
+        self._finish(self.snapshot.state().at, "error" if error else "stopped")
 
-    async def _wait_for_room(self, writer: asyncio.Task[object] | None) -> None:
-        queue = self.outlet.queue
-        if queue.holds_back and writer and queue.reader in (None, writer):
-            raise StreamsegError(
-                f"Nobody reads the events of the stream {self.outlet.name}, and {len(queue.events)} are waiting. "
-                "Read them in another task while you write, or close stream.events."
-            )
-        self._room.clear()
-        await self._room.wait()
+    def name_speaker(self, speaker: str, name: str) -> None:
+        self._require_running(speaker)
+        self._namer.assign(speaker, name)
+        self.publish(SpeakerNamed(speaker=speaker, name=name, score=1.0))
+
+    def merge_speakers(self, speaker: str, into: str) -> None:
+        """Only between batches, as it changes the pipeline."""
+        self._require_running(speaker, into)
+        if speaker == into:
+            raise SettingsError(f"{speaker} cannot be merged into itself. Name two different speakers.")
+        assert self.slot is not None
+        self._pipeline.merge(self.slot, speaker_number(speaker), speaker_number(into))
+        self._namer.merge(speaker, into)
+        self._publish_all(self._narrator.merge(speaker, into))
+
+    def voiceprint(self, speaker: str) -> Voiceprint | None:
+        """Only between batches, as it reads the pipeline."""
+        self._require(speaker)
+        voiceprints = self.last_voiceprints if self.slot is None else self._pipeline.voiceprints(self.slot)
+        return voiceprints.get(speaker_number(speaker))
+
+    def publish(self, event: Event) -> None:
+        """Number an event and send it to every reader."""
+        if not self.finished:
+            self._call_back(self._send(event))
+
+    def _publish_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.publish(event)
+
+    def _finish(self, duration_s: float, reason: str) -> None:
+        ended = StreamEnded(duration=duration_s, reason=reason, talk_time=self.snapshot.talk_time())
+        self._call_back(self._stamp(ended))  # first, so that the callback can still publish
+        self._send(ended)
+        self.queue.close()
+        self._progress()
+        self.on_audio = self.on_event = self.on_progress = None
+
+    def _stamp(self, event: Event) -> Event:
+        return replace(event, stream=self.name, run=self.id, seq=self.snapshot.seq + 1)
+
+    def _send(self, event: Event) -> Event:
+        event = self._stamp(event)
+        changed = self.snapshot.apply(event)
+        self.queue.put(event, can_wait=not self.live)
+        self._readers.send(event, self.snapshot.state if changed else None, can_wait=not self.live)
+        return event
+
+    def _call_back(self, event: Event) -> None:
+        if self.on_event:
+            try:
+                self.on_event(event)
+            except Exception:  # one stream's callback must not fail the engine
+                log.exception("on_event of the stream %s failed and is not called again.", self.name)
+                self.on_event = None
+
+    def _progress(self) -> None:
+        if self.on_progress:
+            self.on_progress()
 
     def _keep_up(self, samples: int, declared_rate: int | None, now: float) -> None:
-        since = self.inbox.waiting_since
-        if since is not None and (now - since > self._max_lag_s or self.lag_s > self._max_lag_s + MAX_BURST_S):
+        since, max_lag_s = self.inbox.waiting_since, self._settings.max_lag
+        if since is not None and (now - since > max_lag_s or self.lag_s > max_lag_s + MAX_BURST_S):
             self.inbox.skip(now)
         if pace := self._pace.hear(seconds(samples), now):
             message = f"Audio arrives at {pace:.1f} times real time"
@@ -190,15 +247,13 @@ class Run:
                 message += f", as if it were {round(declared_rate * pace, -3):.0f} Hz and not {declared_rate} Hz"
             self.inbox.warn("pace", f"{message}. Check its rate, channels and encoding.")
 
-    def _release_writers(self) -> None:
-        self._room.set()
-        for pump in self._pumps:
-            pump.cancel()
+    def _require_running(self, *speakers: str) -> None:
+        if self.finished:
+            raise SettingsError(f"The stream {self.name} has ended, so its speakers cannot be changed.")
+        for speaker in speakers:
+            self._require(speaker)
 
-    def _finish(self, duration_s: float, reason: str) -> None:
-        self.outlet.finish(duration_s, reason)
-        del self.scheduler.runs[self]
-        if self.on_finish:
-            self.on_finish()
-        self.on_audio = self.on_finish = None
-        self.finished.set()
+    def _require(self, speaker: str) -> None:
+        if speaker not in self.speakers:
+            listed = ", ".join(sorted(self.speakers, key=speaker_number)) or "none yet"
+            raise SettingsError(f"The stream {self.name} has no speaker {speaker[:20]!r}. Its speakers: {listed}.")

@@ -1,20 +1,27 @@
-"""Gathers the streams that are due into batches and runs them."""
+"""Gathers the runs that are due into batches, has the pipeline decide them on its thread, and hands back the result."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import asynccontextmanager
+from typing import NamedTuple, TypeAlias
 
-from streamseg.backends.base import Backend
-from streamseg.engine.batch import Batch, Job
+import numpy as np
+
+from streamseg.engine.inbox import Finish, Hop, Step
+from streamseg.engine.run import Run
 from streamseg.errors import DeviceError, StreamsegError
+from streamseg.pipeline.pipeline import Hops, Pipeline, Result
+from streamseg.tracking.decision import Decisions
 
-if TYPE_CHECKING:
-    from streamseg.engine.run import Run
+STEPS_PER_TURN = 64
+"""While a batch is published, the loop's other work gets a turn after this many steps, a few milliseconds."""
 
 log = logging.getLogger(__name__)
+
+Plan: TypeAlias = list[tuple[Run, Step]]
 
 
 class Cycle(NamedTuple):
@@ -27,74 +34,138 @@ class Cycle(NamedTuple):
     lag: float
 
 
+class _Batch(NamedTuple):
+    plan: Plan
+    streams: int
+    began: float
+    result: asyncio.Future[Result]
+
+
 class Scheduler:
     """A batch starts as soon as anything is due, so a lone stream never waits for company.
 
     Streams that come due while a batch runs form the next one: the busier the device, the larger its batches.
     """
 
-    def __init__(self, backend: Backend, thread: Executor, on_cycle: Callable[[Cycle], None]) -> None:
-        self.runs: dict[Run, None] = {}
-        self.between_batches = asyncio.Lock()
-        """Whoever holds this may touch a stream's lane."""
+    def __init__(self, pipeline: Pipeline, thread: Executor, on_cycle: Callable[[Cycle], None]) -> None:
+        self.pipeline = pipeline
+        self.runs: set[Run] = set()
+        """Those that have not finished."""
         self.failure: StreamsegError | None = None
         self.failed = asyncio.Event()
-        self.device, self.batch = backend.device, backend.batch
-        self._backend, self._thread, self._on_cycle = backend, thread, on_cycle
+        self._thread, self._on_cycle = thread, on_cycle
         self._due: dict[Run, None] = {}  # in order of waiting
         self._wake = asyncio.Event()
+        self._busy = asyncio.Lock()
+        self._pauses = 0
 
-    def mark_due(self, run: "Run") -> None:
-        self._due[run] = None
-        self._wake.set()
+    def mark_due(self, run: Run) -> None:
+        if run.inbox:
+            self._due[run] = None
+            self._wake.set()
 
     def wake(self) -> None:
         self._wake.set()
+
+    @asynccontextmanager
+    async def between_batches(self) -> AsyncIterator[None]:
+        """Wait until every batch that has started is published, and start none during the block."""
+        self._pauses += 1
+        try:
+            async with self._busy:
+                yield
+        finally:
+            self._pauses -= 1
+            self._wake.set()
 
     async def serve(self) -> None:
         """Run batches until cancelled. A failure ends every stream."""
         try:
             while True:
                 await self._wake.wait()
-                async with self.between_batches:
-                    self._wake.clear()
-                    if plan := self._plan():
-                        await self._run_batch(plan)
+                async with self._busy:
+                    await self._run_batches()
         except StreamsegError as error:
             self._fail(error)
         except Exception as error:
             log.exception("The engine failed.")
             self._fail(DeviceError(f"The engine failed: {error!r}. Restart it, and please report this."))
 
-    def _plan(self) -> "dict[Run, Job]":
-        """Streams at the pace of real time come first. Those that have run ahead take turns at what is left."""
-        ready = [run for run in self._due if not run.held_back]
-        ahead = [run for run in ready if run.runs_ahead]
-        paced = [run for run in ready if not run.runs_ahead] if ahead else ready
-        plan = {run: run.take(max(1, self.batch // len(paced))) for run in paced}
-        # With company the batch stays short, because a paced stream that comes due has to wait for it.
-        spare = self.batch if len(self.runs) == 1 else max(1, self.batch // 2)
-        for run in ahead[:spare]:
-            plan[run] = run.take(max(1, spare // len(ahead)))
-        for run in plan:
-            del self._due[run]
-            if run.inbox:
-                self._due[run] = None
-        return plan
+    async def _run_batches(self) -> None:
+        """The next batch starts before the last is published, so that the device works meanwhile."""
+        running = self._start_batch()
+        try:
+            while batch := running:
+                result = await batch.result
+                running = None if self._pauses else self._start_batch()
+                await self._publish(batch, result)
+        finally:
+            if running:
+                running.result.cancel()
 
-    async def _run_batch(self, plan: "dict[Run, Job]") -> None:
+    def _start_batch(self) -> _Batch | None:
+        self._wake.clear()
+        if not (shares := self._share_out()):
+            return None
+        plan = [(run, step) for run, hops in shares.items() for step in run.take(hops)]
+        for run in shares:
+            del self._due[run]
+            self.mark_due(run)
         began = time.monotonic()
-        batch = Batch(self._backend, self._thread, list(plan.values()))
-        planned, lag = iter(plan.items()), 0.0
-        async for events in batch.events():
-            run, job = next(planned)
-            lag = max(lag, run.deliver(job, events, began))
-        self._on_cycle(Cycle(time.monotonic() - began, len(plan), batch.windows, batch.clips, lag))
-        if self._due:
-            self._wake.set()
+        result = asyncio.get_running_loop().run_in_executor(self._thread, _decide, self.pipeline, plan)
+        return _Batch(plan, len(shares), began, result)
+
+    def _share_out(self) -> dict[Run, int]:
+        """How many hops each run may put in the batch. Those at the pace of real time go first; the rest take turns."""
+        size = self.pipeline.batch
+        ready = [run for run in self._due if not run.held_back]
+        ahead = [run for run in ready if run.ahead]
+        paced = [run for run in ready if not run.ahead] if ahead else ready
+        shares = {run: max(1, size // len(paced)) for run in paced}
+        # With company the batch stays short, because a paced stream that comes due has to wait for it.
+        spare = size if len(self.runs) == 1 else max(1, size // 2)
+        return shares | {run: max(1, spare // len(ahead)) for run in ahead[:spare]}
+
+    async def _publish(self, batch: _Batch, result: Result) -> None:
+        decisions, lag = result.decisions.split(), 0.0
+        for count, (run, step) in enumerate(batch.plan, 1):
+            run.complete(step, decisions)
+            if isinstance(step, Hop):
+                now = time.monotonic()
+                run.hop_time_s, lag = now - batch.began, max(lag, now - step.arrived)
+            elif run.finished:
+                self.runs.remove(run)
+            if not count % STEPS_PER_TURN:
+                await asyncio.sleep(0)
+        self._on_cycle(Cycle(time.monotonic() - batch.began, batch.streams, result.windows, result.clips, lag))
+
+    def abort(self, error: StreamsegError | None = None) -> None:
+        while self.runs:
+            self.runs.pop().abort(error)
 
     def _fail(self, error: StreamsegError) -> None:
         self.failure = error
         self.failed.set()
-        for run in list(self.runs):
-            run.abort(error)
+        self.abort(error)
+
+
+def _decide(pipeline: Pipeline, plan: Plan) -> Result:
+    """Runs on the pipeline's thread. A run gets its slot in its first batch and gives it back in its last."""
+    samples, rows = [], []
+    for run, step in plan:
+        if isinstance(step, Hop):
+            if run.slot is None:
+                run.slot = pipeline.open(run.options, bulk=run.bulk)
+            samples.append(step.samples)
+            rows.append((run.slot, step.position, step.start, step.end, step.silent, step.last_sample is not None))
+    if rows:
+        slots, positions, starts, ends, silent, cuts = np.array(rows, np.int64).T
+        result = pipeline.step(Hops(slots, samples, positions, starts, ends, silent != 0, cuts != 0))
+    else:
+        result = Result(Decisions.join([]), 0, 0)
+    for run, step in plan:
+        if isinstance(step, Finish) and run.slot is not None:
+            run.last_voiceprints = pipeline.voiceprints(run.slot)
+            pipeline.release(run.slot)
+            run.slot = None
+    return result

@@ -2,17 +2,20 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamseg.engine.run import Run
+from streamseg.engine.scheduler import Scheduler
 from streamseg.engine.subscription import Subscription
 from streamseg.errors import SettingsError, SourceError, StreamsegError
-from streamseg.events import Event, SpeakerNamed, State
-from streamseg.sources.base import Loss, Notice
+from streamseg.events import Event, State
+from streamseg.sources.base import Loss, Notice, Piece
 from streamseg.sources.pcm import Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name
@@ -31,12 +34,16 @@ class Stream:
     Its own `events` must be read or closed: while they are not, a stream that is not live is held back.
     """
 
-    def __init__(self, run: Run, converter: Converter) -> None:
-        self.name = run.outlet.name
-        self.run = run.outlet.run
-        self.live = run.live
-        self.events = Subscription(run.outlet.queue)
-        self._run, self._converter = run, converter
+    def __init__(
+        self, run: Run, scheduler: Scheduler, converter: Converter, on_finish: Callable[["Stream"], None]
+    ) -> None:
+        self.name, self.run, self.live = run.name, run.id, run.live
+        self.events = Subscription(run.queue)
+        self._run, self._scheduler, self._converter, self._on_finish = run, scheduler, converter, on_finish
+        self._progress = asyncio.Event()
+        self._feeders: set[asyncio.Task[None]] = set()
+        self._abandoned: Callable[[], bool] = lambda: False
+        run.on_progress = self._on_progress
 
     def __aiter__(self) -> AsyncIterator[Event]:
         return self.events
@@ -44,21 +51,21 @@ class Stream:
     @property
     def on_event(self) -> Callable[[Event], None] | None:
         """Called after each event, but just before `stream_ended`, so that it can still `publish`."""
-        return self._run.outlet.on_event
+        return self._run.on_event
 
     @on_event.setter
     def on_event(self, callback: Callable[[Event], None] | None) -> None:
-        self._run.outlet.on_event = callback
+        self._run.on_event = callback
 
     @property
     def state(self) -> State:
         """The stream as of its last event."""
-        return self._run.outlet.snapshot.state()
+        return self._run.snapshot.state()
 
     @property
     def ended(self) -> bool:
         """Whether it takes no more audio. Its last events may still be to come."""
-        return self._run.inbox.ended
+        return self._run.ended or self._abandoned()
 
     @property
     def received(self) -> float:
@@ -78,7 +85,7 @@ class Stream:
     @property
     def level(self) -> float:
         """RMS level of the newest audio in dBFS, -120 for digital silence."""
-        power = float(np.mean(np.square(self._run.newest[-SAMPLE_RATE // 10 :])))
+        power = float(np.mean(np.square(self._run.newest_audio[-SAMPLE_RATE // 10 :])))
         return max(SILENCE_DB, 10 * math.log10(power)) if power else SILENCE_DB
 
     async def write(self, audio: bytes | bytearray | memoryview | NDArray[Any]) -> None:
@@ -86,32 +93,31 @@ class Stream:
 
         Waits while the device is behind, unless the stream is live: then it skips ahead with a `gap`.
         """
-        run = self._run
         if isinstance(audio, bytearray | memoryview):
             audio = bytes(audio)
         elif not isinstance(audio, bytes | np.ndarray):
             raise SourceError(f"The audio is a {type(audio).__name__}. Give bytes or a NumPy array.")
-        if run.inbox.ended:
-            raise run.scheduler.failure or StreamsegError(f"The stream {self.name} has ended. Open a new one.")
+        if self._run.ended:
+            raise self._scheduler.failure or StreamsegError(f"The stream {self.name} has ended. Open a new one.")
         format = self._converter.format
         size = SLICE_SAMPLES - SLICE_SAMPLES % format.channels  # an interleaved array is cut between samples
         for start in range(0, len(audio), size):
             for piece in self._converter.convert(audio[start : start + size]):
-                await run.put(piece, asyncio.current_task(), format.rate)
-        if run.scheduler.failure:
-            raise run.scheduler.failure
+                await self._put(piece, asyncio.current_task(), format.rate)
+        if self._scheduler.failure:
+            raise self._scheduler.failure
 
     async def feed(self, source: Source) -> None:
         """Append all of `source`, or as much as comes before the stream is ended. The stream itself stays open."""
         async with source:
-            await self._run.pump(source, asyncio.current_task())
+            await self._feed(source, asyncio.current_task())
 
     def gap(self, seconds: float, reason: str) -> None:
         """Say that audio is missing here. Speakers keep their ids and the clock runs on."""
         if not 0 <= seconds <= MAX_GAP_S:
             raise SettingsError(f"A gap of {seconds} s is not possible. Give 0 to {MAX_GAP_S:g} seconds.")
         self._flush()
-        self._run.accept(Loss(round(seconds * SAMPLE_RATE), reason))
+        self._accept(Loss(round(seconds * SAMPLE_RATE), reason))
 
     def warn(self, code: str, message: str, *, outage: bool = False) -> None:
         """Publish a `warning` in its place among the audio.
@@ -120,64 +126,121 @@ class Stream:
         """
         if outage:
             self._flush()
-        self._run.accept(Notice(code, message, outage))
+        self._accept(Notice(code, message, outage))
 
     def end(self, reason: str = "end") -> None:
         """Take no more audio. What was written is still decided, and `stream_ended` follows."""
         self._flush()
-        self._run.end(reason)
+        self._run.end(reason, time.monotonic())
+        self._scheduler.mark_due(self._run)
 
     def publish(self, event: Event) -> None:
         """Send an event of your own, such as a `Caption`, to every reader as the next of this run."""
-        self._run.outlet.publish(event)
+        self._run.publish(event)
 
     async def name_speaker(self, speaker: str, name: str) -> None:
         """Give a speaker a name for this run. Nothing is stored."""
         name = check_speaker_name(name)
-        async with self._run.scheduler.between_batches:
-            self._require_running(speaker)
-            self._name(speaker, name)
+        async with self._scheduler.between_batches():
+            self._run.name_speaker(speaker, name)
 
     async def merge_speakers(self, speaker: str, into: str) -> None:
         """Declare two ids one person. `speaker` is not used again."""
-        lane = self._run.lane
-        async with self._run.scheduler.between_batches:
-            self._require_running(speaker, into)
-            if speaker == into:
-                raise SettingsError(f"{speaker} cannot be merged into itself. Name two different speakers.")
-            lane.tracker.merge(speaker, into)
-            lane.namer.merge(speaker, into)
-            for event in lane.narrator.merge(speaker, into):
-                self.publish(event)
+        async with self._scheduler.between_batches():
+            self._run.merge_speakers(speaker, into)
 
     async def save_voice(self, speaker: str, name: str) -> None:
         """Store a speaker's voiceprint under `name`, as `Engine.enroll` would, and name the speaker."""
-        name, lane = check_speaker_name(name), self._run.lane
-        lane.namer.voices.require_embedder()
-        async with self._run.scheduler.between_batches:
-            self._require(speaker)
-            voiceprint = check_enough(lane.tracker.voiceprint(speaker), self.state.talk_time.get(speaker, 0.0))
-        await asyncio.to_thread(lane.namer.voices.save, name, voiceprint)
-        async with self._run.scheduler.between_batches:
-            if speaker in lane.narrator.speakers:
-                self._name(speaker, name)
+        name, run = check_speaker_name(name), self._run
+        run.voices.require_embedder()
+        async with self._scheduler.between_batches():
+            voiceprint = check_enough(run.voiceprint(speaker), self.state.talk_time.get(speaker, 0.0))
+        await asyncio.to_thread(run.voices.save, name, voiceprint)
+        async with self._scheduler.between_batches():
+            if speaker in run.speakers and not run.finished:
+                run.name_speaker(speaker, name)
 
-    def _name(self, speaker: str, name: str) -> None:
-        self._run.lane.namer.assign(speaker, name)
-        self.publish(SpeakerNamed(speaker=speaker, name=name, score=1.0))
-
-    def _require_running(self, *speakers: str) -> None:
-        if self._run.finished.is_set():
-            raise SettingsError(f"The stream {self.name} has ended, so its speakers cannot be changed.")
-        for speaker in speakers:
-            self._require(speaker)
-
-    def _require(self, speaker: str) -> None:
-        known = self._run.lane.narrator.speakers
-        if speaker not in known:
-            listed = ", ".join(sorted(known, key=lambda other: int(other[1:]))) or "none yet"
-            raise SettingsError(f"The stream {self.name} has no speaker {speaker[:20]!r}. Its speakers: {listed}.")
+    def _accept(self, piece: Piece, declared_rate: int | None = None) -> None:
+        self._run.accept(piece, time.monotonic(), declared_rate)
+        self._scheduler.mark_due(self._run)
 
     def _flush(self) -> None:
         for piece in self._converter.flush():
-            self._run.accept(piece)
+            self._accept(piece)
+
+    async def _put(self, piece: Piece, writer: object, declared_rate: int | None = None) -> None:
+        """Accept a piece a batch at a time, so that little is ever waiting and an end comes quickly.
+
+        `writer` is the user's task that waits for this, and so cannot read meanwhile.
+        """
+        run = self._run
+        if self.live or not isinstance(piece, np.ndarray):
+            self._accept(piece, declared_rate)
+            return
+        for start in range(0, len(piece), run.batch_samples):
+            self._accept(piece[start : start + run.batch_samples])
+            while run.full:
+                if run.queue.holds_back and writer and run.queue.reader in (None, writer):
+                    raise StreamsegError(
+                        f"Nobody reads the events of the stream {self.name}, and {len(self.events)} are waiting. "
+                        "Read them in another task while you write, or close stream.events."
+                    )
+                await self._next_progress()
+
+    async def _feed(self, source: Source, writer: object) -> None:
+        """Accept all of an open source, in a task of its own, so that an end can stop a source that waits for audio."""
+
+        async def accept_all() -> None:
+            async for piece in source:
+                await self._put(piece, writer)
+
+        if self._run.ended:
+            return
+        task = asyncio.create_task(accept_all())
+        self._feeders.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._feeders.discard(task)
+            if task.cancel():
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    def _feed_in_background(self, source: Source, stack: AsyncExitStack) -> None:
+        """Feed an open source until it or `stack` ends. Closing `stack` ends the stream and raises what went wrong."""
+
+        async def feed() -> Exception | None:
+            try:
+                await self._feed(source, writer=None)
+            except Exception as error:
+                self.end("error")
+                return error
+            self.end()
+            return None
+
+        async def stop(kind: type[BaseException] | None, *_: object) -> None:
+            self.end("stopped")
+            await asyncio.wait([task])
+            await self._finished()
+            if kind is None and (failure := self._scheduler.failure or (not task.cancelled() and task.result())):
+                raise failure
+
+        task = asyncio.create_task(feed(), name="streamseg-feed")
+        stack.push_async_exit(stop)
+
+    async def _finished(self) -> None:
+        while not self._run.finished:
+            await self._next_progress()
+
+    async def _next_progress(self) -> None:
+        self._progress.clear()
+        await self._progress.wait()
+
+    def _on_progress(self) -> None:
+        self._progress.set()
+        if self._run.ended:
+            while self._feeders:
+                self._feeders.pop().cancel()
+            if self._run.finished:
+                self._on_finish(self)

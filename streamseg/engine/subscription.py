@@ -1,5 +1,6 @@
 """The reading end of a queue of events."""
 
+import asyncio
 from typing import Self
 
 from streamseg.engine.queue import EventQueue
@@ -15,6 +16,8 @@ class Subscription:
 
     def __init__(self, queue: EventQueue) -> None:
         self._queue = queue
+        self._ready = asyncio.Event()
+        queue.on_ready = self._ready.set
 
     def __len__(self) -> int:
         return len(self._queue.events)
@@ -29,13 +32,13 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if not await self._queue.wait():
+        if not await self._wait():
             raise StopAsyncIteration
         return self._queue.pop()
 
     async def batch(self) -> list[Event]:
         """Wait for events and return all that are queued. Empty once the subscription is closed and read."""
-        await self._queue.wait()
+        await self._wait()
         events = []
         while self._queue.events:
             events.append(self._queue.pop())
@@ -44,3 +47,12 @@ class Subscription:
     def close(self) -> None:
         """Take no more events. Those already queued can still be read."""
         self._queue.close()
+
+    async def _wait(self) -> bool:
+        """Wait until there is an event to pop. False if there never will be."""
+        queue = self._queue
+        queue.reader = asyncio.current_task()
+        while not queue.events and not queue.closed:
+            self._ready.clear()
+            await self._ready.wait()
+        return bool(queue.events)

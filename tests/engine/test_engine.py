@@ -143,7 +143,7 @@ async def test_48_khz_declared_as_16_gets_a_warning_that_names_the_pace(engine, 
         now = 0.0
         monotonic = classmethod(lambda cls: cls.now)
 
-    monkeypatch.setattr("streamseg.engine.run.time", Clock)
+    monkeypatch.setattr("streamseg.engine.stream.time", Clock)
     stream = engine.open("a", live=True)
     for packet in range(300):
         Clock.now = packet * 0.02

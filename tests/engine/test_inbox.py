@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from streamseg import Gap, StreamWarning
 from streamseg.engine.inbox import Finish, Hop, Inbox, Restart
+from streamseg.timebase import PYANNOTE
 
 
 def ramp(start, stop):
@@ -24,7 +25,7 @@ def plain(steps):
 @given(st.integers(1, 40), st.lists(st.integers(0, 30_000), max_size=12), st.integers(0, 30_000))
 def test_steps_do_not_depend_on_how_audio_is_cut(hop, cuts, warn_at):
     def steps(points):
-        inbox, done = Inbox(hop), 0
+        inbox, done = Inbox(hop, PYANNOTE), 0
         for point in sorted({*points, warn_at, 30_000}):
             inbox.add(ramp(done, point), 0)
             done = point
@@ -43,7 +44,7 @@ actions = st.lists(
 
 @given(st.integers(1, 40), actions)
 def test_whatever_happens_audio_keeps_its_place_and_is_written_once(hop, script):
-    inbox, steps = Inbox(hop), []
+    inbox, steps = Inbox(hop, PYANNOTE), []
     for action, size in script:
         if action == "add":
             inbox.add(ramp(0, 0), 0)  # ends an outage, which moves the clock
@@ -77,7 +78,7 @@ def test_whatever_happens_audio_keeps_its_place_and_is_written_once(hop, script)
 
 
 def test_a_lost_packet_is_bridged_with_silence():
-    inbox = Inbox(15)
+    inbox = Inbox(15, PYANNOTE)
     inbox.add(ramp(0, 1600), 0)
     inbox.lose(320, "lost", 0)
     inbox.add(ramp(1920, 4050), 0)
@@ -87,7 +88,7 @@ def test_a_lost_packet_is_bridged_with_silence():
 
 
 def test_skipping_gives_one_gap_and_keeps_the_warnings():
-    inbox = Inbox(15)
+    inbox = Inbox(15, PYANNOTE)
     inbox.add(ramp(0, 16_000), 0)
     inbox.take(1)
     inbox.warn("code", "kept")
@@ -101,7 +102,7 @@ def test_skipping_gives_one_gap_and_keeps_the_warnings():
 
 
 def test_a_skip_inside_a_short_gap_does_not_count_that_time_twice():
-    inbox = Inbox(15)
+    inbox = Inbox(15, PYANNOTE)
     inbox.lose(6400, "packet_loss", 0)
     inbox.add(ramp(6400, 64_000), 0)
     inbox.skip(0)
@@ -109,7 +110,7 @@ def test_a_skip_inside_a_short_gap_does_not_count_that_time_twice():
 
 
 def test_no_batch_reaches_across_a_gap():
-    inbox = Inbox(15)
+    inbox = Inbox(15, PYANNOTE)
     inbox.add(ramp(0, 5000), 0)
     inbox.lose(300_000, "lost", 0)
     inbox.add(ramp(0, 5000), 0)
@@ -118,7 +119,7 @@ def test_no_batch_reaches_across_a_gap():
 
 
 def test_a_window_is_silent_only_when_all_of_it_is():
-    inbox = Inbox(15)
+    inbox = Inbox(15, PYANNOTE)
     inbox.add(np.concatenate([np.zeros(4050), [0.5], np.zeros(200_000)]).astype(np.float32), 0)
     heard = [hop.end * 270 for hop in drain(inbox) if not hop.silent]
     assert heard == list(range(8100, 8100 + 160_000, 4050))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import Frames, SettingsError, StreamEnded, StreamStarted, StreamWarning, Subscription, TurnStarted
-from streamseg.engine.audience import Audience
+from streamseg.engine.readers import Readers
 from tests.support.contract import of
 
 
@@ -14,7 +14,7 @@ def event(kind, seq):
 
 
 def filled(kinds, limit=8, wait=False, can_wait=True):
-    queue = Audience(lambda: None).queue(limit, wait=wait)
+    queue = Readers(lambda: None).queue(limit, wait=wait)
     for seq, kind in enumerate(kinds):
         queue.put(event(kind, seq), can_wait=can_wait)
     return queue

@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
-from streamseg.timebase import FRAME_S
+from streamseg.engine.narrator import Narrator
+from streamseg.timebase import FRAME_S, PYANNOTE
 from streamseg.tracking.decision import Decision
-from streamseg.tracking.narrator import Narrator
 from tests.support.contract import of
 
 
 def narrate(activity, hop=15, last_sample=None):
-    narrator, events, frames = Narrator(), [], activity.shape[1]
+    narrator, events, frames = Narrator(PYANNOTE), [], activity.shape[1]
     speakers = [f"S{n + 1}" for n in range(len(activity))]
     for start in range(0, frames, hop):
         last = start + hop >= frames
@@ -43,7 +43,7 @@ def test_turns_are_exactly_the_final_frames_over_a_half(seed, hop):
 
 def test_probabilities_print_short_and_the_silent_are_left_out():
     activity = np.array([[0.12345, 0.98765, 0.7], [0.01, 0.0, 0.0]], np.float32)
-    final, provisional = of(Frames, Narrator().tell(Decision(0, 2, ["S1", "S2"], activity)))
+    final, provisional = of(Frames, Narrator(PYANNOTE).tell(Decision(0, 2, ["S1", "S2"], activity)))
     assert final == Frames(start=0.0, end=0.03375, step=0.016875, final=True, speakers={"S1": [0.123, 0.988]})
     assert provisional == Frames(start=0.03375, end=0.050625, step=0.016875, final=False, speakers={"S1": [0.7]})
 
@@ -75,7 +75,7 @@ def test_the_floor(turns, holders, hop):
 
 
 def test_a_merge_ends_the_open_turn_and_moves_the_floor_without_an_event():
-    narrator, ones = Narrator(), np.ones((1, 60), np.float32)
+    narrator, ones = Narrator(PYANNOTE), np.ones((1, 60), np.float32)
     narrator.tell(Decision(0, 60, ["S2"], ones))
     events = narrator.tell(Decision(60, 60, ["S1"], ones, merged=[("S2", "S1")]))
     assert [type(event) for event in events] == [TurnEnded, SpeakerMerged, Frames, TurnStarted]

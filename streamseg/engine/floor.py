@@ -39,7 +39,7 @@ class Floor:
         utterance.changed, utterance.talking = frame, False
 
     def merge(self, speaker: str, into: str) -> None:
-        """`speaker`, who must be quiet, was `into` all along."""
+        """Count `speaker` as `into` from now on. `speaker` must have no open turn."""
         utterance = self._utterances.pop(speaker, None)
         if utterance:
             self._utterances.setdefault(into, utterance)
@@ -50,10 +50,10 @@ class Floor:
         """If the floor has changed hands by `frame`, the frame at which `holder` took it."""
         free_since = self._since
         if self.holder is not None:
-            held = self._utterances[self.holder]
-            if held.talking or frame - held.changed < YIELD_FRAMES:
+            last = self._utterances[self.holder]
+            if last.talking or frame - last.changed < YIELD_FRAMES:
                 return None
-            free_since = max(free_since, held.changed)
+            free_since = max(free_since, last.changed)
         claims = [
             (utterance.start, speaker)
             for speaker, utterance in self._utterances.items()

@@ -1,33 +1,30 @@
-"""Tells the tracker's decisions as events: frames, turns and the floor."""
+"""Turns the tracker's decisions into events: frames, turns and the floor."""
 
 import numpy as np
 
+from streamseg.engine.floor import Floor
 from streamseg.events import Event, FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
-from streamseg.timebase import FRAME_S, FRAME_SAMPLES, frames_covering, seconds
+from streamseg.timebase import Geometry, seconds
 from streamseg.tracking.decision import Decision
-from streamseg.tracking.floor import Floor
 
 SPEECH = 0.5
 AUDIBLE = 0.1
 """A speaker who stays at or under this in all of an event's frames is left out of it."""
 
 
-def _time(frame: int) -> float:
-    return seconds(frame * FRAME_SAMPLES)
-
-
 class Narrator:
     """Turns are exactly the runs of final frames over 0.5, so a consumer can derive one from the other."""
 
-    def __init__(self) -> None:
+    def __init__(self, geometry: Geometry) -> None:
         self.speakers: set[str] = set()
         """The ids that events have shown and that have not been merged away."""
+        self._geometry = geometry
         self._decided = 0  # frames
         self._turns: dict[str, int] = {}  # the first frame of each open turn
         self._floor = Floor()
 
     def tell(self, decision: Decision, last_sample: int | None = None) -> list[Event]:
-        """The events of one step. At a cut, `last_sample` is where the audio stops, and every turn ends."""
+        """The events of one hop. At a cut, `last_sample` is where the audio stops, and every turn ends."""
         events: list[Event] = []
         for speaker, into in decision.merged:
             events += self.merge(speaker, into)
@@ -37,31 +34,36 @@ class Narrator:
         if count:
             self._decided = start + count
             final = self._audible(decision, rows, slice(count))
-            end = _time(self._decided) if last_sample is None else seconds(last_sample)
-            events.append(Frames(start=_time(start), end=end, step=FRAME_S, final=True, speakers=final))
+            end = self._time(self._decided) if last_sample is None else seconds(last_sample)
+            events.append(self._frames(start, end, final, final=True))
             if final or self._turns:
                 self._follow_turns(final, start, events)
         if last_sample is not None:
             events += [self._end_turn(speaker, self._decided, seconds(last_sample)) for speaker in list(self._turns)]
         elif (total := decision.activity.shape[1]) > count:
             speakers = self._audible(decision, rows, slice(count, None))
-            span = _time(start + count), _time(start + total)
-            events.append(Frames(start=span[0], end=span[1], step=FRAME_S, final=False, speakers=speakers))
+            events.append(self._frames(start + count, self._time(start + total), speakers, final=False))
         return events
 
-    def restart(self, sample: int) -> list[Event]:
+    def restart(self, sample: int) -> Frames:
         """The silent final frames of a gap that ends at `sample`."""
-        start, self._decided = self._decided, frames_covering(sample)
-        return [Frames(start=_time(start), end=_time(self._decided), step=FRAME_S, final=True, speakers={})]
+        start, self._decided = self._decided, self._geometry.frames_covering(sample)
+        return self._frames(start, self._time(self._decided), {}, final=True)
 
     def merge(self, speaker: str, into: str) -> list[Event]:
         events: list[Event] = []
         if speaker in self._turns:
-            events.append(self._end_turn(speaker, self._decided, _time(self._decided)))
+            events.append(self._end_turn(speaker, self._decided, self._time(self._decided)))
         self._floor.merge(speaker, into)
         self.speakers.discard(speaker)
         self.speakers.add(into)
         return [*events, SpeakerMerged(speaker=speaker, into=into)]
+
+    def _time(self, frame: int) -> float:
+        return seconds(frame * self._geometry.frame_samples)
+
+    def _frames(self, start: int, end_s: float, speakers: dict[str, list[float]], *, final: bool) -> Frames:
+        return Frames(start=self._time(start), end=end_s, step=self._geometry.frame_s, final=final, speakers=speakers)
 
     def _audible(self, decision: Decision, rows: list[list[float]], part: slice) -> dict[str, list[float]]:
         audible = {}
@@ -87,16 +89,16 @@ class Narrator:
             if begins:
                 self._turns[speaker] = frame
                 self._floor.begin(speaker, frame)
-                events.append(TurnStarted(speaker=speaker, start=_time(frame)))
+                events.append(TurnStarted(speaker=speaker, start=self._time(frame)))
             else:
-                events.append(self._end_turn(speaker, frame, _time(frame)))
+                events.append(self._end_turn(speaker, frame, self._time(frame)))
         self._review_floor(self._decided, events)
 
     def _review_floor(self, frame: int, events: list[Event]) -> None:
         at = self._floor.review(frame)
         if at is not None and self._floor.holder is not None:
-            events.append(FloorChanged(speaker=self._floor.holder, at=_time(at)))
+            events.append(FloorChanged(speaker=self._floor.holder, at=self._time(at)))
 
     def _end_turn(self, speaker: str, frame: int, end: float) -> TurnEnded:
         self._floor.stop(speaker, frame)
-        return TurnEnded(speaker=speaker, start=_time(self._turns.pop(speaker)), end=end)
+        return TurnEnded(speaker=speaker, start=self._time(self._turns.pop(speaker)), end=end)

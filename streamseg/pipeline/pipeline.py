@@ -1,0 +1,120 @@
+"""One call for many streams: audio into rings, windows through the network, clips through the embedder, identities."""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamseg.backends.base import Backend, Window, Write
+from streamseg.timebase import PYANNOTE, Flags, Floats, Indices
+from streamseg.tracking.base import Clips, StreamOptions, Tracker
+from streamseg.tracking.decision import Decisions, Voiceprint
+
+RING_SAMPLES = 1 << 18
+"""16 s: a window, and room to catch up by several hops at once."""
+FILE_RING_SAMPLES = 1 << 22
+"""262 s: a GPU's whole batch of a file's windows."""
+
+
+class Hops(NamedTuple):
+    """New audio, with one entry for each hop. The hops of one slot are adjacent and follow on without a hole.
+
+    Hop `i` brings `samples[i]`, which begin at the sample `positions[i]`. They complete the window from the sample
+    `starts[i]` to the frame `ends[i]`. A `silent` window holds only zeros. After a `cut` the audio is interrupted.
+    """
+
+    slots: Indices
+    samples: Sequence[Floats]
+    positions: Indices
+    starts: Indices
+    ends: Indices
+    silent: Flags
+    cuts: Flags
+
+
+class Result(NamedTuple):
+    """The decisions of a call, and how many windows and clips went through the networks for them."""
+
+    decisions: Decisions
+    windows: int
+    clips: int
+
+
+class Pipeline:
+    """Holds each stream in a numbered slot. One call at a time, and those that use the device on the backend's thread.
+
+    `merge` and `voiceprints` do not use the device.
+    """
+
+    def __init__(self, backend: Backend, tracker: Tracker, embedder: str) -> None:
+        self.geometry, self.device, self.batch = getattr(backend, "geometry", PYANNOTE), backend.device, backend.batch
+        self.embedder = embedder
+        self._backend, self._tracker = backend, tracker
+        self._rings: dict[int, int] = {}  # by slot
+        self._free_slots: list[int] = []  # a heap
+
+    def most_hops(self, hop_frames: int, *, bulk: bool) -> int:
+        """How many hops of one stream a call may take. More would overwrite the first one's window in the ring."""
+        geometry = self.geometry
+        padding = (geometry.blind_frames + 1) * geometry.frame_samples  # the zeros that follow a cut
+        spare_samples = self._ring_samples(bulk) - geometry.window_samples - padding
+        return min(self.batch, spare_samples // (hop_frames * geometry.frame_samples))
+
+    def open(self, options: StreamOptions, *, bulk: bool) -> int:
+        """Begin a stream and return its slot. `bulk` says that its audio comes faster than real time, as a file's."""
+        ring = self._backend.open_ring(self._ring_samples(bulk))
+        slot = heapq.heappop(self._free_slots) if self._free_slots else len(self._rings)
+        self._rings[slot] = ring
+        self._tracker.open(slot, options)
+        return slot
+
+    def step(self, hops: Hops) -> Result:
+        """Decide at least one hop, with one call to each network."""
+        for hop in np.flatnonzero(hops.positions == hops.starts).tolist():  # its window has no earlier audio
+            self._tracker.restart(int(hops.slots[hop]), self.geometry.frames_covering(int(hops.starts[hop])))
+        writes, windows = self._writes_and_windows(hops)
+        scores = self._backend.score(writes, windows)
+        if len(windows) < len(hops.slots):
+            scores, heard = np.zeros((len(hops.slots), *scores.shape[1:]), np.float32), scores
+            scores[~hops.silent] = heard
+        clips = self._tracker.observe(hops.slots, hops.ends, hops.cuts, scores)
+        return Result(self._tracker.decide(self._embed(clips)), len(windows), len(clips.slots))
+
+    def merge(self, slot: int, speaker: int, into: int) -> None:
+        self._tracker.merge(slot, speaker, into)
+
+    def voiceprints(self, slot: int) -> dict[int, Voiceprint]:
+        return self._tracker.voiceprints(slot)
+
+    def release(self, slot: int) -> None:
+        """End a stream. Its slot will be given to another."""
+        self._backend.close_ring(self._rings.pop(slot))
+        heapq.heappush(self._free_slots, slot)
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def _ring_samples(self, bulk: bool) -> int:
+        return FILE_RING_SAMPLES if bulk and self.device != "cpu" else RING_SAMPLES
+
+    def _writes_and_windows(self, hops: Hops) -> tuple[list[Write], list[Window]]:
+        """One write for each stream, and one window for each hop that is not silent."""
+        rings = [self._rings[slot] for slot in hops.slots.tolist()]
+        audio: dict[int, tuple[int, list[Floats]]] = {}
+        for ring, position, samples in zip(rings, hops.positions.tolist(), hops.samples, strict=True):
+            audio.setdefault(ring, (position, []))[1].append(samples)
+        writes = [
+            Write(ring, position, parts[0] if len(parts) == 1 else np.concatenate(parts))
+            for ring, (position, parts) in audio.items()
+        ]
+        spans = zip(rings, hops.starts.tolist(), hops.ends.tolist(), hops.silent.tolist(), strict=True)
+        frame_samples = self.geometry.frame_samples
+        return writes, [Window(ring, start, end * frame_samples) for ring, start, end, silent in spans if not silent]
+
+    def _embed(self, clips: Clips) -> Floats:
+        if not len(clips.slots) or not self._backend.embedder:
+            return np.zeros((0, 0), np.float32)
+        rings = np.array([self._rings[slot] for slot in clips.slots.tolist()], np.int64)
+        frame_samples = self.geometry.frame_samples
+        return self._backend.embedder.embed(rings, clips.frames * frame_samples, clips.frames.shape[1] * frame_samples)
