@@ -1,12 +1,15 @@
 """Fixtures for every test: real models, real speech, and a home folder of its own."""
 
 import os
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED
+from tests.support import ROOT
 
+CORPUS = os.environ.get("STREAMSEG_CORPUS")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # whichever test imports ONNX Runtime first
 
 settings.register_profile(
@@ -67,19 +70,14 @@ def models(_private_environment):
 
 
 @pytest.fixture(scope="session")
-def shared():
-    if not SHARED.is_dir():
-        pytest.skip("needs the corpus and references in ../shared")
-    return SHARED
+def corpus():
+    """The folder of the public corpus. A test that takes it is marked `corpus` too."""
+    if not CORPUS:
+        pytest.skip("needs the public corpus (set STREAMSEG_CORPUS)")
+    return Path(CORPUS)
 
 
 @pytest.fixture(scope="session")
-def corpus(shared):
-    return shared / "corpus"
-
-
-@pytest.fixture(scope="session")
-def goldens(shared):
-    import numpy as np
-
-    return dict(np.load(shared / "reference/goldens.npz"))
+def goldens():
+    """What the reference networks make of parts of the `dialogue` recording, in float64."""
+    return dict(np.load(ROOT / "reference/goldens.npz"))

@@ -10,7 +10,6 @@ from streamseg.models.load import load_embedder, load_segmentation
 from tests.support import exact, speech
 
 WINDOW = 160_000
-GOLDEN_RECORDING = "real-ami-EN2006ab"
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -64,7 +63,7 @@ def assert_same_scores(scores, expected):
 
 
 def test_segmentation_meets_the_goldens(backend, goldens):
-    ring = ring_of(backend, speech(GOLDEN_RECORDING))
+    ring = ring_of(backend, speech())
     windows = [Window(ring, *span) for span in goldens["window_spans"].tolist()]
     order = np.argsort([window.end for window in windows])
     found = backend.log_probabilities([], [windows[i] for i in order])
@@ -72,7 +71,7 @@ def test_segmentation_meets_the_goldens(backend, goldens):
 
 
 def test_the_float64_network_meets_the_goldens(models, goldens):
-    found = exact.log_probabilities(load_segmentation(models), [speech(GOLDEN_RECORDING)[:WINDOW]])
+    found = exact.log_probabilities(load_segmentation(models), [speech()[:WINDOW]])
     np.testing.assert_allclose(found, goldens["log_probabilities"][:1], atol=1e-3)
 
 
@@ -158,7 +157,7 @@ def test_results_are_the_callers_to_keep(backend):
 @pytest.mark.parametrize(("embedder", "key"), [("campplus", "campplus"), ("resnet34", "resnet34_seeded")])
 def test_embeddings_meet_the_goldens(backend_with, goldens, embedder, key):
     backend = backend_with(embedder)
-    ring = ring_of(backend, speech(GOLDEN_RECORDING))
+    ring = ring_of(backend, speech())
     for (start, end), expected in zip(goldens["clip_spans"].tolist(), goldens[key], strict=True):
         (found,) = embed(backend, ring, [start], end - start)
         assert cosine(found, expected) >= 0.9999

@@ -10,25 +10,38 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
+SPEECH = ROOT / "tests/speech"
+SPEAKERS = ["cori", "john", "ljspeech", "awb", "slt", "kal16", "cori-low", "john-high", "ljspeech-low", "john-low"]
+"""Each has a recording `solo-SPEAKER` of 14 s."""
 STREAMSEG = [sys.executable, "-m", "streamseg.apps.cli"]
 """The command line, for subprocesses."""
 
 
-@functools.lru_cache(maxsize=8)
+@functools.cache
 def _decode(name):
     import soundfile
 
-    if not SHARED.is_dir():
-        pytest.skip("needs the corpus in ../shared")
-    (path,) = (p for p in (SHARED / "corpus").glob(f"{name}.*") if p.suffix != ".rttm")
-    audio, rate = soundfile.read(path, dtype="float32")
+    audio, rate = soundfile.read(recording(name), dtype="float32")
     assert rate == 16000
     return audio
 
 
-def speech(name="real-pyannote-sample", start_s=0.0, end_s=None):
-    """An excerpt of a corpus recording, as 16 kHz mono float32."""
+def recording(name="dialogue"):
+    """The path of a bundled recording. tests/speech/README.md lists them."""
+    folder = SPEECH if (SPEECH / f"{name}.rttm").exists() else SHARED / "corpus"
+    (path,) = (path for path in folder.glob(f"{name}.*") if path.suffix in (".flac", ".opus"))
+    return path
+
+
+def speech(name="dialogue", start_s=0.0, end_s=None):
+    """An excerpt of a bundled recording, as 16 kHz mono float32."""
     return _decode(name)[round(start_s * 16000) : None if end_s is None else round(end_s * 16000)].copy()
+
+
+def lines(name="dialogue"):
+    """Who says what in a bundled recording: `(speaker, start_s, end_s, text)` for each sentence."""
+    rows = (row.split("\t") for row in (SPEECH / f"{name}.tsv").read_text(encoding="utf-8").splitlines()[1:])
+    return [(speaker, float(start), float(end), text) for start, end, speaker, text in rows]
 
 
 def program(name):

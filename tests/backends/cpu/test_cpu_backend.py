@@ -129,7 +129,7 @@ import streamseg.backends.cpu.backend
 
 @pytest.mark.parametrize(("taper", "gain"), [("povey", 1), ("hamming", 32768)])
 def test_the_filterbank_meets_the_goldens(goldens, taper, gain):
-    clip = speech("real-ami-EN2006ab")[slice(*goldens["clip_spans"][0])]
+    clip = speech()[slice(*goldens["clip_spans"][0])]
     np.testing.assert_allclose(Filterbank(taper, gain)(clip), goldens[f"fbank_{taper}"], atol=2e-4)
 
 

@@ -47,7 +47,7 @@ class Bench:
 
 
 def meeting():
-    return np.resize(speech("real-ami-EN2006ab"), CAPACITY)
+    return np.resize(speech(), CAPACITY)
 
 
 @pytest.fixture(scope="module", params=list(GOLDENS))
