@@ -1,6 +1,7 @@
 """Where settings come from: arguments beat `STREAMSEG_*` variables, which beat the file, which beats the defaults."""
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Mapping
@@ -56,7 +57,7 @@ def _read_file(path: Path) -> dict[str, Any]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise SettingsError(f"{path} is over 1 MiB, so it is no configuration. Name another with --config.")
-        table = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        table = tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}. Name a configuration file that exists.") from None
     except UnicodeError:

@@ -35,7 +35,7 @@ def test_variables_as_people_write_them(monkeypatch, variable, text, value):
     assert getattr(load_settings(), variable) == value
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_files_as_editors_save_them(tmp_path, monkeypatch, encoding):
     monkeypatch.delenv("STREAMSEG_MODELS")
     (tmp_path / "c.toml").write_bytes('# café\r\nmodels = "weights"\r\n'.encode(encoding))

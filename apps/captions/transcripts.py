@@ -1,6 +1,7 @@
 """Words from the bytes that a recogniser wrote: JSON Lines, or Whisper's JSON. No I/O."""
 
 import codecs
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ MAX_VALUE_CHARACTERS = 200_000_000
 
 Found: TypeAlias = Word | SettingsError
 
-_LINE_END = re.compile(r"\r\n|\r|\n")
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")  # joining files, and DOS, leave the last two behind
+_REST_OF_DOCUMENT = re.compile(r"(?:(?![{\[]).*\n)*+")
+_OPENS_DOCUMENT = re.compile(r'\[|\{\s*?\n|\{.*":\s*?\[')
+"""Other values end with their line, so that a word which was cut short does not swallow the next."""
 _WORD_TAIL = re.compile(r"[-'’.,:%&]\w|%")
 _SLIP_S = 1.0
 _FORMS = 'Give one {"start": 1.2, "end": 1.5, "word": "hello"} on each line, or Whisper\'s JSON with word times.'
@@ -29,31 +31,26 @@ class TranscriptParser:
     def __init__(self, name: str) -> None:
         self._name = name
         self._head = b""
-        self._decoder: codecs.IncrementalDecoder | None = None
-        self._after_return = False
-        self._line: list[str] = []
-        self._value: list[str] = []  # the lines of a JSON value that is still open
-        self._held = self._depth = self._number = 0
+        self._decoder: io.IncrementalNewlineDecoder | None = None
+        self._unread = io.StringIO()
+        self._line = 1  # on which the unread text begins
+        self._in_document = self._in_broken_document = False
         self._last_s = 0.0
 
     def feed(self, data: bytes) -> list[Found]:
         """What `data` completes. Empty `data` is the end of the input. Raises `SettingsError` if nothing can follow."""
-        text = self._decode(data)
-        if text:
-            split_line_end = self._after_return and text[0] == "\n"
-            self._after_return = text[-1] == "\r"
-            text = text[split_line_end:]
-        self._held += len(text)
-        if self._held > MAX_VALUE_CHARACTERS:
-            raise self._error(self._number + 1, f"it runs on for over {MAX_VALUE_CHARACTERS} characters. {_FORMS}")
-        found: list[Found] = []
-        *whole, rest = _LINE_END.split(text if data else text + "\n")
-        for end in whole:
-            line, self._line = "".join([*self._line, end]), []
-            found += self._take_line(line)
-        self._line.append(rest)
-        if not data and self._value:
-            found += self._take_value()
+        text = self._decode(data) + ("" if data else "\n")
+        self._unread.write(text)
+        if self._unread.tell() > MAX_VALUE_CHARACTERS:
+            raise self._error(self._line, f"it runs on for over {MAX_VALUE_CHARACTERS} characters. {_FORMS}")
+        lines, line_end, _ = text.rpartition("\n")
+        # An open document is parsed again from its start, so only when it may have closed.
+        if not line_end or (self._in_document and data and lines.rstrip()[-1:] not in "]}"):
+            return []
+        lines, _, rest = self._unread.getvalue().rpartition("\n")
+        self._unread, self._in_document = io.StringIO(), False
+        found = list(self._take_values(lines + "\n", ended=not data))
+        self._unread.write(rest)
         return found
 
     def _decode(self, data: bytes) -> str:
@@ -62,40 +59,39 @@ class TranscriptParser:
             data = self._head = self._head + data
             if len(data) < 4 and not ended:
                 return ""
-            encoding = json.detect_encoding(data)
-            errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-            self._decoder = codecs.getincrementaldecoder(encoding)(errors)
+            decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("backslashreplace")
+            self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         return self._decoder.decode(data, ended)
 
-    def _take_line(self, line: str) -> list[Found]:
-        self._number += 1
-        line = line.lstrip("\ufeff").rstrip("\x1a")  # what joining files, and DOS, leave behind
-        if not self._value and not line.strip():
-            self._held = 0
-            return []
-        if _UNDECODED.search(line):
-            return [self._error(self._number, "it is not UTF-8 text. Save the words as JSON in UTF-8.")]
-        bare = _STRING.sub("", line).strip()
-        self._depth += bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
-        self._value.append(line)
-        # A word's line that was cut short must not swallow the lines after it.
-        spans_lines = len(self._value) > 1 or (bare.startswith(("{", "[")) and ("[" in bare or bare == "{"))
-        return [] if self._depth > 0 and spans_lines else self._take_value()
-
-    def _take_value(self) -> list[Found]:
-        text, first = "\n".join(self._value), self._number - len(self._value) + 1
-        self._value, self._depth, self._held = [], 0, 0
-        try:
-            words = self._words(json.loads(text))
-        except json.JSONDecodeError as error:
-            problem = f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {_FORMS}"
-            return [self._error(first + error.lineno - 1, problem)]
-        except SettingsError as error:
-            return [self._error(first, str(error))]
-        except (RecursionError, ValueError):
-            return [self._error(first, f"it is not usable JSON. {_FORMS}")]
-        self._last_s = words[-1].end if words else self._last_s
-        return list(words)
+    def _take_values(self, text: str, ended: bool) -> Iterator[Found]:
+        """Read whole lines. A document that they leave open goes back to the unread text."""
+        start = end = 0
+        while True:
+            gap = (_REST_OF_DOCUMENT if self._in_broken_document else _BETWEEN_VALUES).match(text, end)
+            assert gap
+            self._line, start = self._line + text.count("\n", start, gap.end()), gap.end()
+            if start == len(text):
+                return
+            self._in_broken_document, end = False, text.index("\n", start)
+            is_document = _OPENS_DOCUMENT.match(text, start)
+            try:
+                value, length = json.JSONDecoder().raw_decode(text[start : None if is_document else end])
+                end = start + length
+                words = self._words(value)
+                self._last_s = words[-1].end if words else self._last_s
+                yield from words
+            except json.JSONDecodeError as error:
+                if is_document and error.pos == len(error.doc) and not ended:
+                    self._in_document = bool(self._unread.write(error.doc))
+                    return
+                yield self._error(self._line + error.lineno - 1, _syntax_problem(error))
+                if error.lineno > 1:
+                    self._in_broken_document, end = True, start + error.pos
+            except SettingsError as error:
+                yield self._error(self._line, str(error))
+                end = text.index("\n", end)
+            except (RecursionError, ValueError):
+                yield self._error(self._line, f"it is not usable JSON. {_FORMS}")
 
     def _words(self, value: Any) -> list[Word]:
         if isinstance(value, list):
@@ -112,6 +108,12 @@ class TranscriptParser:
 
     def _error(self, line: int, problem: str) -> SettingsError:
         return SettingsError(f"{self._name}, line {line}: {problem}")
+
+
+def _syntax_problem(error: json.JSONDecodeError) -> str:
+    if error.doc.startswith("\\x", error.pos):  # how the decoder writes a byte that is not text
+        return "it is not UTF-8 text. Save the words as JSON in UTF-8."
+    return f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {_FORMS}"
 
 
 def _segment_words(segments: list[Any]) -> Iterator[Word]:

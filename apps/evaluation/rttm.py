@@ -1,6 +1,6 @@
 """RTTM files, as people and their editors save them."""
 
-import codecs
+import json
 import re
 import unicodedata
 from pathlib import Path
@@ -61,10 +61,7 @@ def _text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise RttmError(f"Cannot read {path}: {error.strerror}.") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        text = data.decode("utf-8", "backslashreplace")  # names in a legacy encoding need only stay distinct
+    text = data.decode(json.detect_encoding(data), "backslashreplace")  # legacy names need only stay distinct
     return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))  # joined files hold several marks
 
 

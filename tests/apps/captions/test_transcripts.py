@@ -26,6 +26,8 @@ SHAPES = {
     "lines": "\n".join(map(dump, ITEMS)),
     "blank lines": "\n \n" + "\n\n".join(map(dump, ITEMS)) + "\n\n",
     "indented objects": "\n".join(dump(item, indent=2) for item in ITEMS),
+    "joined without line ends": "".join(map(dump, SEGMENTS)),
+    "joined files": "".join(f"\ufeff{dump(item, indent=1)}\n\x1a" for item in ITEMS),
     "list": dump(ITEMS),
     "list by lines": "[" + ",\n".join(map(dump, ITEMS)) + "]",
     "segment lines": "\n".join(map(dump, SEGMENTS)),
@@ -91,6 +93,22 @@ def test_a_broken_document_names_the_line_or_the_word():
     assert f"line {line}: it is not JSON" in str(*parse(text.replace('"start": 1.0', '"start": oops')))
     assert "segment 1: word 2: it ends at" in str(*parse(text.replace('"start": 1.0', '"start": 7')))
     assert "not JSON" in str(*parse(text[:200]))
+
+
+@pytest.mark.parametrize("size", [1, 999])
+@pytest.mark.parametrize(
+    "broken", [SHAPES["whisper indented"].replace("1.0", "oops"), '{"words": [{"start": 1,'], ids=["wrong", "cut short"]
+)
+def test_a_broken_document_is_one_error_and_what_follows_is_still_read(broken, size):
+    error, word, last_error = parse(f"{broken}\n{GOOD}42", size)
+    last_line = broken.count("\n") + 3
+    assert "not JSON" in str(error) and word == Word(0, 1, "a")
+    assert f"line {last_line}:" in str(last_error)
+
+
+def test_a_document_is_given_as_soon_as_it_ends():
+    parser, data = TranscriptParser("pipe"), f"{SHAPES['whisper indented']}\n".encode()
+    assert (parser.feed(data[:100]), parser.feed(data[100:])) == ([], WORDS)
 
 
 def test_whisper_without_word_times_gets_the_remedy():
