@@ -20,8 +20,8 @@ from . import reports
 from .audiosocket import audiosocket_port
 from .connection import Connection, peer_of
 from .guards import NO_TOKEN, hide_queries_in_logs
+from .native import answer_native
 from .peers import Peers
-from .producer import produce
 from .refusal import Refusal
 from .service import Service
 from .standing import standing_sources
@@ -53,7 +53,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
     service = Service(settings.with_node(settings.port), peers or Peers())
     hide_queries_in_logs()
     routes: list[BaseRoute] = [
-        WebSocketRoute("/v1/streams/{name:any_text}", _SocketRoute(service, produce)),
+        WebSocketRoute("/v1/streams/{name:any_text}", _SocketRoute(service, answer_native)),
         WebSocketRoute("/v1/events", _SocketRoute(service, subscribe)),
         WebSocketRoute("/v1/twilio", _SocketRoute(service, answer_twilio, token=False)),
         WebSocketRoute("/{path:any_text}", _SocketRoute(service, _unknown_route, token=False)),
@@ -73,10 +73,10 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
 def inner_app(service: Service) -> Router:
     """What a worker offers the others, on a socket that only they can reach."""
     handlers: dict[str, _Handler] = {
-        "/v1/streams/{name}": produce,
+        "/v1/streams/{name}": answer_native,
         "/v1/events": subscribe,
-        "/states": _telling(reports.own_states),
-        "/metrics": _telling(reports.own_metrics),
+        "/states": _report_route(reports.own_states),
+        "/metrics": _report_route(reports.own_metrics),
     }
     return Router(
         [WebSocketRoute(path, _SocketRoute(service, handle, from_peer=True)) for path, handle in handlers.items()]
@@ -117,7 +117,7 @@ class _SocketRoute:
                     _admit(service, scope, token=self.token)
                 await self.handle(service, connection)
             except Refusal as refusal:
-                service.note(refusal, peer_of(scope))
+                service.count_refusal(refusal, peer_of(scope))
                 await connection.close(refusal.code, refusal.reason)
             await connection.close()
 
@@ -132,7 +132,7 @@ def _http_route(
             _admit(service, request.scope, token=token)
             response = await respond(service)
         except Refusal as refusal:
-            service.note(refusal, peer_of(request.scope))
+            service.count_refusal(refusal, peer_of(request.scope))
             response = JSONResponse({"error": refusal.reason}, 503 if refusal.cause == "stopping" else 403)
             if refusal.cause == "token":
                 response.status_code, response.headers["WWW-Authenticate"] = 401, "Bearer"
@@ -159,9 +159,9 @@ def _file(path: Path) -> Callable[[Service], Awaitable[Response]]:
     return respond
 
 
-def _telling(report: Callable[[Service], bytes]) -> _Handler:
-    async def tell(service: Service, connection: Connection) -> None:
+def _report_route(report: Callable[[Service], bytes]) -> _Handler:
+    async def send_report(service: Service, connection: Connection) -> None:
         await connection.accept()
         await connection.send(report(service).decode())
 
-    return tell
+    return send_report

@@ -6,21 +6,56 @@ import ipaddress
 import logging
 import struct
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
-from streamseg import AudioFormat, Settings, SettingsError, Source, Stream
+from starlette.types import Message
 
-from .connection import first_of
+from streamseg import AudioFormat, Settings, SettingsError
+
+from .codec import Audio, Codec, Command, Start, Stop
+from .connection import Connection
 from .guards import is_loopback
+from .producer import Producer
 from .refusal import Refusal
 from .service import Service
-from .waiting import Patience
 
 HANG_UP, CALL_ID, ERROR = 0x00, 0x01, 0xFF
-RATES = dict(enumerate((8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000), start=0x10))
+_RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
+_FORMATS = {kind: AudioFormat(rate=rate) for kind, rate in enumerate(_RATES, start=0x10)}
 _HEADER = struct.Struct(">BH")
-_PACKETS_PER_TURN = 64
+_READ_BYTES = 1024
+"""Small, as other streams wait while all the packets in one read are taken apart."""
 logger = logging.getLogger("streamseg.server")
+
+
+class AudioSocketCodec(Codec):
+    """Takes bytes that are cut anywhere. Key presses and unknown packets are passed over."""
+
+    protocol = "audiosocket"
+    greeting = "UUID"
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._started = False
+
+    def decode(self, message: bytes | str) -> Iterator[Command]:
+        assert isinstance(message, bytes)
+        self._buffer += message
+        while len(self._buffer) >= _HEADER.size:
+            kind, length = _HEADER.unpack_from(self._buffer)
+            if not self._started and (kind, length) != (CALL_ID, 16):
+                raise Refusal("message", "This is not AudioSocket: a call begins with a UUID packet.")
+            if len(self._buffer) < (end := _HEADER.size + length):
+                return
+            payload = bytes(self._buffer[_HEADER.size : end])
+            del self._buffer[:end]
+            if not self._started:
+                self._started = True
+                yield Start([str(uuid.UUID(bytes=payload))])
+            elif kind in _FORMATS:  # each packet states its rate, and a transfer can change it
+                yield Audio(payload, 0, _FORMATS[kind])
+            elif kind in (HANG_UP, ERROR):
+                yield Stop("error" if kind == ERROR else "end")
 
 
 class Callers:
@@ -51,9 +86,9 @@ async def audiosocket_port(service: Service) -> AsyncIterator[None]:
             try:
                 if not callers.allows(peer):
                     raise Refusal("token", "AudioSocket takes calls only from loopback and from audiosocket_allow.")
-                await _Call(reader).serve(service)
+                await Producer(service, _connection(reader), AudioSocketCodec()).serve()
             except Refusal as refusal:
-                service.note(refusal, peer)
+                service.count_refusal(refusal, peer)
                 _say(writer, ERROR)
             _say(writer, HANG_UP)
 
@@ -77,62 +112,14 @@ def _say(writer: asyncio.StreamWriter, kind: int) -> None:
         writer.write(_HEADER.pack(kind, 0))
 
 
-class _Call:
-    def __init__(self, reader: asyncio.StreamReader) -> None:
-        self._reader = reader
-        self._reason = "end"
-        self._packets = 0
-        self._audio: tuple[int, bytes] | None = None  # the rate and the samples of the packet to play next
+def _connection(reader: asyncio.StreamReader) -> Connection:
+    """A TCP socket as a connection that only receives."""
 
-    async def serve(self, service: Service) -> None:
-        async with service.lobby.waiting_for("UUID"):
-            name = await self._greeting()
-        if name is None:
-            return
-        slot = await service.open(name, "audiosocket", live=True)
-        patience = Patience(service.settings.idle_timeout)
+    async def receive() -> Message:
         try:
-            await first_of(self._play(slot.stream, patience), patience.watch(), slot.finished.wait())
-        except Refusal:
-            self._reason = "idle"
-            raise
-        finally:
-            slot.stream.end(self._reason)
+            data = await reader.read(_READ_BYTES)
+        except OSError:
+            data = b""
+        return {"type": "websocket.receive" if data else "websocket.disconnect", "bytes": data}
 
-    async def _greeting(self) -> str | None:
-        try:
-            if await self._reader.readexactly(_HEADER.size) != _HEADER.pack(CALL_ID, 16):
-                raise Refusal("message", "This is not AudioSocket: a call begins with a UUID packet.")
-            return str(uuid.UUID(bytes=await self._reader.readexactly(16)))
-        except (asyncio.IncompleteReadError, OSError):
-            return None
-
-    async def _play(self, stream: Stream, patience: Patience) -> None:
-        async def at_rate(rate: int) -> AsyncIterator[bytes]:
-            while self._audio and self._audio[0] == rate:
-                yield self._audio[1]
-                self._audio = await patience.wait(self._next_audio())
-
-        self._audio = await patience.wait(self._next_audio())
-        while self._audio and not stream.ended:  # each packet states its rate, and a transfer can change it
-            rate = self._audio[0]
-            await stream.feed(Source(at_rate(rate), format=AudioFormat(rate=rate), live=True))
-            await asyncio.sleep(0)
-
-    async def _next_audio(self) -> tuple[int, bytes] | None:
-        """None when the call is over. Key presses and unknown packets are passed over."""
-        while True:
-            self._packets += 1
-            if self._packets % _PACKETS_PER_TURN == 0:
-                await asyncio.sleep(0)  # reading from a full buffer gives the loop no turn
-            try:
-                kind, length = _HEADER.unpack(await self._reader.readexactly(_HEADER.size))
-                payload = await self._reader.readexactly(length)
-            except (asyncio.IncompleteReadError, OSError):
-                self._reason = "disconnected"
-                return None
-            if kind in RATES:
-                return RATES[kind], payload
-            if kind in (HANG_UP, ERROR):
-                self._reason = "error" if kind == ERROR else "end"
-                return None
+    return Connection({}, receive, lambda _: asyncio.sleep(0), from_peer=False)

@@ -1,7 +1,7 @@
 """Reading ahead of a producer that is held back.
 
 Its pings travel behind its audio, and many clients read nothing until they have sent it all. Either way a client
-that has to wait for long sees no pong, and hangs up. So a recording of some minutes is taken off its hands.
+that has to wait for long sees no pong, and hangs up. So the server reads some minutes of its audio in advance.
 """
 
 import asyncio
@@ -17,12 +17,12 @@ STREAM_BYTES = 16 << 20
 """Eight minutes of 16 kHz s16le."""
 TOTAL_BYTES = 256 << 20
 KEPT_AFTER_DROP_BYTES = 1 << 19
-"""A producer that is killed must not keep its place, and the device, for minutes."""
+"""The rest is discarded, or a producer that was killed would keep the device busy for minutes."""
 _MESSAGE_OVERHEAD_BYTES = 200
 
 
 @dataclass
-class Held:
+class BacklogTotal:
     """What all backlogs of a process hold."""
 
     bytes: int = 0
@@ -31,8 +31,8 @@ class Held:
 class Backlog:
     """A client's messages that have been read and not yet handled, in order."""
 
-    def __init__(self, held: Held) -> None:
-        self._held = held
+    def __init__(self, total: BacklogTotal) -> None:
+        self._total = total
         self._bytes = 0
         self._messages: deque[Message] = deque()
         self._changed = asyncio.Event()
@@ -45,7 +45,7 @@ class Backlog:
                 self._add(message)
                 if len(self._messages) % MESSAGES_PER_TURN == 0:
                     await asyncio.sleep(0)
-                while self._messages and (self._bytes >= STREAM_BYTES or self._held.bytes >= TOTAL_BYTES):
+                while self._messages and (self._bytes >= STREAM_BYTES or self._total.bytes >= TOTAL_BYTES):
                     await self._change()
             if message.get("code") != NORMAL:
                 while len(self._messages) > 1 and self._bytes > KEPT_AFTER_DROP_BYTES:
@@ -68,7 +68,7 @@ class Backlog:
 
     def _count(self, change: int) -> None:
         self._bytes += change
-        self._held.bytes += change
+        self._total.bytes += change
         self._changed.set()
 
     async def _change(self) -> None:

@@ -1,4 +1,4 @@
-"""One WebSocket, on plain ASGI messages. Every packet and event passes here, so it does little."""
+"""One client's connection, on plain ASGI messages. Every packet and event passes here, so it does little."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,6 @@ from collections.abc import Coroutine
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
-
-from streamseg import Event, StreamWarning, encode_event
 
 from .refusal import Refusal
 
@@ -67,11 +65,6 @@ class Connection:
         self._messages += 1
         if self._messages % MESSAGES_PER_TURN == 0:
             await asyncio.sleep(0)
-
-    async def warn(self, last: Event, code: str, message: str) -> None:
-        """A warning for this client alone. It repeats the stream, run and `seq` of the `last` event."""
-        warning = StreamWarning(stream=last.stream, run=last.run, seq=last.seq, code=code, message=message)
-        await self.send(encode_event(warning).decode())
 
     async def close(self, code: int = NORMAL, reason: str = "") -> None:
         await self.accept()

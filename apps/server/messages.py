@@ -1,10 +1,10 @@
-"""The text messages that clients send."""
+"""The text messages of our own protocol."""
 
 from typing import TypeAlias
 
 import msgspec
 
-from streamseg import SettingsError, Stream
+from streamseg import Event, SettingsError, StreamWarning
 
 
 class End(msgspec.Struct, tag="end"):
@@ -48,8 +48,6 @@ def parse(text: str) -> Message | None:
         ) from None
 
 
-async def relabel(stream: Stream, message: Name | Merge) -> None:
-    if isinstance(message, Name):
-        await stream.name_speaker(message.speaker, message.name)
-    else:
-        await stream.merge_speakers(message.speaker, message.into)
+def warning_after(last: Event, code: str, message: str) -> StreamWarning:
+    """A warning for one client alone. It repeats the stream, run and `seq` of the `last` event sent to it."""
+    return StreamWarning(stream=last.stream, run=last.run, seq=last.seq, code=code, message=message)

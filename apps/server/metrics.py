@@ -1,14 +1,10 @@
 """What `/metrics` shows. No label names a stream: thousands of them come and go."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.parser import text_string_to_metric_families
-
-if TYPE_CHECKING:
-    from .service import Service
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SIZES = tuple(2**power for power in range(13))
@@ -17,8 +13,7 @@ _SIZES = tuple(2**power for power in range(13))
 class Metrics:
     """One server's metrics, in a registry of its own."""
 
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self._hop = Histogram("streamseg_hop_seconds", "Time to decide one batch", buckets=_SECONDS, registry=registry)
         self._lag = Histogram(
@@ -31,7 +26,6 @@ class Metrics:
         self.gap_seconds = Counter("streamseg_gap_seconds", "Audio lost or skipped", registry=registry)
         self.refusals = Counter("streamseg_refusals", "Clients refused", ["cause"], registry=registry)
         ProcessCollector(registry=registry)
-        registry.register(self)
 
     def observe_batch(self, seconds: float, lag_s: float, windows: int, clips: int) -> None:
         if windows:
@@ -39,16 +33,6 @@ class Metrics:
             self._lag.observe(lag_s)
             self._batch.observe(windows)
             self._clips.inc(clips)
-
-    def collect(self) -> Iterator[Metric]:
-        """The figures that are read when asked for."""
-        service = self._service
-        yield GaugeMetricFamily("streamseg_streams", "Streams running", service.open_streams)
-        yield GaugeMetricFamily("streamseg_streams_away", "Streams whose producer may yet resume", len(service.away))
-        yield GaugeMetricFamily("streamseg_subscribers", "Clients on /v1/events", service.subscribers)
-        yield CounterMetricFamily(
-            "streamseg_dropped_events", "Events that a slow reader lost", service.engine.dropped_events
-        )
 
 
 def added_up(texts: list[bytes]) -> bytes:
@@ -63,10 +47,12 @@ def added_up(texts: list[bytes]) -> bytes:
     for (family_name, name, labels), each in values.items():
         is_time = name.endswith(("_created", "_start_time_seconds"))
         families[family_name].add_sample(name, dict(labels), min(each) if is_time else sum(each))
-    return generate_latest(_Fixed(list(families.values())))
+    return generate_latest(Collected(list(families.values())))
 
 
-class _Fixed(NamedTuple):
+class Collected(NamedTuple):
+    """Values that are at hand, in the form that `generate_latest` takes."""
+
     families: list[Metric]
 
     def collect(self) -> list[Metric]:

@@ -1,176 +1,195 @@
-"""`/v1/streams/{name}`: audio in, that stream's events out."""
+"""The connection loop for every client that sends audio, whatever its protocol."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections import deque
+from collections.abc import AsyncIterator
 
-from streamseg import AudioFormat, Source, SourceError, StreamEnded, StreamsegError
+from streamseg import AudioFormat, Event, Source, StreamEnded, StreamsegError
 
-from . import messages
 from .backlog import Backlog
+from .codec import Audio, Codec, Command, Gap, Pause, Start, Stop
 from .connection import NORMAL, SERVER_FAULT, Connection, first_of
-from .query import StreamQuery, checked_name, query_of, stream_query
+from .messages import Merge, Name, Words, warning_after
 from .refusal import Refusal
-from .relay import relay
-from .run import UNSENT_EVENTS, Run
+from .served import ServedStream
 from .service import DEVICE_FAILED, Service
-from .waiting import Patience
 
-SLICE_BYTES = 1 << 16
-"""A large message is converted in slices, between which other streams have their turn."""
 LAST_READ_WAIT_S = 30.0
 HELD_BACK_CHECK_S = 2.0
+_LEAST_GAP_S = 0.001
 
 
-async def produce(service: Service, connection: Connection) -> None:
-    name = checked_name(connection.scope["path_params"]["name"])
-    query = stream_query(connection.scope, service.settings)
-    await connection.accept()
-    if not connection.from_peer and (owner := service.peers.owner(name)) is not None:
-        await relay(connection, await service.peers.link(owner, f"/v1/streams/{name}?{query_of(connection.scope)}"))
-        return
-    run = _find(service, name, query) if query.resume else await _start(service, name, query)
-    await run.hold(connection)
-    producer = _Producer(service, connection, run)
-    try:
-        if query.resume:
-            run.mark_absence()
-        await producer.serve(query.after if query.resume else -1)
-    finally:
-        run.let_go()
-    if service.engine.failure:
-        await connection.close(SERVER_FAULT, DEVICE_FAILED)
-    elif producer.refusal:
-        raise producer.refusal
+class Producer:
+    """Carries out what a codec reads from a connection, and sends the events back if the codec wants them."""
 
+    def __init__(self, service: Service, connection: Connection, codec: Codec) -> None:
+        self._service, self._connection, self._codec = service, connection, codec
+        self._tracks: list[ServedStream] = []
+        self._commands: deque[Command] = deque()
+        self._audio: Audio | None = None  # the next to be played
+        self._idle_since: float | None = None  # None while the client has to wait for the server
+        self._stop_reason = "end"
+        self._refusal: Refusal | None = None  # raised once the client has had `stream_ended`
 
-async def _start(service: Service, name: str, query: StreamQuery) -> Run:
-    format = query.format or AudioFormat()
-    raw_format = None if format.encoding == "container" else format
-    events = service.engine.subscribe(name, limit=UNSENT_EVENTS)
-    try:
-        slot = await service.open(name, "websocket", format=raw_format, live=query.live, **query.tuning)
-    except BaseException:
-        events.close()
-        raise
-    return Run(service, slot, events, format)
-
-
-def _find(service: Service, name: str, query: StreamQuery) -> Run:
-    service.check_running()
-    run = service.runs.get(name)
-    if run is None or not run.has_key(query.resume or ""):
-        raise Refusal(
-            "resume", "The resume key is wrong, or its grace period is over. Connect without it to start anew."
-        )
-    if not -1 <= query.after <= run.last.seq:
-        raise Refusal("query", f"after is {query.after}. Give the last seq that you got, at most {run.last.seq}.")
-    if query.format not in (None, run.format):
-        raise Refusal("query", "A run keeps its audio format. Resume with the encoding, rate and channels it had.")
-    return run
-
-
-class _Producer:
-    """One connection's time with a run."""
-
-    def __init__(self, service: Service, connection: Connection, run: Run) -> None:
-        self.refusal: Refusal | None = None
-        """Why the server ended the stream. The client hears it after `stream_ended`."""
-        self._service = service
-        self._connection = connection
-        self._run = run
-        self._stream = run.slot.stream
-        self._patience = Patience(service.settings.idle_timeout)
-
-    async def serve(self, after: int) -> None:
-        run, connection = self._run, self._connection
-        jobs = [run.deliver(connection, after), self._listen(), self._watch(), run.until_ousted()]
-        if not self._stream.live:
-            jobs.append(self._read_ahead())
-        await first_of(*jobs)
-        delivered = type(run.last) is StreamEnded and not connection.gone
-        if delivered or connection.close_code == NORMAL:
-            run.abandon("closed")
-
-    async def _listen(self) -> None:
-        """Returns when the client has gone."""
-        async with aclosing(self._audio()) as audio:
-            await (self._decode(audio) if self._run.format.encoding == "container" else self._write(audio))
-        if self._connection.close_code is None:
-            self._stream.end("end")
-            await self._patience.wait(self._linger())
-
-    async def _write(self, audio: AsyncIterator[bytes]) -> None:
-        async for data in audio:
-            if not self._stream.ended:
-                await self._stream.write(data)
-
-    async def _decode(self, audio: AsyncIterator[bytes]) -> None:
+    async def serve(self, start: Start | None = None) -> None:
+        """Returns when the streams have ended or the client has gone. Without `start`, the client must send one."""
+        service, connection = self._service, self._connection
+        if not (start := start or await self._greeting()):
+            return
         try:
-            await self._stream.feed(Source(audio, format=self._run.format, live=self._stream.live))
-        except SourceError as error:
-            if self._connection.close_code is None:  # a drop may cut the header short, and can still be resumed
-                self._end_early(Refusal("audio", str(error)), "error")
+            for name in start.names:
+                served, taken_over = await service.attach(connection, name, start, self._codec)
+                self._tracks.append(served)
+            if start.resume_after is not None:
+                served.stream.gap(max(time.monotonic() - served.heard_at, _LEAST_GAP_S), "disconnected")
+                served.heard_at = time.monotonic()
+            jobs = [self._send_events(start.resume_after), self._read(), self._time_out(), _refuse_when(taken_over)]
+            await first_of(*jobs, *([] if served.stream.live else [self._read_ahead()]))
+            delivered = type(served.last_sent) is StreamEnded and not connection.gone
+            if served.key and (delivered or connection.close_code == NORMAL):
+                service.abandon(served, "closed")
+        finally:
+            for served in self._tracks:
+                service.detach(served, "disconnected" if connection.gone else "error")
+        if service.engine.failure and self._codec.sends_events:
+            await connection.close(SERVER_FAULT, DEVICE_FAILED)
+        elif self._refusal:
+            raise self._refusal
 
-    async def _audio(self) -> AsyncGenerator[bytes]:
-        """The audio, until the client ends it or goes. Other messages are obeyed on the way."""
-        while not self._stream.ended:
-            try:
-                data = await self._patience.wait(self._next_audio())
-            except Refusal as refusal:
-                self._end_early(refusal, "error")
-                return
-            if not data:
-                return
-            self._run.heard = time.monotonic()
-            yield data[:SLICE_BYTES]
-            for start in range(SLICE_BYTES, len(data), SLICE_BYTES):
-                await asyncio.sleep(0)
-                yield data[start : start + SLICE_BYTES]
+    # From the client to the streams.
 
-    async def _next_audio(self) -> bytes | None:
-        while isinstance(data := await self._connection.receive(), str):
+    async def _greeting(self) -> Start | None:
+        async with self._service.greetings.waiting_for(self._codec.greeting):
+            while not isinstance(command := await self._next_command(), Start | Stop):
+                pass
+        return command if isinstance(command, Start) else None
+
+    async def _read(self) -> None:
+        """Returns when the client has gone. After the audio it reads on, so that the client can finish sending."""
+        try:
+            await self._play()
+        except Refusal as refusal:
+            self._end("error", refusal)
+        except StreamsegError as error:
+            if self._connection.close_code is None:  # a drop may cut a header short, and can still be resumed
+                self._end("error", Refusal("audio", str(error)))
+        if self._connection.close_code is None:
+            self._end(self._stop_reason)
+        self._idle_since = time.monotonic()
+        while self._connection.close_code is None:
+            with contextlib.suppress(Refusal):
+                await self._connection.receive()
+
+    async def _play(self) -> None:
+        self._audio = await self._next_audio()
+        while (audio := self._audio) and not (served := self._tracks[audio.track]).stream.ended:
+            if served.format.encoding == "container":
+                await served.stream.feed(Source(self._audio_in(None), format=served.format))
+                return
+            if audio.format:
+                await served.stream.feed(Source(self._audio_in(audio.format), format=audio.format))
+            else:
+                await served.stream.write(audio.data)
+                self._audio = await self._next_audio()
+
+    async def _audio_in(self, format: AudioFormat | None) -> AsyncIterator[bytes]:
+        """The audio for as long as its format stays the same."""
+        while self._audio and self._audio.format == format:
+            yield self._audio.data
+            self._audio = await self._next_audio()
+
+    async def _next_audio(self) -> Audio | None:
+        """None when the client has stopped or gone. Other commands are carried out on the way."""
+        while not self._tracks[0].stream.ended:
+            self._idle_since = time.monotonic()
             try:
-                match message := messages.parse(data):
-                    case messages.End():
-                        return None
-                    case messages.Words():
-                        await self._run.captions.add(message.words)
-                    case messages.Name() | messages.Merge():
-                        await messages.relabel(self._stream, message)
+                command = await self._next_command()
+                if type(command) is Audio:
+                    self._idle_since, self._tracks[command.track].heard_at = None, time.monotonic()
+                    return command
+                if type(command) is Stop:
+                    self._idle_since, self._stop_reason = None, command.reason
+                    break
+                await self._obey(command)
             except StreamsegError as error:
-                await self._connection.warn(self._run.last, "bad_message", str(error))
-            self._patience.renew()
-        return data
+                await self._send(warning_after(self._tracks[0].last_sent, "bad_message", str(error)))
+        return None
+
+    async def _next_command(self) -> Command:
+        if self._commands:
+            await asyncio.sleep(0)  # a large message must not hold up the other streams
+        while not self._commands:
+            if (message := await self._connection.receive()) is None:
+                return Stop("disconnected")
+            self._commands.extend(self._codec.decode(message))
+        return self._commands.popleft()
+
+    async def _obey(self, command: Command) -> None:
+        match command:
+            case Gap(track, seconds, reason):
+                self._tracks[track].stream.gap(seconds, reason)
+            case Pause(track, code, message):
+                self._tracks[track].stream.warn(code, message, outage=True)
+            case Name() | Merge():
+                await self._tracks[0].relabel(command)
+            case Words(words) if captions := self._tracks[0].captions:
+                await captions.add(words)
 
     async def _read_ahead(self) -> None:
-        """Only for a producer that is found held back: the others are spared a queue."""
-        while self._patience.waiting or self._stream.lag < self._service.settings.max_lag:
+        """Only a producer that has to wait gets a backlog: for the others it would be a needless queue."""
+        while self._idle_since or self._tracks[0].stream.lag < self._service.settings.max_lag:
             await asyncio.sleep(HELD_BACK_CHECK_S)
-        await Backlog(self._service.held).fill(self._connection)
+        await Backlog(self._service.backlog_total).fill(self._connection)
 
-    async def _linger(self) -> None:
-        """Read on after the end, to notice the client leaving and to let it finish what it was sending."""
-        while self._connection.close_code is None:
-            try:
-                await self._connection.receive()
-            except Refusal:
-                continue
+    # From the streams to the client.
 
-    async def _watch(self) -> None:
-        """End an idle stream, then give up on a client that does not read its end."""
-        try:
-            await self._patience.watch()
-        except Refusal as refusal:
-            self._end_early(refusal, "idle")
-        await self._run.slot.finished.wait()
+    async def _send_events(self, after: int | None) -> None:
+        """The kept events that follow `after`, then each new one. Returns when all tracks have ended."""
+        served, send, encode = self._tracks[0], self._connection.send, self._codec.encode
+        if after is not None:
+            if after < served.forgotten_seq:
+                lost = f"The events from {after + 1} to {served.forgotten_seq} are no longer kept."
+                last_seen = Event(stream=served.stream.name, run=served.stream.run, seq=after)
+                await self._send(warning_after(last_seen, "events_dropped", lost))
+                await self._send(served.stream.state)
+            for text in [text for seq, text in served.kept if seq > after]:
+                await send(text)
+        if served.events is None:
+            for track in self._tracks:
+                await track.finished.wait()
+            return
+        while type(served.last_sent) is not StreamEnded and (event := await anext(served.events, None)):
+            served.keep(event, text := encode(event))
+            await send(text)
+
+    async def _send(self, event: Event) -> None:
+        await self._connection.send(self._codec.encode(event))
+
+    # Ending.
+
+    async def _time_out(self) -> None:
+        """End an idle stream, then give up on a client that does not read its end. One timer serves all messages."""
+        limit_s = self._service.settings.idle_timeout
+        while (left_s := limit_s - (time.monotonic() - self._idle_since if self._idle_since else 0)) > 0:
+            await asyncio.sleep(left_s)
+        advice = "Keep sending, or raise idle_timeout."
+        self._end("idle", Refusal("idle", f"Idle: nothing arrived for {limit_s:g} s. {advice}"))
+        await self._tracks[0].finished.wait()
         await asyncio.sleep(LAST_READ_WAIT_S)
-        self._run.abandon("idle")
-        self.refusal = Refusal("idle", "The last events were not read in time. Read while you send.")
+        self._service.abandon(self._tracks[0], "idle")
+        self._refusal = Refusal("idle", "The last events were not read in time. Read while you send.")
 
-    def _end_early(self, refusal: Refusal, reason: str) -> None:
-        if not self._stream.ended:
-            self.refusal = refusal
-            self._stream.warn(refusal.cause, refusal.reason)
-            self._stream.end(reason)
+    def _end(self, reason: str, refusal: Refusal | None = None) -> None:
+        for served in self._tracks:
+            if refusal and not served.stream.ended:
+                self._refusal = refusal
+                if self._codec.sends_events:
+                    served.stream.warn(refusal.cause, refusal.reason)
+            served.stream.end(reason)
+
+
+async def _refuse_when(taken_over: asyncio.Event) -> None:
+    await taken_over.wait()
+    raise Refusal("resumed", "The stream was resumed on another connection.")

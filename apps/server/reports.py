@@ -3,20 +3,29 @@
 import asyncio
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from starlette.responses import JSONResponse, Response
 
 from streamseg import encode_event
 
-from .metrics import added_up
+from .metrics import Collected, added_up
 from .service import Service
 
 
 def own_states(service: Service) -> bytes:
-    return b",".join(encode_event(slot.stream.state) for slot in service.slots.values())
+    return b",".join(encode_event(served.stream.state) for served in service.streams.values())
 
 
 def own_metrics(service: Service) -> bytes:
-    return generate_latest(service.metrics.registry)
+    current = [
+        GaugeMetricFamily("streamseg_streams", "Streams running", service.open_streams),
+        GaugeMetricFamily("streamseg_streams_away", "Streams whose producer may yet resume", len(service.away)),
+        GaugeMetricFamily("streamseg_subscribers", "Clients on /v1/events", service.subscribers),
+        CounterMetricFamily(
+            "streamseg_dropped_events", "Events that a slow reader lost", service.engine.dropped_events
+        ),
+    ]
+    return generate_latest(service.metrics.registry) + generate_latest(Collected(current))
 
 
 async def streams(service: Service) -> Response:

@@ -1,24 +1,26 @@
-"""What all routes share: the engine, the places for streams and subscribers, and the way to stop."""
+"""What all routes share: the engine, the streams and subscribers with their limits, and the way to stop."""
 
 import asyncio
 import contextlib
+import functools
+import hmac
 import logging
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
-from streamseg import Engine, Settings, SettingsError, Subscription, printable
+from streamseg import AudioFormat, Engine, Event, Gap, Settings, SettingsError, StreamEnded, Subscription, printable
 
-from .backlog import Held
+from .backlog import BacklogTotal
+from .codec import Codec, Start
+from .connection import Connection
+from .greeting import PendingGreetings
 from .guards import Guard
 from .metrics import Metrics
 from .peers import Peers, Tally
 from .refusal import Refusal
-from .slot import Slot
-from .waiting import Lobby
+from .served import ServedStream
 
-if TYPE_CHECKING:
-    from .run import Run
-
+UNSENT_EVENTS = 16_384
+"""Room for a producer that sends half an hour of audio before it reads anything."""
 SUBSCRIBER_EVENTS = 16_384
 DRAIN_WAIT_S = 15.0
 DELIVERY_WAIT_S = 3.0
@@ -34,22 +36,23 @@ class Service:
         self.peers = peers
         self.guard = Guard(settings)
         self.engine = Engine(settings)
-        self.lobby = Lobby()
-        self.held = Held()
-        self.slots: dict[str, Slot] = {}
-        self.runs: dict[str, Run] = {}
-        """The WebSocket streams that can be resumed."""
-        self.away: dict[str, Run] = {}
-        """Those of them that have no producer, the longest away first."""
+        self.greetings = PendingGreetings()
+        self.backlog_total = BacklogTotal()
+        self.streams: dict[str, ServedStream] = {}
+        """Those that have not sent `stream_ended` yet."""
+        self.resumable: dict[str, ServedStream] = {}
+        """Those that have a key. One that has ended stays until its producer has had its last events."""
+        self.away: dict[str, asyncio.TimerHandle] = {}
+        """The grace periods of the resumable streams that have no producer, the oldest first."""
         self.subscriptions: set[Subscription] = set()
         self.subscribers = 0
-        self.metrics = Metrics(self)
+        self.metrics = Metrics()
         self._draining: asyncio.Task[None] | None = None
         self._clients: set[asyncio.Future[None]] = set()
 
     @property
     def open_streams(self) -> int:
-        return len(self.slots)
+        return len(self.streams)
 
     @property
     def stopping(self) -> bool:
@@ -61,56 +64,123 @@ class Service:
         if self.stopping:
             raise Refusal("stopping", "The server is shutting down. Try again later.")
 
-    async def open(self, name: str, way: str, **options: Any) -> Slot:
-        """Start a stream, with `Engine.open`'s options. A stream without a producer gives up its name or its place."""
+    async def open(self, name: str, start: Start, protocol: str, *, sends_events: bool = False) -> ServedStream:
+        """Start a stream. One whose producer has gone gives up its name or its place to it."""
         while leaving := self._make_room(name):
             await leaving.finished.wait()
         if not self.peers.claim(name):
             raise _in_use(name)
+        format = start.format or AudioFormat()
+        raw_format = None if format.encoding == "container" else format
+        events = self.engine.subscribe(name, limit=UNSENT_EVENTS) if sends_events else None
         try:
-            stream = self.engine.open(name, **options)
+            stream = self.engine.open(name, format=raw_format, live=start.live, **start.tuning)
         except SettingsError as error:
+            if events is not None:
+                events.close()
             self._release_name(name)
             raise Refusal("query", str(error)) from None
-        stream.events.close()  # whoever wants the events subscribes, and then cannot hold the stream back
-        slot = self.slots[name] = Slot(stream, self.metrics, self._release)
-        self.peers.set_tally(Tally.STREAMS, len(self.slots))
-        self.metrics.started.labels(way).inc()
-        logger.info("Stream %s started (%s)", name, way)
-        return slot
+        stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
+        served = self.streams[name] = ServedStream(stream, format, start.key, events)
+        stream.on_event = functools.partial(self._see, served)
+        if start.key:
+            self.resumable[name] = served
+        self.peers.set_tally(Tally.STREAMS, len(self.streams))
+        self.metrics.started.labels(protocol).inc()
+        logger.info("Stream %s started (%s)", name, protocol)
+        return served
 
-    def _make_room(self, name: str) -> Slot | None:
+    def _make_room(self, name: str) -> ServedStream | None:
         """The stream whose end `name` has to wait for, if any."""
         self.check_running()
-        if (run := self.runs.get(name)) and run.unattended:
-            run.abandon("replaced")
-        if holder := self.slots.get(name):
+        if (old := self.resumable.get(name)) and (old.producer is None or old.producer.gone):
+            self.abandon(old, "replaced")
+        if holder := self.streams.get(name):
             if holder.stream.ended:
                 return holder
             raise _in_use(name)
         if self.peers.total(Tally.STREAMS) < self.settings.max_streams:
             return None
-        if leaving := next((slot for slot in self.slots.values() if slot.stream.ended), None):
+        if leaving := next((served for served in self.streams.values() if served.stream.ended), None):
             return leaving
-        if absent := next((run for run in self.away.values() if not run.slot.stream.ended), None):
-            absent.abandon("disconnected")
-            return absent.slot
+        if absent := next((served for served in self._absent() if not served.stream.ended), None):
+            self.abandon(absent, "disconnected")
+            return absent
         raise Refusal("full", f"The server is full: max_streams is {self.settings.max_streams}. Try again later.")
 
-    def _release(self, slot: Slot) -> None:
-        del self.slots[slot.stream.name]
-        self.peers.set_tally(Tally.STREAMS, len(self.slots))
-        self._release_name(slot.stream.name)
+    def _see(self, served: ServedStream, event: Event) -> None:
+        if served.on_event:
+            try:
+                served.on_event(event)
+            except Exception:  # the engine would stop calling us, and the stream's place would never be given back
+                logger.exception("Stream %s has lost its captions", event.stream)
+                served.on_event = None
+        if type(event) is Gap:
+            self.metrics.gaps.inc()
+            self.metrics.gap_seconds.inc(event.end - event.start)
+        elif type(event) is StreamEnded:
+            logger.info("Stream %s ended after %.1f s of audio (%s)", event.stream, event.duration, event.reason)
+            served.finished.set()
+            del self.streams[event.stream]
+            self.peers.set_tally(Tally.STREAMS, len(self.streams))
+            self._release_name(event.stream)
 
-    def forget(self, run: "Run") -> None:
-        """It can be resumed no more."""
-        name = run.slot.stream.name
-        if self.runs.get(name) is run:
-            del self.runs[name]
+    async def attach(
+        self, producer: Connection, name: str, start: Start, codec: Codec
+    ) -> tuple[ServedStream, asyncio.Event]:
+        """Open or resume a stream for `producer`. The event is set when another connection resumes it."""
+        if start.resume_after is None:
+            served = await self.open(name, start, codec.protocol, sends_events=codec.sends_events)
+            return served, await served.attach(producer)
+        self.check_running()
+        found, offer = self.resumable.get(name), (start.key or "").encode(errors="replace")
+        if not (found and found.key and hmac.compare_digest(offer, found.key.encode())):
+            wrong = "The resume key is wrong, or its grace period is over."
+            raise Refusal("resume", f"{wrong} Connect without it to start anew.")
+        if not -1 <= start.resume_after <= (most := found.last_sent.seq):
+            raise Refusal("query", f"after is {start.resume_after}. Give the last seq that you got, at most {most}.")
+        if start.format not in (None, found.format):
+            raise Refusal("query", "A run keeps its audio format. Resume with the encoding, rate and channels it had.")
+        taken_over = await found.attach(producer)
+        if not found.key:
+            found.detach()
+            raise Refusal("resume", "That run is over. Connect without resume to start a new one.")
+        self._stop_waiting(name)
+        return found, taken_over
+
+    def detach(self, served: ServedStream, reason: str) -> None:
+        """Its connection is over. Wait for a resume if one is possible, or else end it for `reason`."""
+        served.detach()
+        name, grace_s = served.stream.name, self.settings.resume_grace
+        if self.resumable.get(name) is not served or self.stopping:
+            self.abandon(served, reason)
+            return
+        if len(self.away) >= self.settings.max_streams:  # which does not count those that have ended
+            self.abandon(min(self._absent(), key=lambda other: not other.stream.ended), "disconnected")
+        notice = f"The producer has dropped. It can resume within {grace_s:g} s."
+        served.stream.warn("producer_lost", notice, outage=True)
+        self.away[name] = asyncio.get_running_loop().call_later(grace_s, self.abandon, served, "disconnected")
+
+    def abandon(self, served: ServedStream, reason: str) -> None:
+        """End a stream, if it still runs, and forget its key and its unsent events."""
+        name, served.key = served.stream.name, None
+        if self.resumable.get(name) is served:
+            del self.resumable[name]
+            self._stop_waiting(name)
             self._release_name(name)
+        if served.events is not None:
+            served.events.close()
+        served.stream.end(reason)
+
+    def _absent(self) -> list[ServedStream]:
+        return [self.resumable[name] for name in self.away]
+
+    def _stop_waiting(self, name: str) -> None:
+        if timer := self.away.pop(name, None):
+            timer.cancel()
 
     def _release_name(self, name: str) -> None:
-        if name not in self.slots and name not in self.runs:
+        if name not in self.streams and name not in self.resumable:
             self.peers.release(name)
 
     @contextlib.contextmanager
@@ -144,7 +214,7 @@ class Service:
             self._clients.remove(visit)
             visit.set_result(None)
 
-    def note(self, refusal: Refusal, peer: str) -> None:
+    def count_refusal(self, refusal: Refusal, peer: str) -> None:
         self.metrics.refusals.labels(refusal.cause).inc()
         logger.warning("Refused a client at %s: %s", printable(peer), printable(refusal.loggable))
 
@@ -154,10 +224,10 @@ class Service:
         await asyncio.shield(self._draining)
 
     async def _drain(self) -> None:
-        for run in list(self.away.values()):
-            run.abandon("shutdown")
-        for slot in list(self.slots.values()):
-            slot.stream.end("shutdown")
+        for served in self._absent():
+            self.abandon(served, "shutdown")
+        for served in list(self.streams.values()):
+            served.stream.end("shutdown")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_WAIT_S):
                 while self.peers.total(Tally.STREAMS):  # our clients may be reading another worker's streams

@@ -18,13 +18,15 @@ from streamseg import (
     StreamWarning,
     printable,
     redact,
+    retry_delays,
 )
 
+from .codec import Start
 from .refusal import Refusal
 from .service import Service
 
 FIRST_RETRY_S = 0.5
-LAST_RETRY_S = 10.0
+LONGEST_RETRY_S = 10.0
 logger = logging.getLogger("streamseg.server")
 
 
@@ -35,13 +37,13 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
     try:
         for table in service.settings.sources:
             try:
-                live = _TableSource(table).live
                 tuning = {"hop": table.hop, "latency": table.latency, "max_speakers": table.max_speakers}
-                slot = await service.open(table.name, "standing", live=live, **tuning)
+                start = Start([table.name], live=_TableSource(table).live, tuning=tuning)
+                served = await service.open(table.name, start, "standing")
             except (Refusal, StreamsegError) as error:
                 raise SettingsError(f"The source {table.name} cannot be served: {error}") from None
-            slot.tap = _log_warning
-            tasks.append(asyncio.create_task(_keep_playing(table, slot.stream)))
+            served.on_event = _log_warning
+            tasks.append(asyncio.create_task(_keep_playing(table, served.stream)))
         yield
     finally:
         for task in tasks:
@@ -50,7 +52,7 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
 
 
 def _log_warning(event: Event) -> None:
-    """A standing source has no client to tell, so its troubles are the operator's."""
+    """A standing source has no client to tell, so its warnings go to the log."""
     if type(event) is StreamWarning:
         logger.warning("Source %s: %s", event.stream, printable(event.message))
 
@@ -73,7 +75,7 @@ class _TableSource(Source):
 
 async def _keep_playing(table: StandingSource, stream: Stream) -> None:
     """A source reconnects by itself once it has worked. This covers one that is down at first, or that ends."""
-    wait_s, told, before_s = FIRST_RETRY_S, "", 0.0
+    delays, reported, before_s = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), "", 0.0
     lost_at: float | None = None
 
     def mark_return() -> None:
@@ -93,11 +95,10 @@ async def _keep_playing(table: StandingSource, stream: Stream) -> None:
         except StreamsegError as error:
             problem = redact(str(error))
         if stream.received > before_s:
-            wait_s, told = FIRST_RETRY_S, ""
+            delays, reported = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), ""
         if stream.received and lost_at is None:
             lost_at = time.monotonic()
-        if problem != told and not stream.ended:
-            told = problem
+        if problem != reported and not stream.ended:
+            reported = problem
             stream.warn("source_lost", f"{problem} Trying again.", outage=stream.received > 0)
-        await asyncio.sleep(wait_s)
-        wait_s = min(2 * wait_s, LAST_RETRY_S)
+        await asyncio.sleep(next(delays))

@@ -57,7 +57,8 @@ class _Subscriber:
             try:
                 await self._obey(data)
             except StreamsegError as error:
-                await self._connection.warn(self._last, "bad_message", str(error))
+                warning = messages.warning_after(self._last, "bad_message", str(error))
+                await self._connection.send(encode_event(warning).decode())
 
     async def _obey(self, data: str | bytes) -> None:
         message = messages.parse(data) if isinstance(data, str) else data
@@ -67,8 +68,8 @@ class _Subscriber:
             raise SettingsError("/v1/events takes only name and merge. Send audio and words to /v1/streams/NAME.")
         if not (name := message.stream or self._name):
             raise SettingsError('The message names no stream. Give one as "stream".')
-        if slot := self._service.slots.get(check_stream_name(name)):
-            await messages.relabel(slot.stream, message)
+        if served := self._service.streams.get(check_stream_name(name)):
+            await served.relabel(message)
         elif (owner := self._service.peers.owner(name)) in self.links:
             with contextlib.suppress(ConnectionClosed):
                 await self.links[owner].send(data)

@@ -3,17 +3,19 @@
 import binascii
 import math
 import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
 
 from streamseg import AudioFormat, fit_stream_name
 
-from .connection import Connection, first_of
+from .codec import Audio, Codec, Command, Gap, KeepAlive, Pause, Start, Stop
+from .connection import Connection
+from .producer import Producer
 from .refusal import Refusal
 from .service import Service
-from .slot import Slot
-from .waiting import Patience
 
 RATE = 8000
 MAX_CALL_MS = 48 * 3_600_000
@@ -54,100 +56,76 @@ class _Message(msgspec.Struct, rename="camel"):
 _decoder = msgspec.json.Decoder(_Message, strict=False)  # Twilio writes its counters as strings
 
 
+@dataclass
 class _Track:
     """Twilio stamps the tracks of a call by one clock, and leaves out what it did not receive."""
 
-    def __init__(self, slot: Slot) -> None:
-        self.slot = slot
-        self._clock_s = 0.0
-        self._heard = math.inf
+    index: int
+    clock_s: float = 0.0
+    heard_at: float = math.inf  # infinite before its first audio, and during a pause
 
-    def check_pause(self, call_s: float) -> None:
-        """While only the other track goes on, this one's last turn would stay open."""
-        if call_s - self._clock_s > PAUSE_S and time.monotonic() - self._heard > PAUSE_S:
-            self._heard = math.inf
-            self.slot.stream.warn("track_paused", "Twilio sends no audio on this track for now.", outage=True)
 
-    async def play(self, media: _Media) -> None:
+class TwilioCodec(Codec):
+    protocol = "twilio"
+
+    def __init__(self, is_token: Callable[[bytes], bool]) -> None:
+        self._is_token = is_token
+        self._tracks: dict[str, _Track] = {}
+
+    def decode(self, data: bytes | str) -> Iterator[Command]:
+        try:
+            message = _decoder.decode(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Refusal("message", f"This is not a Twilio Media Streams message: {error}.") from None
+        if message.event == "stop":
+            yield Stop()
+        elif self._tracks and message.media:
+            yield from self._media(message.media)
+        elif not self._tracks and message.start:
+            yield self._start(message.start, message.stream_sid)
+        elif not self._tracks and message.event in ("media", "start"):
+            raise Refusal("message", "The call has not been described. Send a whole start message before any media.")
+        else:
+            yield KeepAlive()
+
+    def _start(self, start: _Start, stream_sid: str) -> Start:
+        parameters = start.custom_parameters or {}
+        # Twilio's stream URL takes no query and no header of ours, so the token comes as a custom parameter.
+        if not self._is_token(str(parameters.get("token", "")).encode(errors="replace")):
+            raise Refusal("token", _NO_TOKEN)
+        if start.media_format != _MediaFormat():
+            raise Refusal("audio", f"The mediaFormat is not Twilio's. Send {_ENCODING} at {RATE} Hz, one channel.")
+        call = fit_stream_name(
+            str(parameters.get("name") or start.call_sid or start.stream_sid or stream_sid or "call")
+        )
+        for track in start.tracks or ["inbound"]:
+            self._tracks.setdefault(_track_name(track), _Track(len(self._tracks)))
+        return Start([fit_stream_name(f"{call[:55]}-{track}") for track in self._tracks], AudioFormat("mulaw", RATE))
+
+    def _media(self, media: _Media) -> Iterator[Command]:
+        if not (track := self._tracks.get(_track_name(media.track))):
+            raise Refusal("message", f"The track {media.track[:40]!r} is not one of start's tracks.")
         try:
             audio = binascii.a2b_base64(media.payload, strict_mode=True)
         except ValueError:
             raise Refusal("audio", "A media payload is not base64. Send Twilio's messages unchanged.") from None
-        missing_s = media.timestamp / 1000 - self._clock_s
-        if missing_s > JITTER_S:
-            self.slot.stream.gap(missing_s, "lost")
-            self._clock_s += missing_s
-        self._clock_s += len(audio) / RATE
-        self._heard = time.monotonic()
-        if not self.slot.stream.ended:
-            await self.slot.stream.write(audio)
+        call_s, now = media.timestamp / 1000, time.monotonic()
+        if (missing_s := call_s - track.clock_s) > JITTER_S:
+            yield Gap(track.index, missing_s, "lost")
+            track.clock_s += missing_s
+        track.clock_s += len(audio) / RATE
+        track.heard_at = now
+        yield Audio(audio, track.index)
+        for other in self._tracks.values():  # or its last turn would stay open while only this track goes on
+            if call_s - other.clock_s > PAUSE_S and now - other.heard_at > PAUSE_S:
+                other.heard_at = math.inf
+                yield Pause(other.index, "track_paused", "Twilio sends no audio on this track for now.")
 
 
 async def answer_twilio(service: Service, connection: Connection) -> None:
     await connection.accept()
-    async with service.lobby.waiting_for("start message"):
-        start = await _greeting(connection)
-    if start is None:
-        return
-    parameters = start.custom_parameters or {}
-    # Twilio's stream URL takes no query and no header of ours, so the token comes as a custom parameter.
-    offer = str(parameters.get("token", "")).encode(errors="replace")
-    if not service.guard.is_token(offer) and not service.guard.has_token(connection.scope):
-        raise Refusal("token", _NO_TOKEN)
-    if start.media_format != _MediaFormat():
-        raise Refusal("audio", f"The mediaFormat is not Twilio's. Send {_ENCODING} at {RATE} Hz, one channel.")
-    call = fit_stream_name(str(parameters.get("name") or start.call_sid or start.stream_sid or "call"))[:55]
-    tracks: dict[str, _Track] = {}
-    reason = "error"
-    try:
-        for track in dict.fromkeys(_track_name(track) for track in start.tracks or ["inbound"]):
-            name = fit_stream_name(f"{call}-{track}")
-            tracks[track] = _Track(await service.open(name, "twilio", format=AudioFormat("mulaw", RATE), live=True))
-        patience = Patience(service.settings.idle_timeout)
-        await first_of(_play(connection, tracks, patience), patience.watch(), _until_finished(tracks))
-        reason = "disconnected" if connection.gone else "end"
-    except Refusal as refusal:
-        reason = "idle" if refusal.cause == "idle" else "error"
-        raise
-    finally:
-        for each in tracks.values():
-            each.slot.stream.end(reason)
-
-
-async def _greeting(connection: Connection) -> _Start | None:
-    while message := await _receive(connection):
-        if message.start:
-            message.start.stream_sid = message.start.stream_sid or message.stream_sid
-            return message.start
-        if message.event in ("media", "start"):
-            raise Refusal("message", "The call has not been described. Send a whole start message before any media.")
-    return None
-
-
-async def _play(connection: Connection, tracks: dict[str, _Track], patience: Patience) -> None:
-    while message := await patience.wait(_receive(connection)):
-        if message.media:
-            if not (track := tracks.get(_track_name(message.media.track))):
-                raise Refusal("message", f"The track {message.media.track[:40]!r} is not one of start's tracks.")
-            await track.play(message.media)
-            for other in tracks.values():
-                other.check_pause(message.media.timestamp / 1000)
-
-
-async def _receive(connection: Connection) -> _Message | None:
-    """The next message, or None when the call is over."""
-    if (data := await connection.receive()) is None:
-        return None
-    try:
-        message = _decoder.decode(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Refusal("message", f"This is not a Twilio Media Streams message: {error}.") from None
-    return None if message.event == "stop" else message
-
-
-async def _until_finished(tracks: dict[str, _Track]) -> None:
-    for track in tracks.values():
-        await track.slot.finished.wait()
+    codec = TwilioCodec(lambda offer: service.guard.is_token(offer) or service.guard.has_token(connection.scope))
+    await Producer(service, connection, codec).serve()
 
 
 def _track_name(track: str) -> str:

@@ -34,7 +34,7 @@ async def test_a_ping_behind_minutes_of_audio_is_answered_and_nothing_is_lost(se
     assert (round(events[-1]["duration"]), events[-1]["reason"]) == (122, "end")
     assert of_type(events, "turn_ended")[-1]["end"] > 121
     assert not of_type(events, "gap", "warning")
-    await until(lambda: server.service.held.bytes == 0)
+    await until(lambda: server.service.backlog_total.bytes == 0)
 
 
 async def test_reading_ahead_changes_no_event(server, stalled, monkeypatch):
@@ -54,10 +54,10 @@ async def test_beyond_a_limit_the_client_waits(server, stalled, monkeypatch, lim
     clients = [await server.connect(f"/v1/streams/{name}?hop=0.9") for name in "ab"]
     with stalled():
         sending = asyncio.gather(*(hand_over(client, audio) for client in clients))
-        await until(lambda: server.service.held.bytes > most - 100_000)
+        await until(lambda: server.service.backlog_total.bytes > most - 100_000)
         await asyncio.wait([sending], timeout=0.3)
         assert not sending.done()
-        assert server.service.held.bytes < most
+        assert server.service.backlog_total.bytes < most
     await sending
     assert [round((await client.finish())[-1]["duration"]) for client in clients] == [151, 151]
 
@@ -66,10 +66,10 @@ async def test_beyond_a_limit_the_client_waits(server, stalled, monkeypatch, lim
 async def test_a_normal_close_keeps_the_backlog_and_a_drop_only_its_start(server, stalled, code, least_s, most_s):
     client = await server.connect("/v1/streams/room?hop=0.9")
     await client.read("stream_started")
-    stream = server.service.slots["room"].stream
+    stream = server.service.streams["room"].stream
     with stalled():
         await hand_over(client, pcm(*SPEECH) + silence(120))
         await client.socket.close(code)
     await until(lambda: stream.ended or server.service.away)
     assert least_s < stream.received < most_s
-    assert server.service.held.bytes == 0
+    assert server.service.backlog_total.bytes == 0

@@ -116,7 +116,7 @@ async def test_a_standing_source_is_awaited_and_reconnected_in_one_run(caplog):
     async with serving(sources=[table]) as server:
         watcher = await server.watch("stream=lobby")
         assert "in use" in (await server.refusal("/v1/streams/lobby"))[1]
-        await until(lambda: server.service.slots["lobby"].stream.state.seq > 0)  # the warning that it is down
+        await until(lambda: server.service.streams["lobby"].stream.state.seq > 0)  # the warning that it is down
         async with await asyncio.start_server(lambda _, writer: connections.put_nowait(writer), "127.0.0.1", port):
             for audio in (pcm(11, 13), pcm(13, 14) + silence(0.5)):
                 with contextlib.closing(await connections.get()) as writer:

@@ -103,6 +103,13 @@ async def test_the_query_tunes_one_stream_and_may_hold_the_clients_own_keys(serv
     assert list(events[-1]["talk_time"]) == ["S1"]
 
 
+@pytest.mark.parametrize("half", [".5", "+.5", "%2B0.50", "5e-1", "00.5%20"])
+async def test_numbers_in_the_query_are_taken_as_people_write_them(server, half):
+    events = await server.stream("room", silence(1), f"hop={half}&latency=2.&rate=08_000&live=False&channels=")
+    assert (events[0]["hop"], events[0]["latency"]) == (pytest.approx(0.5, abs=0.01), 2)
+    assert events[-1]["duration"] == 2
+
+
 async def test_stray_text_does_not_end_a_stream(server):
     client = await server.connect("/v1/streams/room")
     bad = ["hello", "", "[]", "[" * 100_000, {"type": "dance"}, {"type": "name"}, {"type": "words", "words": [1]}]

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from streamseg.apps.server import run
+from streamseg.apps.server import served
 from tests.support.server import of_type, pcm, serving, silence, transcode, until
 
 
@@ -33,7 +33,7 @@ async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_noth
         await first.play(pcm(11, 14) + b"\x01")
         began = time.monotonic()
         await first.read("turn_started")
-        await until(lambda: server.service.slots["room"].stream.received == 3)
+        await until(lambda: server.service.streams["room"].stream.received == 3)
         await drop(server, first)
         await watcher.read("turn_ended")  # nobody is left speaking while the producer is away
         await asyncio.sleep(1)
@@ -105,7 +105,7 @@ async def test_a_killed_producer_does_not_keep_its_name_while_its_backlog_is_dec
     await first.send(pcm(0, 30) * 4)
     await first.read("frames")
     first.drop()
-    await until(lambda: server.service.runs["room"].unattended)
+    await until(lambda: server.service.resumable["room"].producer.gone)
     assert not server.service.away
     assert (await server.stream("room", silence(1)))[-1]["duration"] == 1
 
@@ -134,9 +134,9 @@ async def test_a_producer_that_drops_after_its_end_can_fetch_the_rest(server, st
     client, key = await start(server)
     with stalled():
         await client.send(silence(1), b"")
-        await until(lambda: server.service.slots["room"].stream.ended)
+        await until(lambda: server.service.streams["room"].stream.ended)
         await drop(server, client)
-    await until(lambda: not server.service.slots)
+    await until(lambda: not server.service.streams)
     second = await server.connect(f"/v1/streams/room?resume={key}&after=0")
     events = await second.rest()
     assert (events[0]["seq"], events[-1]["duration"], second.closed_with[0]) == (1, 1, 1000)
@@ -144,7 +144,7 @@ async def test_a_producer_that_drops_after_its_end_can_fetch_the_rest(server, st
 
 
 async def test_events_that_are_no_longer_kept_are_told_and_replaced_by_the_state(server, monkeypatch):
-    monkeypatch.setattr(run, "KEPT_EVENTS", 4)
+    monkeypatch.setattr(served, "KEPT_EVENTS", 4)
     client, key = await start(server)
     await client.send(silence(5))
     await client.read("frames", lambda event: event["final"] and event["end"] > 3)

@@ -49,7 +49,7 @@ async def test_a_greedy_client_is_held_back_and_starves_nobody(server, monkeypat
 
     flood = asyncio.create_task(send_for_ever())
     await greedy.read("frames")
-    stream = server.service.slots["greedy"].stream
+    stream = server.service.streams["greedy"].stream
     modest = await server.connect("/v1/streams/modest")
     for hop in range(1, 6):
         before = stream.state.at
@@ -70,19 +70,19 @@ async def test_an_overloaded_live_stream_skips_ahead_and_its_gap_is_counted(serv
 
 
 async def test_readers_that_never_read_harm_no_other(server, monkeypatch):
-    monkeypatch.setattr(producer, "UNSENT_EVENTS", 64)
+    monkeypatch.setattr(service_module, "UNSENT_EVENTS", 64)
     monkeypatch.setattr(service_module, "SUBSCRIBER_EVENTS", 64)
     subscriber, mute = await deaf(server, "/v1/events"), await deaf(server, "/v1/streams/mute?hop=0.02&rate=16000")
-    await until(lambda: server.service.subscriptions and server.service.slots)
-    stream = server.service.slots["mute"].stream
+    await until(lambda: server.service.subscriptions and server.service.streams)
+    stream = server.service.streams["mute"].stream
     await mute.send(silence(30))  # half a megabyte of events
     await until(lambda: stream.state.at > 28)
     events = await server.stream("room", pcm(11, 12), "hop=0.5")
     assert [event["seq"] for event in events] == list(range(len(events)))
     assert await server.metric("streamseg_dropped_events_total") > 0
     await mute.send(b"")
-    await until(lambda: not server.service.slots)
-    assert "mute" in server.service.runs  # its last events are still owed
+    await until(lambda: not server.service.streams)
+    assert "mute" in server.service.resumable  # its last events are still owed
     mute.socket.transport.resume_reading()
     assert (await mute.rest())[-1]["duration"] == 30
     assert "events_dropped" in {warning["code"] for warning in of_type(mute.events, "warning")}
@@ -95,8 +95,8 @@ async def test_a_producer_that_never_reads_its_end_is_let_go(monkeypatch):
     async with serving(idle_timeout=1) as server:
         mute = await deaf(server, "/v1/streams/mute?hop=0.02")
         await mute.send(silence(20), b"")
-        await until(lambda: server.service.runs)
-        await until(lambda: not server.service.runs and not server.service.away)
+        await until(lambda: server.service.resumable)
+        await until(lambda: not server.service.resumable and not server.service.away)
 
 
 async def test_clients_killed_inside_a_message_leave_nothing():
@@ -110,7 +110,7 @@ async def test_clients_killed_inside_a_message_leave_nothing():
             client.drop()
             end = await watcher.read("stream_ended")
             assert (end["reason"], round(end["duration"], 1)) == ("disconnected", 0.5)
-        assert (server.service.slots, server.service.runs) == ({}, {})
+        assert (server.service.streams, server.service.resumable) == ({}, {})
 
 
 async def test_a_thousand_connections_leave_no_slot_task_or_memory():
@@ -130,7 +130,7 @@ async def test_a_thousand_connections_leave_no_slot_task_or_memory():
         server.clients.clear()
 
     async def leftovers():
-        await until(lambda: not (service.slots or service.runs or service.subscriptions or service._clients))
+        await until(lambda: not (service.streams or service.resumable or service.subscriptions or service._clients))
         await until(lambda: len(asyncio.all_tasks()) <= tasks)
         gc.collect()
         streams = sum(type(thing) is Stream for thing in gc.get_objects())
@@ -140,7 +140,7 @@ async def test_a_thousand_connections_leave_no_slot_task_or_memory():
         service = server.service
         await server.get("/healthz")
         tasks = len(asyncio.all_tasks())
-        service.note = lambda refusal, peer: None  # pytest keeps every log record
+        service.count_refusal = lambda refusal, peer: None  # pytest keeps every log record
         for number in range(50):
             await visit(number)
         streams, files, blocks = await leftovers()

@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from streamseg import Settings, SettingsError
-from streamseg.apps.server import twilio, waiting
+from streamseg.apps.server import greeting, twilio
 from streamseg.apps.server.audiosocket import Callers
 from tests.support import free_port
 from tests.support.server import of_type, pcm, serving, silence, transcode, until
@@ -109,13 +109,13 @@ async def test_a_broken_twilio_call_is_refused_and_leaves_nothing():
 
 
 async def test_callers_that_never_say_who_they_are_cannot_keep_others_out(server, monkeypatch):
-    monkeypatch.setattr(waiting, "MAX_UNKNOWN_CLIENTS", 2)
-    monkeypatch.setattr(waiting, "GREETING_WAIT_S", 3600)
+    monkeypatch.setattr(greeting, "MAX_UNKNOWN_CLIENTS", 2)
+    monkeypatch.setattr(greeting, "GREETING_WAIT_S", 3600)
     oldest, _, call = [await server.connect("/v1/twilio") for _ in range(3)]
     await call.send(start())
     await oldest.rest()
     await until(lambda: server.service.open_streams == 1)
-    monkeypatch.setattr(waiting, "GREETING_WAIT_S", 0.1)
+    monkeypatch.setattr(greeting, "GREETING_WAIT_S", 0.1)
     assert await server.refusal("/v1/twilio") == (1008, "No start message came in time. Send it within 0.1 s.")
 
 
@@ -153,17 +153,17 @@ async def test_audiosocket_follows_the_rate_of_each_packet():
 
 
 async def test_audiosocket_calls_that_go_wrong():
-    greeting = packet(0x01, CALL.bytes) + packet(0x10, silence(0.5))
+    opening = packet(0x01, CALL.bytes) + packet(0x10, silence(0.5))
     async with asterisk(idle_timeout=1) as (server, dial):
         watcher = await server.watch()
         assert await dial(b"POST / HTTP/1.1\r\n\r\n") == packet(0xFF) + packet(0x00)  # as a page could send
-        await dial(greeting[:9])
+        await dial(opening[:9])
         for rest, hang_up, reason in (
             (packet(0x10, silence(1))[:99], True, "disconnected"),
             (packet(0xFF, b"\x02"), True, "error"),
             (b"", False, "idle"),
         ):
-            await dial(greeting + rest, hang_up)
+            await dial(opening + rest, hang_up)
             end = await watcher.read("stream_ended")
             assert (end["reason"], end["duration"]) == (reason, pytest.approx(1, abs=0.15))
 

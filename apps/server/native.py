@@ -1,0 +1,64 @@
+"""Our own protocol, on `/v1/streams/{name}`: audio in, that stream's events out."""
+
+import secrets
+
+from streamseg import AudioFormat, Event, Settings, SettingsError, StreamStarted, encode_event
+
+from . import messages
+from .codec import Audio, Codec, Command, KeepAlive, Start, Stop
+from .connection import Connection
+from .producer import Producer
+from .query import checked_name, query_of, query_values
+from .refusal import Refusal
+from .relay import relay
+from .service import Service
+
+SLICE_BYTES = 1 << 16
+"""A large message is converted in slices, between which other streams have their turn."""
+_FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int}
+_TUNING = {"hop": float, "latency": float, "max_speakers": int}
+_CONNECTION = {"live": bool, "resume": str, "after": int}
+
+
+class NativeCodec(Codec):
+    protocol = "websocket"
+    sends_events = True
+
+    def __init__(self, key: str | None) -> None:
+        self._key = key
+
+    def decode(self, message: bytes | str) -> list[Command]:
+        if isinstance(message, str):
+            parsed = messages.parse(message)
+            return [Stop() if isinstance(parsed, messages.End) else parsed or KeepAlive()]
+        if len(message) <= SLICE_BYTES:
+            return [Audio(message) if message else Stop()]
+        return [Audio(message[at : at + SLICE_BYTES]) for at in range(0, len(message), SLICE_BYTES)]
+
+    def encode(self, event: Event) -> str:
+        text = encode_event(event).decode()
+        return f'{text[:-1]},"resume":"{self._key}"}}' if type(event) is StreamStarted else text
+
+
+async def answer_native(service: Service, connection: Connection) -> None:
+    name = checked_name(connection.scope["path_params"]["name"])
+    start = _start(name, connection, service.settings)
+    await connection.accept()
+    if not connection.from_peer and (owner := service.peers.owner(name)) is not None:
+        await relay(connection, await service.peers.link(owner, f"/v1/streams/{name}?{query_of(connection.scope)}"))
+    else:
+        await Producer(service, connection, NativeCodec(start.key)).serve(start)
+
+
+def _start(name: str, connection: Connection, settings: Settings) -> Start:
+    """All is checked here, because a request that will be refused must not first replace a dropped stream."""
+    query = query_of(connection.scope)
+    layout, tuning, given = (query_values(query, kinds) for kinds in (_FORMAT, _TUNING, _CONNECTION))
+    try:
+        format = AudioFormat(**layout) if layout else None
+        Settings(**{"hop": settings.hop, "latency": settings.latency, **tuning})
+    except SettingsError as error:
+        raise Refusal("query", str(error)) from None
+    after = given.get("after", -1) if "resume" in given else None
+    key = given.get("resume") or secrets.token_urlsafe(18)
+    return Start([name], format, given.get("live", False), tuning, key, after)
