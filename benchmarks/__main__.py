@@ -2,7 +2,7 @@
 
     python -m benchmarks [--models DIR]
 
-It needs PyTorch and the `shared` folder beside the checkout. Without a GPU it prints the CPU's rows alone.
+It needs PyTorch. Without a GPU it prints the CPU's rows alone.
 """
 
 import argparse

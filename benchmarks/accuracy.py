@@ -16,11 +16,11 @@ from scipy.fft import next_fast_len
 from scipy.signal import butter, oaconvolve, resample, sosfilt
 
 import streamseg
+from benchmarks.audio import corpus
 from streamseg.apps.evaluation.heard import Heard
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import Score, score
 from streamseg.sources.resample import Resampler
-from tests.support import SHARED
 
 RATE = 16_000
 REVERBERATION_S = 0.5
@@ -71,7 +71,7 @@ SETS = {
 def recordings(name):
     """The name, audio and true turns of each recording of a set."""
     pattern, channel = SETS[name]
-    for rttm in sorted((SHARED / "corpus").glob(f"{pattern}.rttm")):
+    for rttm in sorted(corpus().glob(f"{pattern}.rttm")):
         (path,) = (path for path in rttm.parent.glob(f"{rttm.stem}.*") if path != rttm)
         yield rttm.stem, channel(soundfile.read(path, dtype="float32")[0]).astype(np.float32), read_rttm(rttm)
 
@@ -127,8 +127,10 @@ def main():
     parser.add_argument("--latency", type=float, default=1.0)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--files", action="store_true", help="also print each recording")
+    arguments = parser.parse_args()
+    corpus()  # says that it is missing before any model is loaded
     with tempfile.TemporaryDirectory() as no_voices:
-        asyncio.run(measure(**vars(parser.parse_args()), voices=no_voices))
+        asyncio.run(measure(**vars(arguments), voices=no_voices))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 import soundfile
 
 import streamseg
-from benchmarks.timing import SHARED
+from benchmarks.audio import corpus, recordings
 from streamseg.apps.evaluation.scoring import Score, Turn, score
 
 HOP_SAMPLES = 4050
@@ -41,7 +41,7 @@ def run(paths, device, hop_by_hop=False):
 
 
 def main():
-    paths = sorted(path for path in (SHARED / "corpus").iterdir() if path.suffix in (".opus", ".flac"))
+    paths = recordings(corpus())
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         on_cpu = [pool.submit(run, [path], "cpu") for path in paths]
         batched, single = run(paths, "cuda"), run(paths, "cuda", hop_by_hop=True)

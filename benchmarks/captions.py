@@ -1,7 +1,7 @@
 """Captions: the share of words with the wrong speaker, and the delay from a word to its caption.
 
-    python -m benchmarks.captions speakers    # the composed corpus, at full speed
-    python -m benchmarks.captions delay       # one recording, in real time
+    python -m benchmarks.captions speakers    # the public corpus's composed meetings, at full speed
+    python -m benchmarks.captions delay       # the bundled meeting, in real time
 
 The words and their times are model-labelled: Whisper base transcribes each recording once, into `.cache/`.
 """
@@ -20,6 +20,7 @@ import soundfile
 from scipy.optimize import linear_sum_assignment
 
 import streamseg
+from benchmarks.audio import corpus
 from streamseg.apps.captions import Captioner, Word
 from streamseg.apps.captions.formats import JsonLines
 from streamseg.apps.captions.recogniser import Recogniser
@@ -27,10 +28,10 @@ from streamseg.apps.captions.session import Session
 from streamseg.apps.captions.transcriber import Transcriber, recogniser_thread
 from streamseg.apps.captions.transcripts import glued
 from streamseg.apps.evaluation.rttm import read_rttm
-from tests.support import SHARED, whisper
+from tests import support
+from tests.support import whisper
 
 MOST_WRONG = 0.05
-DELAY_RECORDING = "composed-dev-3spk.opus"
 DELAY_S = 120.0
 
 
@@ -172,7 +173,7 @@ async def time_whisper(engine, recording, size):
 
 
 async def delay(engine, args):
-    recording, watch = args.corpus / DELAY_RECORDING, Stopwatch()
+    recording, watch = args.recording, Stopwatch()
     words = [word for word in words_of(recording) if word.end < DELAY_S]
     await time_captions(engine, recording, "--words", watch, InstantWords(words, watch), words)
     for size in args.sizes:
@@ -183,9 +184,10 @@ async def delay(engine, args):
 async def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=["speakers", "delay"])
-    parser.add_argument("--corpus", type=Path, default=SHARED / "corpus")
+    parser.add_argument("--recording", type=Path, default=support.recording("meeting"), help="the one to time")
     parser.add_argument("--sizes", nargs="*", default=["tiny", "base"], help="the Whisper models to time")
     args = parser.parse_args()
+    args.corpus = corpus() if args.measure == "speakers" else None
     async with streamseg.Engine() as engine:
         return await {"speakers": speakers, "delay": delay}[args.measure](engine, args)
 

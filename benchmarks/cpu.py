@@ -14,23 +14,23 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 
 import streamseg
-from benchmarks.timing import SHARED, Row, print_rows, reference_nets
+from benchmarks.timing import Row, print_rows
+from reference import nets
 from streamseg.timebase import SAMPLE_RATE, WINDOW_SAMPLES
-from tests.support import model_files
+from tests.support import model_files, recording
 
-RECORDING = SHARED / "corpus/real-ami-ES2002a.opus"
+RECORDING = recording("meeting")
 ROUNDS, ROUND_S = 12, 5
 PEER_WINDOWS, PEER_CLIPS, PEER_CLIP_SAMPLES = 4, 3.4, 19_200
 
 
 def peer_clock(folder: Path, audio: np.ndarray) -> Callable[[], float]:
     """Times PyTorch's work for a second of audio, in ms: four windows and 3.4 clips, one at a time."""
-    import torch
-
     torch.set_num_threads(1)
-    nets, window = reference_nets(), torch.tensor(audio[None, :WINDOW_SAMPLES])
+    window = torch.tensor(audio[None, :WINDOW_SAMPLES])
     checkpoint = folder / model_files.CHECKPOINT.name
     segmentation = nets.Segmentation(
         nets.read_checkpoint(checkpoint if checkpoint.exists() else model_files.original_checkpoint())
@@ -85,11 +85,11 @@ async def measure(work: str, folder: Path, audio: np.ndarray, peer: Callable[[],
     return Row(work, float(np.mean(ours_ms)), float(np.mean(peer_ms)), f"{clips:.1f} clips a second")
 
 
-def rows(models: Path | None, recording: Path = RECORDING) -> list[Row]:
+def rows(models: Path | None, path: Path = RECORDING) -> list[Row]:
     folder = models or model_files.fetch()
-    audio, rate = soundfile.read(recording, dtype="float32")
+    audio, rate = soundfile.read(path, dtype="float32")
     if rate != SAMPLE_RATE or audio.ndim != 1 or len(audio) < 4 * ROUND_S * SAMPLE_RATE:
-        raise SystemExit(f"{recording} must hold at least {4 * ROUND_S} s of 16 kHz mono.")
+        raise SystemExit(f"{path} must hold at least {4 * ROUND_S} s of 16 kHz mono.")
     peer = peer_clock(folder, audio)
     return [
         asyncio.run(measure("CPU, a second of a recorded meeting", folder, audio, peer, live=False)),

@@ -3,7 +3,7 @@
     python -m benchmarks.embedders [--models DIR]
 
 Ours is timed from the clips' positions on the host to their embeddings on the host. PyTorch's audio and embeddings
-stay on the device. Both start from samples, on clips of the tracker's length from a real meeting.
+stay on the device. Both start from samples, on clips of the tracker's length from the bundled speech.
 """
 
 import argparse
@@ -14,9 +14,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import soundfile
+import torch
+from safetensors.torch import load_file
 
-from benchmarks.timing import SHARED, Row, print_rows, reference_nets, torch_graph, wall_ms
+from benchmarks.audio import joined
+from benchmarks.timing import Row, print_rows, torch_graph, wall_ms
+from reference import nets
 from streamseg.backends.cuda.device import Device
 from streamseg.backends.cuda.embedder import CudaEmbedder
 from streamseg.backends.cuda.rings import Rings
@@ -28,11 +31,13 @@ TITLES = {"campplus": "CAM++", "resnet34": "ResNet34"}
 COUNTS = 1, 64
 SAMPLES = CLIP_FRAMES * FRAME_SAMPLES
 RING_SAMPLES = 1 << 20
+PARTS = 4
 
 
 @functools.cache
-def recording(name: str = "real-ami-EN2006ab.flac") -> Floats:
-    return np.resize(soundfile.read(SHARED / "corpus" / name, RING_SAMPLES, dtype="float32")[0], RING_SAMPLES)
+def recording(part: int = 0) -> Floats:
+    """A ring's worth of the bundled speech, which has `PARTS` of them."""
+    return joined()[part * RING_SAMPLES :][:RING_SAMPLES]
 
 
 def starts(count: int) -> np.ndarray:
@@ -56,10 +61,7 @@ def ours(name: str, models: Path | None) -> Callable[[int], Callable[[], Floats]
 
 def peer(name: str, models: Path | None, count: int) -> tuple[float, Floats]:
     """PyTorch's median time, and its embeddings."""
-    import torch
-    from safetensors.torch import load_file
-
-    nets, path = reference_nets(), check_model(name, models)
+    path = check_model(name, models)
     weights = nets.read_checkpoint(path) if name == "campplus" else load_file(path)
     weights = {key: value.cuda() for key, value in weights.items()}
     audio = torch.tensor(recording()[starts(count)[:, None] + np.arange(SAMPLES)]).cuda()
@@ -82,11 +84,8 @@ def rows(models: Path | None) -> list[Row]:
     return table
 
 
-def print_tolerance(models: Path | None, count: int = 200) -> None:
-    """CAM++ against float64, on clips from every recording of the corpus."""
-    import torch
-
-    nets = reference_nets()
+def print_tolerance(models: Path | None, count: int = 500) -> None:
+    """CAM++ against float64, on clips from all over the bundled speech."""
     weights = {key: value.cuda() for key, value in nets.read_checkpoint(check_model("campplus", models)).items()}
     exact_weights = {key: value.double() for key, value in weights.items()}
     device = Device()
@@ -95,8 +94,8 @@ def print_tolerance(models: Path | None, count: int = 200) -> None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
     torch.backends.cudnn.benchmark = False
     cosines: dict[str, list[float]] = {"streamseg": [], "PyTorch with TF32": []}
-    for path in sorted(path for path in (SHARED / "corpus").iterdir() if path.suffix in (".flac", ".opus")):
-        audio = recording(path.name)
+    for part in range(PARTS):
+        audio = recording(part)
         device.copy(rings.array(ring), audio)
         positions = starts(count)[:, None] + np.arange(SAMPLES)
         clips = torch.tensor(audio[positions]).cuda()

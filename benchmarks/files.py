@@ -1,8 +1,8 @@
 """The command line from start to exit: an hour of PCM to RTTM, an hour of digital silence, and a warm start.
 
-    python -m benchmarks.files [--device cuda] [--minutes 60]
+    python -m benchmarks.files [--device auto] [--minutes 60] [--corpus DIR]
 
-The speech is the corpus, joined and repeated. Peak memory is compared with that of the first tenth.
+The speech is the bundled recordings, joined and repeated. Peak memory is compared with that of the first tenth.
 """
 
 import argparse
@@ -14,18 +14,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
-from benchmarks.timing import SHARED
+from benchmarks.audio import as_pcm, joined
 from streamseg.timebase import SAMPLE_RATE
-from tests.support import STREAMSEG
+from tests.support import SPEECH, STREAMSEG
 
 STARTS = 5
-
-
-def meetings(samples):
-    recordings = sorted(path for path in (SHARED / "corpus").iterdir() if path.suffix in (".opus", ".flac"))
-    return np.resize(np.concatenate([soundfile.read(path, dtype="int16")[0] for path in recordings]), samples)
 
 
 def to_rttm(path, flags):
@@ -63,13 +57,13 @@ def first_frames_s(path, flags):
     return waited
 
 
-def report(device, minutes, models=None):
+def report(device, minutes, models=None, corpus=SPEECH):
     flags = ["--device", device, "--hop", "0.25", *(["--models", str(models)] if models else [])]
-    speech = meetings(round(minutes * 60 * SAMPLE_RATE))
+    speech = np.resize(as_pcm(joined(corpus)), round(minutes * 60 * SAMPLE_RATE))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["STREAMSEG_VOICES"] = folder
         path = Path(folder, "audio.pcm")
-        speech[SAMPLE_RATE : 4 * SAMPLE_RATE].tofile(path)
+        speech[7 * SAMPLE_RATE : 10 * SAMPLE_RATE].tofile(path)
         _, *warm = [first_frames_s(path, flags) for _ in range(1 + STARTS)]
         print(f"Warm start to first frames: {statistics.median(warm):.2f} s (median of {STARTS})")
         for label, audio in ("speech", speech), ("speech", speech[: len(speech) // 10]), ("silence", 0 * speech):
@@ -81,7 +75,8 @@ def report(device, minutes, models=None):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("--corpus", type=Path, default=SPEECH, help="a folder of other 16 kHz recordings")
     arguments = parser.parse_args()
-    report(arguments.device, arguments.minutes)
+    report(arguments.device, arguments.minutes, corpus=arguments.corpus)

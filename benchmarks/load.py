@@ -1,4 +1,4 @@
-"""How many live streams one machine holds: real speech at real pace, through `streamseg serve` or the engine alone.
+"""How many live streams one machine holds: speech at real pace, through `streamseg serve` or the engine alone.
 
     python -m benchmarks.load --streams 100 600 --seconds 60 --device cuda --json load.json
 
@@ -27,12 +27,11 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import soundfile
 
+from benchmarks.audio import as_pcm, joined
 from benchmarks.load_players import END_WAIT_S, TAIL_S, Plan, Timings, play
-from streamseg.timebase import SAMPLE_RATE
+from tests.support import SPEECH
 
-CORPUS = Path(__file__).resolve().parents[2] / "shared/corpus"
 EXCERPT_S = 120
 PACKETS_PER_PLAYER_S = 4000
 START_WAIT_S = 120
@@ -53,18 +52,6 @@ COLUMNS = {
     "device_mb_per_stream": "device MB",
     "holds": "holds",
 }
-
-
-def save_speech(corpus, path):
-    """The start of each recording, joined, as 16-bit samples that the players map."""
-    files = sorted(file for file in corpus.iterdir() if file.suffix in (".flac", ".opus", ".wav"))
-    files = [file for file in files if soundfile.info(file).samplerate == SAMPLE_RATE]
-    if not files:
-        sys.exit(f"{corpus} has no 16 kHz recordings. Name a folder of them with --corpus.")
-    audio = np.concatenate(
-        [soundfile.read(f, EXCERPT_S * SAMPLE_RATE, dtype="float32", always_2d=True)[0][:, 0] for f in files]
-    )
-    np.save(path, np.round(audio.clip(-1, 1) * 32767).astype("<i2"))
 
 
 @contextlib.contextmanager
@@ -191,7 +178,7 @@ def main(arguments=None):
     parser.add_argument("--hop", type=float, default=0.25)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--embedder", default="campplus")
-    parser.add_argument("--corpus", type=Path, default=CORPUS, help="a folder of 16 kHz recordings")
+    parser.add_argument("--corpus", type=Path, default=SPEECH, help="a folder of other 16 kHz recordings")
     parser.add_argument(
         "--budget", type=float, default=math.inf, help="leave out counts that would end after this time"
     )
@@ -201,7 +188,7 @@ def main(arguments=None):
     settings = {"device": args.device, "hop": args.hop, "embedder": args.embedder}
     with tempfile.TemporaryDirectory() as folder:
         speech = Path(folder) / "speech.npy"
-        save_speech(args.corpus, speech)
+        np.save(speech, as_pcm(joined(args.corpus, EXCERPT_S)))  # the players map this file
         print("Times are in ms, memory is per stream.", "".join(f"{title:>10}" for title in COLUMNS.values()), sep="\n")
         for through, streams, workers, seconds in args.streams:
             plan = Plan(

@@ -20,7 +20,7 @@ import numpy as np
 import soundfile
 
 import streamseg
-from benchmarks.timing import SHARED
+from benchmarks.audio import corpus
 from streamseg.apps.evaluation.rttm import read_rttm
 
 RATE = 16_000
@@ -84,7 +84,7 @@ async def hear(engine, recording, samples):
 
 
 async def measure(device, sample_s, folder):
-    recordings = [read(rttm) for rttm in sorted((SHARED / "corpus").glob("*.rttm"))]
+    recordings = [read(rttm) for rttm in sorted(corpus().glob("*.rttm"))]
     size, store = round(sample_s * RATE), Path(folder, "voices.json")
     samples = {}  # speaker: (recording, sample positions), from the last recording in which they talk enough
     for recording in recordings:

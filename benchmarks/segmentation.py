@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
 
-from benchmarks.timing import SHARED, Row, print_rows, reference_nets, torch_graph, wall_ms
+from benchmarks.audio import joined
+from benchmarks.timing import Row, print_rows, torch_graph, wall_ms
+from reference import nets
 from streamseg.backends.base import Window, Write
 from streamseg.backends.cuda.backend import CudaBackend
 from streamseg.backends.cuda.segmenter import Chain
@@ -44,7 +45,7 @@ WORK = {
 
 def rows(models: Path | None) -> list[Row]:
     """Ours end with the scores in host memory; PyTorch's input and output stay on the device."""
-    backend, network, audio = CudaBackend(load_segmentation(models), None), peer(models), corpus()
+    backend, network, audio = CudaBackend(load_segmentation(models), None), peer(models), speech()
 
     def peer_ms(windows: int) -> float:
         batch = cut(audio, FILE_HOP * np.arange(windows))
@@ -73,14 +74,13 @@ def rows(models: Path | None) -> list[Row]:
     return table
 
 
-def corpus() -> Floats:
-    """The first 100 s of every recording, joined."""
-    paths = sorted(path for path in (SHARED / "corpus").iterdir() if path.suffix in (".flac", ".opus"))
-    return np.concatenate([soundfile.read(path, 100 * SAMPLE_RATE, dtype="float32")[0] for path in paths])
+def speech() -> Floats:
+    """The bundled speech, repeated for twenty minutes: enough for each stream of a batch to start somewhere else."""
+    return np.resize(joined(), 1200 * SAMPLE_RATE)
 
 
 def peer(models: Path | None) -> Any:
-    nets, path = reference_nets(), (models or model_files.FOLDER) / model_files.CHECKPOINT.name
+    path = (models or model_files.FOLDER) / model_files.CHECKPOINT.name
     return nets.Segmentation(nets.read_checkpoint(path if path.exists() else model_files.original_checkpoint())).cuda()
 
 
@@ -145,7 +145,7 @@ def print_memory(models: Path | None) -> None:
 
 
 def print_tolerance(models: Path | None) -> None:
-    audio, network = corpus(), peer(models).double()
+    audio, network = joined(), peer(models).double()
     starts = np.linspace(0, len(audio) - WINDOW_SAMPLES, BATCH).astype(int)
     expected = torch.cat([network(cut(audio, part).double()) for part in np.split(starts, 16)]).exp().cpu().numpy()
     print(f"\n| {BATCH} windows against float64 | Same class (99.95% or more) | Mean error (1e-4 or less) | Largest |")
@@ -172,7 +172,7 @@ def ceilings() -> tuple[float, float]:
 
 def print_kernels(models: Path | None) -> None:
     """A kernel's time is what it adds to a graph of the kernels before it."""
-    backend, audio = CudaBackend(load_segmentation(models), None), corpus()
+    backend, audio = CudaBackend(load_segmentation(models), None), speech()
     device, (adds_per_ms, bytes_per_ms) = backend._device, ceilings()
     print(f"\nThis card multiplies at {2e-9 * adds_per_ms:.0f} TFLOP/s and copies at {1e-9 * bytes_per_ms:.2f} TB/s.")
     for windows, repeats in (1, 200), (backend.batch, 7):

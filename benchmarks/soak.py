@@ -1,6 +1,6 @@
 """Eight hours of meetings through one tracker: its time per hop, its size and its speakers, hour by hour.
 
-    python -m benchmarks.soak [--device cpu] [--hours 8] [--recordings composed-dev-8spk real-ami-EN2006ab]
+    python -m benchmarks.soak [--device cpu] [--hours 8] [--recordings FILE...]
 
 The networks hear the recordings once, and their outputs are replayed in a loop without a cut. The time is that of
 the tracker's thread, and includes the replay's look-ups.
@@ -10,13 +10,15 @@ import argparse
 import itertools
 import pickle
 import time
+from pathlib import Path
 
 import numpy as np
+import soundfile
 
+from benchmarks.audio import recordings
 from streamseg import load_settings
 from streamseg.backends.select import open_backend
 from streamseg.timebase import FRAME_S, SAMPLE_RATE
-from tests.support import speech
 from tests.support.replay import Player, Tape
 
 
@@ -37,10 +39,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--hours", type=int, default=8)
-    parser.add_argument("--recordings", nargs="+", default=["composed-dev-8spk", "real-ami-EN2006ab"])
+    parser.add_argument(
+        "--recordings",
+        nargs="+",
+        type=Path,
+        default=recordings(),
+        help="16 kHz mono (default: the bundled speech, ten people)",
+    )
     arguments = parser.parse_args()
     backend = open_backend(load_settings(device=arguments.device))
-    tapes = [Tape(backend, speech(name)) for name in arguments.recordings]
+    tapes = [Tape(backend, soundfile.read(path, dtype="float32")[0]) for path in arguments.recordings]
     for tape in tapes:
         Player().play(tape)  # embeds its clips
     soak(tapes, arguments.hours)

@@ -1,14 +1,10 @@
 """What the speed benchmarks share: a row of the table, a stopwatch, and PyTorch as the peer."""
 
-import importlib.util
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 class Row(NamedTuple):
@@ -59,14 +55,3 @@ def torch_graph(work: Callable[[], object]) -> Callable[[], None]:
         torch.cuda.synchronize()
 
     return replay
-
-
-def reference_nets() -> Any:
-    """The networks in plain PyTorch, from the `shared` folder beside the checkout."""
-    path = SHARED / "reference/nets.py"
-    spec = importlib.util.spec_from_file_location("nets", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise SystemExit(f"This benchmark compares with {path}, which is missing.")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
