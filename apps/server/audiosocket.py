@@ -23,8 +23,7 @@ HANG_UP, CALL_ID, ERROR = 0x00, 0x01, 0xFF
 _RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
 _FORMATS = {kind: AudioFormat(rate=rate) for kind, rate in enumerate(_RATES, start=0x10)}
 _HEADER = struct.Struct(">BH")
-_READ_BYTES = 1024
-"""Small, as other streams wait while all the packets in one read are taken apart."""
+_READ_BYTES = 8192
 logger = logging.getLogger("streamseg.server")
 
 
@@ -35,27 +34,27 @@ class AudioSocketCodec(Codec):
     greeting = "UUID"
 
     def __init__(self) -> None:
-        self._buffer = bytearray()
+        self._rest = b""
         self._started = False
 
     def decode(self, message: bytes | str) -> Iterator[Command]:
         assert isinstance(message, bytes)
-        self._buffer += message
-        while len(self._buffer) >= _HEADER.size:
-            kind, length = _HEADER.unpack_from(self._buffer)
+        data, at = self._rest + message, 0
+        while (begin := at + _HEADER.size) <= len(data):
+            kind, length = _HEADER.unpack_from(data, at)
             if not self._started and (kind, length) != (CALL_ID, 16):
                 raise Refusal("message", "This is not AudioSocket: a call begins with a UUID packet.")
-            if len(self._buffer) < (end := _HEADER.size + length):
-                return
-            payload = bytes(self._buffer[_HEADER.size : end])
-            del self._buffer[:end]
+            if begin + length > len(data):
+                break
+            at = begin + length
             if not self._started:
                 self._started = True
-                yield Start([str(uuid.UUID(bytes=payload))])
+                yield Start([str(uuid.UUID(bytes=data[begin:at]))])
             elif kind in _FORMATS:  # each packet states its rate, and a transfer can change it
-                yield Audio(payload, 0, _FORMATS[kind])
+                yield Audio(data[begin:at], 0, _FORMATS[kind])
             elif kind in (HANG_UP, ERROR):
                 yield Stop("error" if kind == ERROR else "end")
+        self._rest = data[at:]
 
 
 class Callers:
@@ -120,6 +119,8 @@ def _connection(reader: asyncio.StreamReader) -> Connection:
             data = await reader.read(_READ_BYTES)
         except OSError:
             data = b""
+        if len(data) == _READ_BYTES:
+            await asyncio.sleep(0)  # reading from a full buffer would give the other streams no turn
         return {"type": "websocket.receive" if data else "websocket.disconnect", "bytes": data}
 
     return Connection({}, receive, lambda _: asyncio.sleep(0), from_peer=False)

@@ -10,6 +10,9 @@ from streamseg import AudioFormat, Event, encode_event
 
 from .messages import Merge, Name, Words
 
+SLICE_BYTES = 1 << 16
+"""The most audio in one command. Other streams have their turn between the slices of a larger message."""
+
 
 class Start(Struct):
     """Open a stream for each of `names`. Other commands refer to them by their place there, the `track`."""

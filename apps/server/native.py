@@ -5,7 +5,7 @@ import secrets
 from streamseg import AudioFormat, Event, Settings, SettingsError, StreamStarted, encode_event
 
 from . import messages
-from .codec import Audio, Codec, Command, KeepAlive, Start, Stop
+from .codec import SLICE_BYTES, Audio, Codec, Command, KeepAlive, Start, Stop
 from .connection import Connection
 from .producer import Producer
 from .query import checked_name, query_of, query_values
@@ -13,8 +13,6 @@ from .refusal import Refusal
 from .relay import relay
 from .service import Service
 
-SLICE_BYTES = 1 << 16
-"""A large message is converted in slices, between which other streams have their turn."""
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int}
 _TUNING = {"hop": float, "latency": float, "max_speakers": int}
 _CONNECTION = {"live": bool, "resume": str, "after": int}

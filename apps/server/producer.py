@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from streamseg import AudioFormat, Event, Source, StreamEnded, StreamsegError
 
 from .backlog import Backlog
-from .codec import Audio, Codec, Command, Gap, Pause, Start, Stop
+from .codec import SLICE_BYTES, Audio, Codec, Command, Gap, Pause, Start, Stop
 from .connection import NORMAL, SERVER_FAULT, Connection, first_of
 from .messages import Merge, Name, Words, warning_after
 from .refusal import Refusal
@@ -28,7 +28,6 @@ class Producer:
         self._service, self._connection, self._codec = service, connection, codec
         self._tracks: list[ServedStream] = []
         self._commands: deque[Command] = deque()
-        self._audio: Audio | None = None  # the next to be played
         self._idle_since: float | None = None  # None while the client has to wait for the server
         self._stop_reason = "end"
         self._refusal: Refusal | None = None  # raised once the client has had `stream_ended`
@@ -36,8 +35,11 @@ class Producer:
     async def serve(self, start: Start | None = None) -> None:
         """Returns when the streams have ended or the client has gone. Without `start`, the client must send one."""
         service, connection = self._service, self._connection
-        if not (start := start or await self._greeting()):
-            return
+        if start is None:
+            async with service.greetings.waiting_for(self._codec.greeting):
+                if not isinstance(first := await self._obey(), Start):
+                    return
+            start = first
         try:
             for name in start.names:
                 served, taken_over = await service.attach(connection, name, start, self._codec)
@@ -60,16 +62,10 @@ class Producer:
 
     # From the client to the streams.
 
-    async def _greeting(self) -> Start | None:
-        async with self._service.greetings.waiting_for(self._codec.greeting):
-            while not isinstance(command := await self._next_command(), Start | Stop):
-                pass
-        return command if isinstance(command, Start) else None
-
     async def _read(self) -> None:
         """Returns when the client has gone. After the audio it reads on, so that the client can finish sending."""
         try:
-            await self._play()
+            await self._decode_audio()
         except Refusal as refusal:
             self._end("error", refusal)
         except StreamsegError as error:
@@ -82,51 +78,51 @@ class Producer:
             with contextlib.suppress(Refusal):
                 await self._connection.receive()
 
-    async def _play(self) -> None:
-        self._audio = await self._next_audio()
-        while (audio := self._audio) and not (served := self._tracks[audio.track]).stream.ended:
-            if served.format.encoding == "container":
-                await served.stream.feed(Source(self._audio_in(None), format=served.format))
+    async def _decode_audio(self) -> None:
+        """Feed the audio that `_obey` cannot write as it is, through one `Source` for as long as its format lasts."""
+        served, command = self._tracks[0], await self._obey()
+
+        async def chunks(format: AudioFormat | None) -> AsyncIterator[bytes]:
+            nonlocal command
+            while type(command) is Audio and command.format is format:
+                yield command.data
+                command = await self._obey()
+
+        while type(command) is Audio and not served.stream.ended:
+            await served.stream.feed(Source(chunks(command.format), format=command.format or served.format))
+            if served.is_container:  # the end of a container is the end of the stream
                 return
-            if audio.format:
-                await served.stream.feed(Source(self._audio_in(audio.format), format=audio.format))
-            else:
-                await served.stream.write(audio.data)
-                self._audio = await self._next_audio()
 
-    async def _audio_in(self, format: AudioFormat | None) -> AsyncIterator[bytes]:
-        """The audio for as long as its format stays the same."""
-        while self._audio and self._audio.format == format:
-            yield self._audio.data
-            self._audio = await self._next_audio()
-
-    async def _next_audio(self) -> Audio | None:
-        """None when the client has stopped or gone. Other commands are carried out on the way."""
-        while not self._tracks[0].stream.ended:
+    async def _obey(self) -> Start | Audio | Stop:
+        """Carry out the client's commands, up to one that the caller has to handle."""
+        commands, tracks = self._commands, self._tracks
+        while True:
             self._idle_since = time.monotonic()
             try:
-                command = await self._next_command()
-                if type(command) is Audio:
-                    self._idle_since, self._tracks[command.track].heard_at = None, time.monotonic()
-                    return command
-                if type(command) is Stop:
-                    self._idle_since, self._stop_reason = None, command.reason
-                    break
-                await self._obey(command)
+                while not commands:
+                    message = await self._connection.receive()
+                    commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
+                if type(command := commands.popleft()) is not Audio:
+                    if isinstance(command, Stop):
+                        self._idle_since, self._stop_reason = None, command.reason
+                    if isinstance(command, Start | Stop):
+                        return command
+                    await self._control(command)
+                    continue
             except StreamsegError as error:
-                await self._send(warning_after(self._tracks[0].last_sent, "bad_message", str(error)))
-        return None
+                await self._send(warning_after(tracks[0].last_sent, "bad_message", str(error)))
+                continue
+            served = tracks[command.track]
+            self._idle_since, served.heard_at = None, time.monotonic()
+            if len(command.data) >= SLICE_BYTES:
+                await asyncio.sleep(0)
+            if command.format or served.is_container:
+                return command
+            if served.stream.ended:
+                return Stop()
+            await served.stream.write(command.data)
 
-    async def _next_command(self) -> Command:
-        if self._commands:
-            await asyncio.sleep(0)  # a large message must not hold up the other streams
-        while not self._commands:
-            if (message := await self._connection.receive()) is None:
-                return Stop("disconnected")
-            self._commands.extend(self._codec.decode(message))
-        return self._commands.popleft()
-
-    async def _obey(self, command: Command) -> None:
+    async def _control(self, command: Command) -> None:
         match command:
             case Gap(track, seconds, reason):
                 self._tracks[track].stream.gap(seconds, reason)

@@ -20,6 +20,7 @@ class ServedStream:
 
     def __init__(self, stream: Stream, format: AudioFormat, key: str | None, events: Subscription | None) -> None:
         self.stream, self.format, self.key, self.events = stream, format, key, events
+        self.is_container = format.encoding == "container"
         self.captions = None if events is None else StreamCaptions(stream)
         self.on_event: Callable[[Event], None] | None = self.captions.see if self.captions else None
         self.finished = asyncio.Event()

@@ -3,7 +3,7 @@
 import binascii
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -72,21 +72,20 @@ class TwilioCodec(Codec):
         self._is_token = is_token
         self._tracks: dict[str, _Track] = {}
 
-    def decode(self, data: bytes | str) -> Iterator[Command]:
+    def decode(self, data: bytes | str) -> list[Command]:
         try:
             message = _decoder.decode(data)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Refusal("message", f"This is not a Twilio Media Streams message: {error}.") from None
         if message.event == "stop":
-            yield Stop()
-        elif self._tracks and message.media:
-            yield from self._media(message.media)
-        elif not self._tracks and message.start:
-            yield self._start(message.start, message.stream_sid)
-        elif not self._tracks and message.event in ("media", "start"):
+            return [Stop()]
+        if self._tracks:
+            return self._media(message.media) if message.media else [KeepAlive()]
+        if message.start:
+            return [self._start(message.start, message.stream_sid)]
+        if message.event in ("media", "start"):
             raise Refusal("message", "The call has not been described. Send a whole start message before any media.")
-        else:
-            yield KeepAlive()
+        return [KeepAlive()]
 
     def _start(self, start: _Start, stream_sid: str) -> Start:
         parameters = start.custom_parameters or {}
@@ -102,7 +101,7 @@ class TwilioCodec(Codec):
             self._tracks.setdefault(_track_name(track), _Track(len(self._tracks)))
         return Start([fit_stream_name(f"{call[:55]}-{track}") for track in self._tracks], AudioFormat("mulaw", RATE))
 
-    def _media(self, media: _Media) -> Iterator[Command]:
+    def _media(self, media: _Media) -> list[Command]:
         if not (track := self._tracks.get(_track_name(media.track))):
             raise Refusal("message", f"The track {media.track[:40]!r} is not one of start's tracks.")
         try:
@@ -110,16 +109,17 @@ class TwilioCodec(Codec):
         except ValueError:
             raise Refusal("audio", "A media payload is not base64. Send Twilio's messages unchanged.") from None
         call_s, now = media.timestamp / 1000, time.monotonic()
+        commands: list[Command] = [Audio(audio, track.index)]
         if (missing_s := call_s - track.clock_s) > JITTER_S:
-            yield Gap(track.index, missing_s, "lost")
+            commands.insert(0, Gap(track.index, missing_s, "lost"))
             track.clock_s += missing_s
         track.clock_s += len(audio) / RATE
         track.heard_at = now
-        yield Audio(audio, track.index)
         for other in self._tracks.values():  # or its last turn would stay open while only this track goes on
             if call_s - other.clock_s > PAUSE_S and now - other.heard_at > PAUSE_S:
                 other.heard_at = math.inf
-                yield Pause(other.index, "track_paused", "Twilio sends no audio on this track for now.")
+                commands.append(Pause(other.index, "track_paused", "Twilio sends no audio on this track for now."))
+        return commands
 
 
 async def answer_twilio(service: Service, connection: Connection) -> None:

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator
 from typing import Self
 
 from streamseg.engine.engine import Engine
-from streamseg.engine.playing import let_abandoned_streams_end
 from streamseg.errors import BrokerError, StreamsegError
 from streamseg.events import Event, Frames, State, StreamEnded
 from streamseg.settings import Settings
@@ -96,7 +95,6 @@ class MqttSink:
 
     async def _flush(self, *, lossless: bool) -> None:
         """Publish what is left and say goodbye, for as long as the broker keeps taking messages."""
-        await let_abandoned_streams_end()
         while any(stream.ended for stream in self._engine.streams.values()):  # their last events are being computed
             await asyncio.sleep(0.01)
         self._events.close()
