@@ -4,9 +4,10 @@ import numpy as np
 
 from streamseg.apps.evaluation.scoring import Turn
 from streamseg.backends.base import Window, Write
-from streamseg.timebase import BLIND_FRAMES, FRAME_S, FRAME_SAMPLES, WINDOW_SAMPLES
-from streamseg.tracking import masks
-from streamseg.tracking.tracker import CLIP_FRAMES, make_tracker
+from streamseg.timebase import FRAME_S, FRAME_SAMPLES, PYANNOTE, WINDOW_SAMPLES
+from streamseg.tracking.adapter import TrackerPerStream
+from streamseg.tracking.base import StreamOptions
+from streamseg.tracking.decision import speaker_number
 
 TRAILING_FRAMES = 90
 
@@ -22,42 +23,43 @@ class Tape:
             backend.open_ring(1 << (len(audio) + WINDOW_SAMPLES).bit_length()),
         )
         self._embeddings = {}
-        ends = range(hop_frames, self.frames + 1, hop_frames)
+        self.ends = np.arange(hop_frames, self.frames + 1, hop_frames)
         windows = [
-            Window(self._ring, max(end * FRAME_SAMPLES - WINDOW_SAMPLES, 0), end * FRAME_SAMPLES) for end in ends
+            Window(self._ring, max(end - WINDOW_SAMPLES, 0), end) for end in (self.ends * FRAME_SAMPLES).tolist()
         ]
-        self.scores = dict(zip(ends, backend.score([Write(self._ring, 0, audio)], windows), strict=True))
+        self.scores = backend.score([Write(self._ring, 0, audio)], windows)
 
     def embed(self, frames):
         if (key := frames.tobytes()) not in self._embeddings:
             pieces = frames.clip(0)[None] * FRAME_SAMPLES
-            self._embeddings[key] = self._embedder.embed(np.array([self._ring]), pieces, CLIP_FRAMES * FRAME_SAMPLES)[0]
+            self._embeddings[key] = self._embedder.embed(np.array([self._ring]), pieces, len(frames) * FRAME_SAMPLES)[0]
         return self._embeddings[key]
 
 
 class Player:
-    """One stream, made of tapes one after another."""
+    """One stream, made of tapes one after another. It uses only what `tracking.base.Tracker` promises."""
 
     def __init__(self, hop_frames=15, latency_frames=59, max_speakers=64, embedder="campplus"):
-        self.tracker = make_tracker(
-            hop_frames=hop_frames, latency_frames=latency_frames, max_speakers=max_speakers, embedder=embedder
-        )
-        self.end, self._hop_frames = 0, hop_frames
+        self.tracker, self.end = TrackerPerStream(PYANNOTE, embedder), 0
+        self.tracker.open(0, StreamOptions(hop_frames, latency_frames, max_speakers))
+        self.tracker.restart(0, 0)
 
     def play(self, tape, *, gap_frames=None):
         """A tape's decisions. With `gap_frames` it ends in a cut, and that much is lost after it."""
-        offset, decisions = self.end, []
-        ends = range(self._hop_frames, tape.frames + 1, self._hop_frames)
-        for end in ends:
-            self.end = offset + end
-            cut = gap_frames is not None and end == ends[-1]
-            step = self.tracker.observe(self.end, tape.scores[end], self.end - BLIND_FRAMES if cut else None)
-            embeddings = np.array([tape.embed(frames - offset) for frames in step.clips])
-            decisions.append(self.tracker.decide(step, embeddings))
+        cuts = (tape.ends == tape.frames) & (gap_frames is not None)
+        clips = self.tracker.observe(np.zeros_like(tape.ends), self.end + tape.ends, cuts, tape.scores)
+        decisions = self.tracker.decide(np.array([tape.embed(frames - self.end) for frames in clips.frames]))
+        self.end += tape.frames
         if gap_frames is not None:
             self.end += gap_frames
-            self.tracker.restart(self.end)
-        return decisions
+            self.tracker.restart(0, self.end)
+        return list(decisions.split())
+
+    def merge(self, speaker, into):
+        self.tracker.merge(0, speaker_number(speaker), speaker_number(into))
+
+    def voiceprint(self, speaker):
+        return self.tracker.voiceprints(0).get(speaker_number(speaker))
 
 
 def turns(decisions):
@@ -65,8 +67,6 @@ def turns(decisions):
     return [
         Turn(speaker, (decision.start + start) * FRAME_S, (decision.start + stop) * FRAME_S)
         for decision in decisions
-        for speaker, mask in zip(
-            decision.speakers, masks.pack(decision.activity[:, : decision.final] > 0.5), strict=True
-        )
-        for start, stop in masks.runs(mask)
+        for speaker, talks in zip(decision.speakers, decision.activity[:, : decision.final] > 0.5, strict=True)
+        for start, stop in np.flatnonzero(np.diff(talks, prepend=False, append=False)).reshape(-1, 2).tolist()
     ]

@@ -1,4 +1,4 @@
-"""Who is who, with real voices and the real networks. Long streams are made by replaying their outputs."""
+"""Who is who, with synthetic voices and the real networks. Long streams are made by replaying their outputs."""
 
 import itertools
 import pickle
@@ -9,11 +9,11 @@ import pytest
 from scipy.signal import butter, sosfilt
 
 from streamseg.apps.evaluation.rttm import read_rttm
-from streamseg.apps.evaluation.scoring import Turn, score
+from streamseg.apps.evaluation.scoring import score
 from streamseg.backends.cpu.backend import CpuBackend
 from streamseg.models.load import load_embedder, load_segmentation
 from streamseg.timebase import FRAME_S
-from tests.support import speech
+from tests.support import SPEAKERS, recording, speech
 from tests.support.replay import Player, Tape, turns
 
 RATE = 16_000
@@ -26,18 +26,9 @@ def backend(models):
     backend.close()
 
 
-def alone(corpus, name):
-    """For each speaker of a recording, its audio without the stretches in which others talk or nobody does."""
-    audio, talks = speech(name), {}
-    for speaker, start, end in read_rttm(corpus / f"{name}.rttm"):
-        talks.setdefault(speaker, np.zeros(len(audio), bool))[round(start * RATE) : round(end * RATE)] = True
-    single = sum(talks.values()) == 1
-    return {speaker: audio[talking & single] for speaker, talking in talks.items()}
-
-
 @pytest.fixture(scope="module")
-def readers(corpus):
-    return list((alone(corpus, "composed-dev-8spk") | alone(corpus, "composed-dev-2spk")).values())
+def readers():
+    return [speech(f"solo-{speaker}") for speaker in SPEAKERS]
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +43,9 @@ def again(backend, readers):
 
 
 @pytest.fixture(scope="module")
-def monologue(backend, corpus):
-    """Spontaneous speech, from a meeting."""
-    return Tape(backend, alone(corpus, "real-ami-ES2002a")["FEE005"][: 50 * RATE])
+def monologue(backend):
+    """Not the voice of `first[0]`."""
+    return Tape(backend, speech("monologue"))
 
 
 def talk_s(decisions):
@@ -121,17 +112,17 @@ def test_noises_make_no_speaker_and_change_no_voiceprint(backend, first, noise):
     player, tape = Player(), Tape(backend, NOISES[noise])
     assert not turns(player.play(tape))
     player.play(first[0])
-    before = player.tracker.voiceprint("S1").vector.copy()
+    before = player.voiceprint("S1").vector.copy()
     assert {speaker for decision in player.play(tape) for speaker in decision.speakers} <= {"S1"}
-    assert np.array_equal(player.tracker.voiceprint("S1").vector, before)
+    assert np.array_equal(player.voiceprint("S1").vector, before)
 
 
 def test_a_300_ms_word_is_reported(backend):
     player = Player()
-    decisions = player.play(Tape(backend, np.pad(speech(start_s=6.75, end_s=7.05), (RATE, 0))))
+    decisions = player.play(Tape(backend, np.pad(speech(start_s=6.72, end_s=7.02), (RATE, 0))))
     assert talk_s(decisions) == {"S1": pytest.approx(0.3, abs=0.15)}
     assert all(np.isfinite(decision.activity).all() for decision in decisions)
-    assert player.tracker.voiceprint("S1") is None
+    assert player.voiceprint("S1") is None
 
 
 def test_the_first_speech_is_shown_at_once_and_final_within_the_latency(first):
@@ -151,10 +142,10 @@ def test_after_a_merge_both_voices_have_one_id_and_the_other_is_not_reused(first
     player = Player()
     player.play(first[0])
     player.play(first[1])
-    seconds = sum(player.tracker.voiceprint(name).seconds for name in (speaker, into))
-    player.tracker.merge(speaker, into)
-    assert player.tracker.voiceprint(speaker) is None
-    assert player.tracker.voiceprint(into).seconds == pytest.approx(seconds)
+    seconds = sum(player.voiceprint(name).seconds for name in (speaker, into))
+    player.merge(speaker, into)
+    assert player.voiceprint(speaker) is None
+    assert player.voiceprint(into).seconds == pytest.approx(seconds)
     assert list(talk_s(player.play(again[0]) + player.play(again[1]))) == [into]
     assert main_speaker(player.play(first[2])) == "S3"
 
@@ -162,7 +153,7 @@ def test_after_a_merge_both_voices_have_one_id_and_the_other_is_not_reused(first
 def test_a_voiceprint_is_a_unit_vector_that_knows_its_speaker(first, again):
     def heard(tape):
         player = Player()
-        decisions, voiceprint = player.play(tape), player.tracker.voiceprint("S1")
+        decisions, voiceprint = player.play(tape), player.voiceprint("S1")
         assert {speaker for decision in decisions for speaker in decision.learned} == {"S1"}
         assert 0.6 < voiceprint.seconds / talk_s(decisions)["S1"] < 1.1
         return voiceprint
@@ -182,10 +173,10 @@ def test_an_hour_takes_no_more_memory_than_ten_minutes(first, again):
     assert max(sizes) <= 1.2 * max(sizes[: len(sizes) // 6])
 
 
-def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(backend, corpus):
-    name, seconds = "composed-dev-4spk", 33.1
-    truth = [Turn(who, start, end) for who, start, end in read_rttm(corpus / f"{name}.rttm") if end < seconds]
-    tapes = {hop: Tape(backend, speech(name, 0, seconds), hop) for hop in (15, 6)}
+def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(backend):
+    seconds = 31.4
+    truth = [turn for turn in read_rttm(recording("meeting").with_suffix(".rttm")) if turn.end < seconds]
+    tapes = {hop: Tape(backend, speech("meeting", 0, seconds), hop) for hop in (15, 6)}
 
     def scored(hop, latency):
         return score(truth, turns(Player(hop, latency).play(tapes[hop], gap_frames=0)))

@@ -12,7 +12,7 @@ from tests.support import STREAMSEG, speech
 from tests.support.contract import of, parse
 
 pytestmark = pytest.mark.usefixtures("models")
-MEETING = "composed-dev-3spk"
+MEETING = "meeting"
 NAME = "Zoë <李> \x1b[2J"
 
 

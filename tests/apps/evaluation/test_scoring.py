@@ -6,6 +6,7 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import Score, Turn, score
+from tests.support import recording
 
 
 def turns(speakers):
@@ -39,9 +40,9 @@ def test_it_equals_pyannote_metrics_per_file_and_in_total(files):
     assert total.der == pytest.approx(100 * abs(metric))
 
 
-def test_it_equals_pyannote_metrics_on_the_labels_of_a_meeting(corpus):
-    reference = read_rttm(corpus / "real-ami-ES2002a.rttm")
-    found = [Turn(turn.speaker, turn.start + 0.7, turn.end + 0.7) for turn in reference]
+def test_it_equals_pyannote_metrics_on_the_labels_of_a_meeting():
+    reference = read_rttm(recording("meeting").with_suffix(".rttm"))
+    found = [Turn(turn.speaker, turn.start + 1.2, turn.end + 1.2) for turn in reference]
     theirs = DiarizationErrorRate()(annotation(reference), annotation(found), uem=Segment(0, 9999), detailed=True)
     assert theirs["confusion"] > 5
     assert_agrees(score(reference, found), theirs)

@@ -41,7 +41,7 @@ def make(weights):
 
 @pytest.fixture(scope="module")
 def meeting():
-    return speech("real-ami-EN2006ab", 0, 60)
+    return speech("meeting")
 
 
 @pytest.fixture(scope="module")
