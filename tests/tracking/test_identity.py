@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import soundfile
 from scipy.signal import butter, sosfilt
 
 from streamseg.apps.evaluation.rttm import read_rttm
@@ -164,6 +165,7 @@ def test_a_voiceprint_is_a_unit_vector_that_knows_its_speaker(first, again):
     assert [(vectors @ voiceprint.vector).argmax() for voiceprint in later] == list(range(10))
 
 
+@pytest.mark.slow
 def test_an_hour_takes_no_more_memory_than_ten_minutes(first, again):
     player, sizes = Player(), []
     while player.end * FRAME_S < 3600:
@@ -173,10 +175,20 @@ def test_an_hour_takes_no_more_memory_than_ten_minutes(first, again):
     assert max(sizes) <= 1.2 * max(sizes[: len(sizes) // 6])
 
 
-def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(backend):
-    seconds = 31.4
-    truth = [turn for turn in read_rttm(recording("meeting").with_suffix(".rttm")) if turn.end < seconds]
-    tapes = {hop: Tape(backend, speech("meeting", 0, seconds), hop) for hop in (15, 6)}
+@pytest.fixture(params=["bundled", pytest.param("public", marks=pytest.mark.corpus)])
+def meeting(request):
+    """The start of a meeting in which three people talk, at times over each other: its audio and its turns."""
+    if request.param == "bundled":
+        path, seconds = recording("meeting"), 22.9
+    else:
+        path, seconds = request.getfixturevalue("corpus") / "composed-dev-4spk.opus", 33.1
+    audio, _ = soundfile.read(path, round(seconds * RATE), dtype="float32")
+    return audio, [turn for turn in read_rttm(path.with_suffix(".rttm")) if turn.end < seconds]
+
+
+def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(backend, meeting):
+    audio, truth = meeting
+    tapes = {hop: Tape(backend, audio, hop) for hop in (15, 6)}
 
     def scored(hop, latency):
         return score(truth, turns(Player(hop, latency).play(tapes[hop], gap_frames=0)))

@@ -100,7 +100,7 @@ def test_any_hop_and_latency_tile_the_stream_in_time_with_ids_in_order(script, t
 @given(scripts(), st.integers(2, 512))
 def test_running_ahead_changes_nothing(script, ahead):
     for one, other in zip(track(script), track(script, ahead=ahead), strict=True):
-        assert one._replace(activity=one.activity.tolist()) == other._replace(activity=other.activity.tolist())
+        np.testing.assert_equal(*({**each._asdict(), "learned": dict(each.learned)} for each in (one, other)))
 
 
 @given(scripts(), timings(), st.integers(0, 300), st.integers(0, 300))
