@@ -47,6 +47,7 @@ from streamseg.sinks.writer import write_events
 from streamseg.sources.microphone import microphones
 from streamseg.sources.pcm import AudioFormat
 from streamseg.sources.source import Source
+from streamseg.state import StreamState
 from streamseg.text import check_speaker_name, check_stream_name, fit_stream_name, printable, redact
 from streamseg.timeline import Attribution, Timeline
 from streamseg.voices.store import Voices
@@ -77,6 +78,7 @@ __all__ = [
     "Stream",
     "StreamEnded",
     "StreamStarted",
+    "StreamState",
     "StreamWarning",
     "StreamsegError",
     "Subscription",

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from streamseg.errors import SettingsError
-from streamseg.events import Event, Frames, SpeakerMerged, SpeakerNamed, State, StreamEnded, TurnEnded, TurnStarted
+from streamseg.events import Event, Frames, SpeakerMerged, State, TurnEnded, TurnStarted
+from streamseg.state import StreamState
 
 _AnyWord = TypeVar("_AnyWord")
 _SPEECH = 0.5
@@ -47,34 +48,29 @@ class Timeline:
 
     def _reset(self) -> None:
         self._edges: dict[str, list[float]] = {}  # per speaker, sorted: start, end, start, end, ...
-        self._open_turns: dict[str, float] = {}
-        self._provisional: Frames | None = None
-        self._names: dict[str, str] = {}
-        self._merged: dict[str, str] = {}
+        self._state = StreamState()
         self._joined_s: float | None = None
-        self._decided_s = self._swept_s = 0.0
-        self._seq = 0
-        self._has_frames = self._ended = False
+        self._frames_end_s: float | None = None
+        self._swept_s = 0.0
 
     @property
     def decided(self) -> float:
         """The time up to which the stream is final."""
-        return self._decided_s
+        # Answers come from final frames if there are any, and other events may be ahead of those.
+        return self._state.at if self._frames_end_s is None else self._frames_end_s
 
     @property
     def ended(self) -> bool:
         """Whether the run is over. Then nothing is undecided."""
-        return self._ended
+        return self._state.ended
 
     def resolve(self, speaker: str) -> str:
         """The id that `speaker` goes by now, after any merges."""
-        while speaker in self._merged:
-            speaker = self._merged[speaker]
-        return speaker
+        return self._state.resolve(speaker)
 
     def name(self, speaker: str) -> str | None:
         """The name that `speaker` has now, if any."""
-        return self._names.get(self.resolve(speaker))
+        return self._state.names.get(self.resolve(speaker))
 
     def add(self, event: Event | None) -> None:
         """Take the next event. None, which `decode_event` gives for an unknown type, is ignored."""
@@ -82,12 +78,17 @@ class Timeline:
             return
         if self._joined_s is None:
             self._joined_s = _known_from(event)
-        if isinstance(event, Frames):
-            self._add_frames(event)
-        elif event.seq >= self._seq:  # counted apart from frames, which MQTT may deliver ahead of the rest
-            self._seq = event.seq
-            self._add_news(event)
-        if self._decided_s > self._swept_s + _SWEEP_S:
+        match event:
+            case Frames(final=True):
+                self._add_final_frames(event)
+            case TurnEnded():
+                self._mark(event.speaker, event.start, event.end)
+            case SpeakerMerged():
+                edges = self._edges.pop(self.resolve(event.speaker), [])
+                for start, end in zip(edges[::2], edges[1::2], strict=True):
+                    self._mark(event.into, start, end)
+        self._state.add(event)
+        if self.decided > self._swept_s + _SWEEP_S:
             self._sweep()
 
     def who(self, start: float, end: float) -> Attribution:
@@ -109,7 +110,7 @@ class Timeline:
         if source in self._past_sources:
             return False
         if self._source is not None:
-            if event.stream != self._source[0] and not self._ended:
+            if event.stream != self._source[0] and not self.ended:
                 raise SettingsError(
                     f"This Timeline follows the stream {self._source[0]!r}, but got an event of {event.stream!r}. "
                     "Keep one Timeline for each stream."
@@ -119,70 +120,25 @@ class Timeline:
         self._reset()
         return True
 
-    def _add_frames(self, frames: Frames) -> None:
-        if not frames.final:
-            if self._provisional is None or frames.end >= self._provisional.end:
-                self._provisional = frames
-            return
-        if frames.start > self._decided_s + _TOUCH_S or not self._has_frames:
-            for speaker, start in self._open_turns.items():  # frames were missed: only the turns know
+    def _add_final_frames(self, frames: Frames) -> None:
+        if self._frames_end_s is None or frames.start > self._frames_end_s + _TOUCH_S:
+            for speaker, start in self._state.turns.items():  # frames were missed: only the turns know
                 self._mark(speaker, start, frames.start)
-        self._has_frames = True
         for speaker, start, end in _speech(frames):
-            self._mark(self.resolve(speaker), start, end)
-        self._decided_s = max(self._decided_s, frames.end)
-
-    def _add_news(self, event: Event) -> None:
-        match event:
-            case TurnStarted():
-                self._open_turns.setdefault(self.resolve(event.speaker), event.start)
-                self._reach(event.start)
-            case TurnEnded():
-                self._open_turns.pop(self.resolve(event.speaker), None)
-                self._mark(self.resolve(event.speaker), event.start, event.end)
-                self._reach(event.end)
-            case SpeakerNamed():
-                self._names[self.resolve(event.speaker)] = event.name
-            case SpeakerMerged():
-                self._merge(self.resolve(event.speaker), self.resolve(event.into))
-            case State():
-                speaking = map(self.resolve, event.speaking)
-                self._open_turns = {speaker: self._open_turns.get(speaker, event.at) for speaker in speaking}
-                self._names.update(event.names)
-                self._reach(event.at)
-                self._ended |= event.ended
-            case StreamEnded():
-                self._reach(event.duration)
-                self._ended = True
-
-    def _reach(self, time_s: float) -> None:
-        """Without frames, the other events say how far the stream is decided."""
-        if not self._has_frames:
-            self._decided_s = max(self._decided_s, time_s)
+            self._mark(speaker, start, end)
+        self._frames_end_s = max(self.decided, frames.end)
 
     def _mark(self, speaker: str, start: float, end: float) -> None:
         """Join a span to a speaker's speech. An even index into the edges lies in silence."""
         if end > start:
-            edges = self._edges.setdefault(speaker, [])
+            edges = self._edges.setdefault(self.resolve(speaker), [])
             first, last = bisect_left(edges, start - _TOUCH_S), bisect_right(edges, end + _TOUCH_S)
             edges[first:last] = ([] if first % 2 else [start]) + ([] if last % 2 else [end])
 
-    def _merge(self, speaker: str, into: str) -> None:
-        if speaker == into:
-            return
-        self._merged[speaker] = into
-        edges = self._edges.pop(speaker, [])
-        for start, end in zip(edges[::2], edges[1::2], strict=True):
-            self._mark(into, start, end)
-        if speaker in self._open_turns:
-            self._open_turns[into] = min(self._open_turns.pop(speaker), self._open_turns.get(into, math.inf))
-        if speaker in self._names:
-            self._names.setdefault(into, self._names.pop(speaker))
-
     def _sweep(self) -> None:
-        self._swept_s = self._decided_s
+        self._swept_s = self.decided
         for speaker, edges in list(self._edges.items()):
-            del edges[: bisect_left(edges, self._decided_s - self._history_s - _WORD_REACH_S) // 2 * 2]
+            del edges[: bisect_left(edges, self.decided - self._history_s - _WORD_REACH_S) // 2 * 2]
             if not edges:
                 del self._edges[speaker]
 
@@ -191,13 +147,14 @@ class Timeline:
         for speaker, edges in self._edges.items():
             for index in range(bisect_left(edges, start) // 2 * 2, bisect_right(edges, end), 2):
                 yield speaker, edges[index], edges[index + 1]
-        if not self._has_frames:
-            for speaker, began in self._open_turns.items():
-                yield speaker, began, self._decided_s if self._ended or self._provisional else math.inf
-        if self._provisional is not None and end > self._decided_s and not self._ended:
-            for speaker, began, stopped in _speech(self._provisional):
-                if stopped > self._decided_s:
-                    yield self.resolve(speaker), max(began, self._decided_s), stopped
+        provisional = self._state.provisional
+        if self._frames_end_s is None:
+            for speaker, began in self._state.turns.items():
+                yield speaker, began, self.decided if self.ended or provisional else math.inf
+        if provisional is not None and end > self.decided:
+            for speaker, began, stopped in _speech(provisional):
+                if stopped > self.decided:
+                    yield self.resolve(speaker), max(began, self.decided), stopped
 
     def _attribute(self, start: float, end: float, reach_s: float) -> Attribution:
         if not start <= end:  # NaN fails too
@@ -220,11 +177,11 @@ class Timeline:
         else:  # nearer speech could still follow, so more than the span itself must be decided
             distance_s, _, chosen = min(nearest, default=(reach_s, 0.0, None))
             needed_s = end + distance_s
-        name = self._names.get(chosen) if chosen else None
+        name = self._state.names.get(chosen) if chosen else None
         talk = {speaker: round(talk[speaker], 6) for speaker in ranked}
-        if max(start, 0.0) < max(self._joined_s or 0.0, self._decided_s - self._history_s):
+        if max(start, 0.0) < max(self._joined_s or 0.0, self.decided - self._history_s):
             return Attribution(chosen, name, "forgotten", talk)
-        decided = self._ended or (needed_s <= self._decided_s and start < self._decided_s)
+        decided = self.ended or (needed_s <= self.decided and start < self.decided)
         return Attribution(chosen, name, "decided" if decided else "undecided", talk)
 
 

@@ -41,7 +41,7 @@ class Chart:
         self._view, self._zoom = view, zoom
         self._lanes = view.lanes()
         self._speaking = view.speaking()
-        self._total_s = sum(lane.talk_until(view.decided_s) for lane in self._lanes)
+        self._total_s = sum(lane.talk_s for lane in self._lanes)
 
         self._id_width = min(5, max([2, *(cell_len(lane.speaker[:9]) for lane in self._lanes)]))
         self._longest_name = width // 5
@@ -147,9 +147,8 @@ class Chart:
         return [*([self._caption(""), *line] for line in upper), [*label, *lowest, *self._talk(lane, colour)]]
 
     def _talk(self, lane: Lane, colour: Style) -> Line:
-        talk_s = lane.talk_until(self._view.decided_s)
-        share = talk_s / self._total_s if self._total_s else 0.0
-        line = [Segment(f"  {clock(talk_s):>{self._talk_width}}", TEXT), Segment(f" {share:4.0%}", MUTED)]
+        share = lane.talk_s / self._total_s if self._total_s else 0.0
+        line = [Segment(f"  {clock(lane.talk_s):>{self._talk_width}}", TEXT), Segment(f" {share:4.0%}", MUTED)]
         if self._bar_width:
             filled = round(share * self._bar_width)
             line += [Segment(" " + "━" * filled, colour), Segment("─" * (self._bar_width - filled), RULE)]

@@ -17,7 +17,7 @@ _FRAME_SAMPLES = round(FRAME_S * _RATE)
 _QUIETEST_DB, _LOUDEST_DB = -50.0, -15.0  # the foot and the top of the input's chart
 
 
-class Ear:
+class LoudnessMeter:
     """Follows the audio's loudness, frame by frame, and how long it has been silent."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Ear:
         self.silent_s = 0.0
         self._rest: NDArray[np.float32] = np.zeros(0, np.float32)
 
-    def hear(self, start_s: float, samples: NDArray[np.float32]) -> None:
+    def add(self, start_s: float, samples: NDArray[np.float32]) -> None:
         first = frame_at(start_s - len(self._rest) / _RATE)
         samples = np.concatenate([self._rest, samples])
         whole = len(samples) - len(samples) % _FRAME_SAMPLES
@@ -37,16 +37,16 @@ class Ear:
 
 
 class LocalFeed(Feed):
-    def __init__(self, engine: streamseg.Engine, stream: streamseg.Stream, ear: Ear, origin: str) -> None:
+    def __init__(self, engine: streamseg.Engine, stream: streamseg.Stream, meter: LoudnessMeter, origin: str) -> None:
         self.origin = origin
-        self._engine, self._stream, self._ear = engine, stream, ear
+        self._engine, self._stream, self._meter = engine, stream, meter
 
     def events(self) -> AsyncIterator[streamseg.Event]:
         return self._stream.events
 
     def meters(self) -> Meters:
-        stream, ear = self._stream, self._ear
-        return Meters(self._engine.device, stream.level, ear.silent_s, stream.hop_time, stream.lag, ear.loudness)
+        stream, meter = self._stream, self._meter
+        return Meters(self._engine.device, stream.level, meter.silent_s, stream.hop_time, stream.lag, meter.loudness)
 
     def end(self) -> bool:
         self._stream.end("stopped")
@@ -69,6 +69,6 @@ class LocalFeed(Feed):
 @contextlib.asynccontextmanager
 async def listen(settings: streamseg.Settings, source: streamseg.Source, origin: str) -> AsyncIterator[LocalFeed]:
     """Load the models and play `source`. Its failure is raised on leaving."""
-    ear = Ear()
-    async with streamseg.Engine(settings) as engine, engine.play(source, on_audio=ear.hear) as stream:
-        yield LocalFeed(engine, stream, ear, origin)
+    meter = LoudnessMeter()
+    async with streamseg.Engine(settings) as engine, engine.play(source, on_audio=meter.add) as stream:
+        yield LocalFeed(engine, stream, meter, origin)

@@ -15,7 +15,7 @@ import streamseg
 
 from .feed import Feed
 
-RETRY_S = 1.0
+FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 2.0
 TIMEOUT_S = 5.0
 """For a handshake, between pings, and for a ping's answer."""
 _REFUSAL_WAIT_S = 0.3
@@ -69,9 +69,10 @@ class ServerFeed(Feed):
                     if event := _decode(message):
                         yield event
             self._socket = None
-            yield streamseg.StreamWarning(code="disconnected", message=f"Trying {self.origin} again every second.")
+            yield streamseg.StreamWarning(code="disconnected", message=f"Trying {self.origin} again.")
+            delays = streamseg.retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
             while self._socket is None:
-                await asyncio.sleep(RETRY_S)
+                await asyncio.sleep(next(delays))
                 with contextlib.suppress(_Unreachable):
                     self._socket = await self._connect()
             yield streamseg.StreamWarning(code="connected", message="Connected again.")

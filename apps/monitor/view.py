@@ -23,7 +23,7 @@ def frame_at(time_s: float) -> int:
 
 def bounded(time_s: float) -> float:
     """A time that can be drawn. Anyone on a broker can publish any number."""
-    return min(max(time_s, 0.0), MAX_TIME_S)
+    return min(MAX_TIME_S, max(0.0, time_s))  # in this order NaN becomes 0
 
 
 class Track:
@@ -63,68 +63,66 @@ class Track:
 
 @dataclass
 class Lane:
-    """One speaker. `talk_s` leaves out the open turn, which began or was last counted at `since_s`.
-
-    `name` is the stream's. A `label` was given on this screen only, and hides it.
-    """
+    """One speaker. `title` is the label given on this screen, or else the name that the stream gives."""
 
     speaker: str
-    name: str | None = None
-    label: str | None = None
-    talk_s: float = 0.0
-    since_s: float | None = None
     heard_s: float = 0.0
     track: Track = field(default_factory=Track)
-
-    @property
-    def title(self) -> str:
-        return self.label or self.name or ""
-
-    def talk_until(self, time_s: float) -> float:
-        return self.talk_s + (0.0 if self.since_s is None else max(0.0, time_s - self.since_s))
+    label: str = ""
+    title: str = ""
+    talk_s: float = 0.0
 
 
 class StreamView:
-    """One run of a stream. It may be joined at any point, and events may be lost or repeated."""
+    """One run of a stream: its state, and the recent past that is drawn."""
 
     def __init__(self, name: str, run: str) -> None:
         self.name, self.run = name, run
         self.started: streamseg.StreamStarted | None = None
         self.node: str | None = None
-        self.ended: str | None = None
         self.orphaned: str | None = None
         """Says that its node has gone offline, until frames come again."""
-        self.decided_s = 0.0
         self.first_frames_s: float | None = None
         self.floors: deque[tuple[float, str]] = deque(maxlen=MAX_MARKS)
         self.gaps: deque[tuple[float, float]] = deque(maxlen=MAX_MARKS)
+        self._state = streamseg.StreamState()
         self._lanes: dict[str, Lane] = {}
-        self._merged: dict[str, str] = {}
-        self._provisional: streamseg.Frames | None = None
-        self._seq = -1
+        self._end_reason = "end"
+
+    @property
+    def ended(self) -> str | None:
+        """Why it has ended, if it has."""
+        return self._end_reason if self._state.ended else None
+
+    @property
+    def decided_s(self) -> float:
+        return bounded(self._state.at)
 
     @property
     def now_s(self) -> float:
-        return max(self.decided_s, bounded(self._provisional.end) if self._provisional else 0.0)
+        return bounded(max(self._state.at, self._state.provisional.end if self._state.provisional else 0.0))
 
     @property
     def floor(self) -> str | None:
-        return self.resolve(self.floors[-1][1]) if self.floors else None
+        return self._state.floor
 
     def resolve(self, speaker: str) -> str:
         """The id that `speaker` has after all merges."""
-        return self._merged.get(speaker, speaker)
+        return self._state.resolve(speaker)
 
     def lanes(self) -> list[Lane]:
         """Every speaker in the order of the ids, also those whom only provisional frames have shown."""
-        newcomers = {self.resolve(speaker) for speaker in self._guesses()} - self._lanes.keys()
-        lanes = [*self._lanes.values(), *(Lane(speaker, heard_s=self.now_s) for speaker in newcomers)]
-        return sorted(lanes, key=lambda lane: (len(lane.speaker), lane.speaker))
+        talk_time, names = self._state.talk_time, self._state.names
+        lanes = {speaker: Lane(speaker, self.now_s) for speaker in map(self.resolve, self._guesses())}
+        lanes |= {speaker: Lane(speaker) for speaker in (*talk_time, *names)} | self._lanes
+        for speaker, lane in lanes.items():
+            lane.title, lane.talk_s = lane.label or names.get(speaker, ""), bounded(talk_time.get(speaker, 0.0))
+        return sorted(lanes.values(), key=lambda lane: (len(lane.speaker), lane.speaker))
 
     def speaking(self) -> set[str]:
         """Who is speaking in the newest frame, provisional or not."""
-        if self._provisional is None:
-            return {lane.speaker for lane in self._lanes.values() if lane.since_s is not None}
+        if self._state.provisional is None:
+            return set(self._state.speaking)
         return {self.resolve(speaker) for speaker, values in self._guesses().items() if values and values[-1] > SPEECH}
 
     def activity(self, lane: Lane, first: int, end: int) -> NDArray[np.float64]:
@@ -132,9 +130,9 @@ class StreamView:
         values = lane.track.read(first, end)
         decided = max(0, frame_at(self.decided_s) - first)
         for speaker, guess in self._guesses().items():
-            if self._provisional and self.resolve(speaker) == lane.speaker:
+            if self._state.provisional and self.resolve(speaker) == lane.speaker:
                 track = Track()
-                track.write(frame_at(self._provisional.start), guess)
+                track.write(frame_at(self._state.provisional.start), guess)
                 values[decided:] = np.maximum(values, track.read(first, end))[decided:]
         return values
 
@@ -142,96 +140,51 @@ class StreamView:
         self._lane(speaker).label = name
 
     def add(self, event: streamseg.Event) -> None:
+        floor = self.floor
+        talked = self._state.talk_time if isinstance(event, streamseg.State) else {}
+        changed = self._state.add(event)
         match event:
             case streamseg.Frames():
                 self._add_frames(event)
             case streamseg.StreamStarted():
                 self.started = event
-            case streamseg.SpeakerMerged():
-                self._merge(self.resolve(event.speaker), self.resolve(event.into))
             case streamseg.Gap():
                 self.gaps.append((bounded(event.start), bounded(event.end)))
             case streamseg.StreamEnded():
-                self.decided_s = bounded(event.duration)
-                self._end(event.reason)
-                for speaker, talk_s in event.talk_time.items():
-                    self._lane(speaker).talk_s = bounded(talk_s)
-            case streamseg.State() if event.seq >= self._seq:
-                self._add_state(event)
-            case _ if event.seq > self._seq:  # a broker may repeat what has been counted
-                self._add_change(event)
+                self._end_reason = event.reason
+            case streamseg.SpeakerMerged() if changed:
+                self._join_merged_lanes()
+            case streamseg.FloorChanged() | streamseg.State() if self.floor and self.floor != floor:
+                self.floors.append((bounded(event.at), self.floor))
+        if isinstance(event, streamseg.State) and changed:
+            self.node = event.node
+            for speaker in talked.keys() - event.talk_time.keys():  # merged while we were not listening
+                self._lanes.pop(speaker, None)
 
     def _guesses(self) -> dict[str, list[float]]:
-        return self._provisional.speakers if self._provisional else {}
+        provisional = self._state.provisional
+        return provisional.speakers if provisional and len(provisional.speakers) <= MAX_LANES else {}
 
     def _lane(self, speaker: str) -> Lane:
         speaker = self.resolve(speaker)
         if speaker not in self._lanes:
             if len(self._lanes) >= MAX_LANES:
                 del self._lanes[min(self._lanes.values(), key=lambda lane: lane.heard_s).speaker]
-            self._lanes[speaker] = Lane(speaker, heard_s=self.decided_s)
+            self._lanes[speaker] = Lane(speaker, self.decided_s)
         return self._lanes[speaker]
 
     def _add_frames(self, event: streamseg.Frames) -> None:
         self.orphaned = None
         if self.first_frames_s is None:
             self.first_frames_s = bounded(event.start)
-        if not event.final:
-            self._provisional = event if self.ended is None and len(event.speakers) <= MAX_LANES else None
-            return
-        self.decided_s = max(self.decided_s, bounded(event.end))
-        for speaker, values in event.speakers.items():
+        for speaker, values in event.speakers.items() if event.final else ():
             lane = self._lane(speaker)
             lane.track.write(frame_at(event.start), values)
             if max(values, default=0) > SPEECH:
                 lane.heard_s = self.decided_s
-        if self._provisional and self._provisional.end <= event.end:
-            self._provisional = None
 
-    def _add_state(self, state: streamseg.State) -> None:
-        at = bounded(state.at)
-        self._seq, self.node, self.decided_s = state.seq, state.node, max(self.decided_s, at)
-        present = {*state.talk_time, *state.speaking, *state.names}
-        # Somebody who has talked and is missing here was merged while we were not listening.
-        self._lanes = {key: lane for key, lane in self._lanes.items() if key in present or not lane.talk_until(at)}
-        for speaker in present:
-            lane = self._lane(speaker)
-            lane.talk_s = bounded(state.talk_time.get(speaker, 0.0))
-            lane.since_s = at if speaker in state.speaking else None
-            lane.name = state.names.get(speaker)
-        if state.floor is not None and state.floor != self.floor:
-            self.floors.append((at, state.floor))
-        if state.ended:
-            self._end(self.ended or "end")
-
-    def _add_change(self, event: streamseg.Event) -> None:
-        match event:
-            case streamseg.TurnStarted():
-                self._lane(event.speaker).since_s = bounded(event.start)
-            case streamseg.TurnEnded():
-                lane = self._lane(event.speaker)
-                since_s = bounded(event.start) if lane.since_s is None else lane.since_s
-                lane.talk_s, lane.since_s = bounded(lane.talk_s + event.end - since_s), None
-            case streamseg.FloorChanged():
-                self.floors.append((bounded(event.at), event.speaker))
-            case streamseg.SpeakerNamed():
-                self._lane(event.speaker).name = event.name
-            case _:
-                return
-        self._seq = event.seq
-
-    def _merge(self, speaker: str, into: str) -> None:
-        if speaker == into:
-            return
-        gone, kept = self._lanes.pop(speaker, Lane(speaker)), self._lane(into)
-        kept.track.absorb(gone.track)
-        kept.talk_s += gone.talk_until(self.decided_s)
-        kept.name, kept.label = kept.name or gone.name, kept.label or gone.label
-        kept.heard_s = max(kept.heard_s, gone.heard_s)
-        merged = [(old, into if new == speaker else new) for old, new in self._merged.items()]
-        self._merged = dict([*merged, (speaker, into)][-MAX_MARKS:])
-
-    def _end(self, reason: str) -> None:
-        self.ended, self._provisional = reason, None
-        for lane in self._lanes.values():
-            lane.talk_s, lane.since_s = lane.talk_until(self.decided_s), None
+    def _join_merged_lanes(self) -> None:
+        for speaker in [speaker for speaker in self._lanes if self.resolve(speaker) != speaker]:
+            gone, kept = self._lanes.pop(speaker), self._lane(speaker)
+            kept.track.absorb(gone.track)
+            kept.label, kept.heard_s = kept.label or gone.label, max(kept.heard_s, gone.heard_s)

@@ -17,12 +17,12 @@ from streamseg.engine.names import Namer
 from streamseg.engine.narrator import Narrator
 from streamseg.engine.pace import Pace
 from streamseg.engine.readers import Readers
-from streamseg.engine.snapshot import Snapshot
 from streamseg.errors import SettingsError, StreamsegError
-from streamseg.events import Event, SpeakerNamed, StreamEnded, StreamStarted, StreamWarning
+from streamseg.events import Event, SpeakerNamed, State, StreamEnded, StreamStarted, StreamWarning, TurnEnded
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of
 from streamseg.sources.base import Loss, Notice, Piece
+from streamseg.state import StreamState
 from streamseg.timebase import SAMPLE_RATE, Floats, seconds
 from streamseg.tracking.base import StreamOptions
 from streamseg.tracking.decision import Decision, Voiceprint, speaker_number
@@ -30,6 +30,8 @@ from streamseg.voices.naming import KnownVoices
 
 MAX_BURST_S = 10.0
 """How much more than `max_lag` a live stream may have waiting, however lately it came."""
+STATE_EVERY_S = 5.0
+"""Subscribers who want states get one at least this often, for its time and talk times."""
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class Run:
         self.options = StreamOptions(hop_frames, latency_frames, settings.max_speakers)
         self.inbox = Inbox(hop_frames, pipeline.geometry)
         self.queue = readers.queue(backlog, wait=True)
-        self.snapshot = Snapshot(name, self.id, settings.node or "")
+        self.state = StreamState()
         self.slot: int | None = None
         """Its place in the pipeline, from its first batch to its last."""
         self.last_voiceprints: dict[int, Voiceprint] = {}
@@ -68,6 +70,7 @@ class Run:
 
         self._settings, self._pipeline, self._readers = settings, pipeline, readers
         self._narrator, self._namer, self._pace = Narrator(pipeline.geometry), Namer(voices), Pace()
+        self._seq, self._state_sent_at = -1, 0.0
         self._hop_samples = hop_frames * pipeline.geometry.frame_samples
         self._batch_hops = pipeline.most_hops(hop_frames, bulk=bulk)
         self._lag_hops = math.ceil(settings.max_lag * SAMPLE_RATE / self._hop_samples)
@@ -88,7 +91,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether its last event is out."""
-        return self.snapshot.ended
+        return self.state.ended
 
     @property
     def lag_s(self) -> float:
@@ -113,6 +116,21 @@ class Run:
     def held_back(self) -> bool:
         """Whether it waits for a reader who must lose nothing. An ended run does not: what it has left is bounded."""
         return not self.live and not self.ended and (self.queue.holds_back or self._readers.holds_back(self.name))
+
+    def snapshot(self) -> State:
+        state = self.state
+        return State(
+            stream=self.name,
+            run=self.id,
+            seq=self._seq,
+            at=state.at,
+            speaking=state.speaking,
+            floor=state.floor,
+            names=dict(state.names),
+            talk_time=state.talk_time,
+            node=self._settings.node or "",
+            ended=state.ended,
+        )
 
     def start(self, utc: datetime) -> None:
         self.publish(
@@ -174,8 +192,9 @@ class Run:
         self.inbox.ended = True
         if error:
             self.publish(StreamWarning(code="device_failed", message=str(error)))
-        self._publish_all(self.snapshot.closing_turns())
-        self._finish(self.snapshot.state().at, "error" if error else "stopped")
+        for speaker, start in list(self.state.turns.items()):
+            self.publish(TurnEnded(speaker=speaker, start=start, end=self.state.at))
+        self._finish(self.state.at, "error" if error else "stopped")
 
     def name_speaker(self, speaker: str, name: str) -> None:
         self._require_running(speaker)
@@ -208,7 +227,7 @@ class Run:
             self.publish(event)
 
     def _finish(self, duration_s: float, reason: str) -> None:
-        ended = StreamEnded(duration=duration_s, reason=reason, talk_time=self.snapshot.talk_time())
+        ended = StreamEnded(duration=duration_s, reason=reason, talk_time=self.state.talk_time)
         self._call_back(self._stamp(ended))  # first, so that the callback can still publish
         self._send(ended)
         self.queue.close()
@@ -216,13 +235,16 @@ class Run:
         self.on_audio = self.on_event = self.on_progress = None
 
     def _stamp(self, event: Event) -> Event:
-        return replace(event, stream=self.name, run=self.id, seq=self.snapshot.seq + 1)
+        return replace(event, stream=self.name, run=self.id, seq=self._seq + 1)
 
     def _send(self, event: Event) -> Event:
         event = self._stamp(event)
-        changed = self.snapshot.apply(event)
+        self._seq = event.seq
+        changed = self.state.add(event) or not event.seq or self.state.at - self._state_sent_at >= STATE_EVERY_S
+        if changed:
+            self._state_sent_at = self.state.at
         self.queue.put(event, can_wait=not self.live)
-        self._readers.send(event, self.snapshot.state if changed else None, can_wait=not self.live)
+        self._readers.send(event, self.snapshot if changed else None, can_wait=not self.live)
         return event
 
     def _call_back(self, event: Event) -> None:

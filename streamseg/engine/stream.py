@@ -60,7 +60,7 @@ class Stream:
     @property
     def state(self) -> State:
         """The stream as of its last event."""
-        return self._run.snapshot.state()
+        return self._run.snapshot()
 
     @property
     def ended(self) -> bool:

@@ -1,80 +1,64 @@
-// What the page knows of a stream, built from its events. No drawing here.
+// What the page draws of a stream: its state, and each speaker's recent speech. No drawing here.
+
+import { StreamState } from "./state.js";
 
 export const SHOWN_S = 40;
 const SPEECH = 0.5;
 const TOUCH_S = 1e-3;
 
 export class Meeting {
-  speakers = new Map(); // id -> { id, name, talkS, spans, guesses }; spans are final and guesses provisional
+  state = new StreamState();
   gaps = [];
-  floor = null;
-  now = 0;
+  #spans = new Map(); // final speech, by speaker
 
-  add(event) {
-    switch (event.type) {
-      case "frames":
-        return this.#addFrames(event);
-      case "floor_changed":
-        this.floor = event.speaker;
-        return;
-      case "speaker_named":
-        this.#speaker(event.speaker).name = event.name;
-        return;
-      case "speaker_merged":
-        return this.#merge(event.speaker, event.into);
-      case "gap":
-        this.gaps = this.#recent([...this.gaps, [event.start, event.end]]);
-        return;
-      case "state":
-      case "stream_ended":
-        for (const [id, seconds] of Object.entries(event.talk_time)) this.#speaker(id).talkS = seconds;
-        for (const [id, name] of Object.entries(event.names ?? {})) this.#speaker(id).name = name;
-        for (const speaker of this.speakers.values()) speaker.guesses = [];
-    }
+  get now() {
+    return Math.max(this.state.at, this.state.provisional?.end ?? 0);
   }
 
-  // A voice that was only ever a guess has a lane for as long as the guess stands.
+  // Everyone who has a lane. A voice that was only ever a guess has one for as long as the guess stands.
   get present() {
-    const heard = [...this.speakers.values()].filter((speaker) => speaker.talkS || speaker.guesses.length);
-    return heard.sort((a, b) => a.id.slice(1) - b.id.slice(1));
+    const { talkTime, names, provisional } = this.state;
+    const guesses = new Map(provisional ? speech(provisional).map(([id, spans]) => [this.state.resolve(id), spans]) : []);
+    const speakers = [...new Set([...talkTime.keys(), ...guesses.keys()])].map((id) => ({
+      id,
+      name: names.get(id) ?? "",
+      talkS: talkTime.get(id) ?? 0,
+      spans: this.#spans.get(id) ?? [],
+      guesses: guesses.get(id) ?? [],
+    }));
+    return speakers.filter((each) => each.talkS || each.guesses.length).sort((a, b) => a.id.slice(1) - b.id.slice(1));
+  }
+
+  add(event) {
+    this.state.add(event);
+    if (event.type === "frames" && event.final) {
+      for (const [id, spans] of speech(event)) this.#extend(id, spans);
+    } else if (event.type === "speaker_merged") {
+      this.#extend(event.into, this.#spans.get(event.speaker) ?? []);
+      this.#spans.delete(event.speaker);
+    } else if (event.type === "gap") {
+      this.gaps = this.#recent([...this.gaps, [event.start, event.end]]);
+    }
   }
 
   isSpeaking(speaker) {
     return speaker.guesses.at(-1)?.[1] > this.now - 0.1;
   }
 
-  #speaker(id) {
-    if (!this.speakers.has(id)) this.speakers.set(id, { id, name: "", talkS: 0, spans: [], guesses: [] });
-    return this.speakers.get(id);
-  }
-
-  #addFrames({ start, end, step, final, speakers }) {
-    this.now = Math.max(this.now, end);
-    if (!final) for (const speaker of this.speakers.values()) speaker.guesses = [];
-    for (const [id, probabilities] of Object.entries(speakers)) {
-      const speaker = this.#speaker(id);
-      const frames = probabilities.flatMap((p, i) => (p > SPEECH ? [[start + i * step, start + (i + 1) * step]] : []));
-      if (final) {
-        speaker.talkS += frames.length * step;
-        speaker.spans = this.#recent(joined([...speaker.spans, ...frames]));
-      } else {
-        speaker.guesses = joined(frames);
-      }
-    }
-  }
-
-  #merge(id, intoId) {
-    const [gone, into] = [this.#speaker(id), this.#speaker(intoId)];
-    into.spans = joined([...into.spans, ...gone.spans].sort((a, b) => a[0] - b[0]));
-    into.talkS += gone.talkS;
-    into.name ||= gone.name;
-    this.speakers.delete(id);
-    if (this.floor === id) this.floor = intoId;
+  #extend(id, spans) {
+    const all = [...(this.#spans.get(id) ?? []), ...spans].sort((a, b) => a[0] - b[0]);
+    this.#spans.set(id, this.#recent(joined(all)));
   }
 
   #recent(spans) {
     return spans.filter(([, end]) => end > this.now - 2 * SHOWN_S);
   }
+}
+
+// Each speaker of a `frames` event, with the spans in which they speak.
+function speech({ start, step, speakers }) {
+  const span = (p, i) => (p > SPEECH ? [[start + i * step, start + (i + 1) * step]] : []);
+  return Object.entries(speakers).map(([id, probabilities]) => [id, joined(probabilities.flatMap(span))]);
 }
 
 // Sorted spans, with those that touch made one.

@@ -21,16 +21,17 @@ export class View {
     const from = Math.max(0, now - SHOWN_S);
     const present = meeting.present;
     const totalS = present.reduce((sum, speaker) => sum + speaker.talkS, 0);
-    for (const [speaker, lane] of this.#lanes) {
-      if (!present.includes(speaker)) {
+    for (const [id, lane] of this.#lanes) {
+      if (!present.some((speaker) => speaker.id === id)) {
         lane.remove();
-        this.#lanes.delete(speaker);
+        this.#lanes.delete(id);
       }
     }
     present.forEach((speaker, place) => {
-      const lane = this.#lanes.get(speaker) ?? this.#addLane(speaker, place);
+      const lane = this.#lanes.get(speaker.id) ?? this.#addLane(speaker.id, place);
       const input = lane.querySelector("input");
       const share = `${Math.round((100 * speaker.talkS) / (totalS || 1))}%`;
+      input.dataset.name = speaker.name;
       if (input !== document.activeElement) input.value = speaker.name;
       input.disabled = !editable || !speaker.talkS;
       lane.classList.toggle("speaking", editable && meeting.isSpeaking(speaker));
@@ -39,28 +40,28 @@ export class View {
       lane.querySelector(".meter span").style.width = share;
       drawLane(lane.querySelector("canvas"), speaker, meeting.gaps, from, now);
     });
-    const floor = meeting.speakers.get(meeting.floor);
-    setText(element("floor").firstChild, floor ? floor.name || floor.id : "Nobody yet");
-    element("floor").style.setProperty("--speaker", floor ? colourOf(floor.id) : "");
+    const { floor, names } = meeting.state;
+    setText(element("floor").firstChild, floor ? (names.get(floor) ?? floor) : "Nobody yet");
+    element("floor").style.setProperty("--speaker", floor ? colourOf(floor) : "");
     setText(element("count"), String(present.filter((speaker) => speaker.talkS).length));
     setText(element("clock"), clock(meeting.now));
     element("empty").hidden = present.length > 0;
     drawAxis(element("axis"), from);
   }
 
-  #addLane(speaker, place) {
+  #addLane(id, place) {
     const lane = element("lane").content.firstElementChild.cloneNode(true);
     const input = lane.querySelector("input");
-    lane.style.setProperty("--speaker", colourOf(speaker.id));
-    lane.querySelector(".id").textContent = speaker.id;
-    input.ariaLabel = `Name of ${speaker.id}`;
-    input.onchange = () => input.value.trim() && this.onRename(speaker.id, input.value);
+    lane.style.setProperty("--speaker", colourOf(id));
+    lane.querySelector(".id").textContent = id;
+    input.ariaLabel = `Name of ${id}`;
+    input.onchange = () => input.value.trim() && this.onRename(id, input.value);
     input.onkeydown = ({ key, isComposing }) => {
-      if (key === "Escape") input.value = speaker.name;
+      if (key === "Escape") input.value = input.dataset.name;
       if (!isComposing && (key === "Escape" || key === "Enter")) input.blur();
     };
     element("lanes").insertBefore(lane, element("lanes").children[place] ?? null);
-    this.#lanes.set(speaker, lane);
+    this.#lanes.set(id, lane);
     return lane;
   }
 }

@@ -84,7 +84,14 @@ numbers = st.floats(-1, 30) | st.floats(allow_nan=False, allow_infinity=False)
 
 
 def events_of(kind):
-    table = {str: texts, float: numbers, int: st.integers(-1, 9), bool: st.booleans(), str | None: st.none() | texts}
+    table = {
+        str | msgspec.UnsetType: st.text(),
+        str: texts,
+        float: numbers,
+        int: st.integers(-1, 9),
+        bool: st.booleans(),
+        str | None: st.none() | texts,
+    }
     table |= {list[str]: st.lists(texts), dict[str, str]: st.dictionaries(texts, texts)}
     table |= {
         dict[str, float]: st.dictionaries(texts, numbers),

@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from streamseg import Frames, SpeakerMerged, SpeakerNamed, State, StreamEnded, TurnEnded, TurnStarted
+from streamseg import Frames, SpeakerMerged, SpeakerNamed, State, StreamEnded, StreamState, TurnEnded, TurnStarted
 from streamseg.apps.monitor import view as views
 from streamseg.apps.monitor.view import StreamView, Track, frame_at
-from streamseg.engine.snapshot import Snapshot
 from streamseg.timebase import FRAME_S
 from tests.support.monitor_screen import conversation
 
@@ -23,7 +22,7 @@ def view_of(events):
 
 
 def talk(view):
-    return {lane.speaker: lane.talk_until(view.decided_s) for lane in view.lanes()}
+    return {lane.speaker: lane.talk_s for lane in view.lanes()}
 
 
 def test_the_grid_is_the_engines():
@@ -39,10 +38,11 @@ def test_talk_time_includes_the_open_turn():
 @given(st.integers(1, 120))
 def test_joining_at_any_event_gives_the_same_talk_times(joined):
     events = conversation(TURNS, 15, then=[SpeakerMerged(speaker="S3", into="S2")])
-    snapshot = Snapshot("room", "r1", "node")
+    state = StreamState()
     for event in events[:joined]:
-        snapshot.apply(event)
-    late = view_of([snapshot.state(), *events[joined:]])
+        state.add(event)
+    fields = {key: getattr(state, key) for key in ("at", "speaking", "floor", "names", "talk_time", "ended")}
+    late = view_of([State(seq=events[:joined][-1].seq, node="node", **fields), *events[joined:]])
     assert talk(late) == pytest.approx(talk(view_of(events)), abs=0.002)
 
 

@@ -1,0 +1,86 @@
+// What the events of a run add up to: the library's StreamState, in JavaScript.
+// tests/state_cases.json holds both to the same answers.
+
+export class StreamState {
+  at = 0; // the time up to which the stream is decided
+  turns = new Map(); // when each open turn began, by speaker
+  floor = null;
+  names = new Map();
+  provisional = null;
+  ended = false;
+  #talked = new Map(); // without the open turns
+  #merged = new Map();
+  #seq = 0; // of the last change
+
+  get speaking() {
+    return this.ended ? [] : [...this.turns.keys()];
+  }
+
+  get talkTime() {
+    const talked = new Map(this.#talked);
+    for (const [id, start] of this.turns) talked.set(id, (talked.get(id) ?? 0) + this.at - start);
+    return talked;
+  }
+
+  resolve(id) {
+    return this.#merged.has(id) ? this.resolve(this.#merged.get(id)) : id;
+  }
+
+  add(event) {
+    const { type, seq } = event;
+    const id = this.resolve(event.speaker);
+    const isNew = seq > this.#seq || (seq === 0 && this.#seq === 0);
+    if (type === "frames") {
+      if (event.final) this.at = Math.max(this.at, event.end);
+      if (event.end >= (this.provisional?.end ?? 0)) this.provisional = event.final || this.ended ? null : event;
+      return;
+    } else if (type === "turn_started" && isNew) {
+      this.turns.set(id, event.start);
+      this.at = Math.max(this.at, event.start);
+    } else if (type === "turn_ended" && isNew) {
+      this.#addTalk(id, event.end - (take(this.turns, id) ?? event.start));
+      this.at = Math.max(this.at, event.end);
+    } else if (type === "floor_changed" && isNew) {
+      this.floor = id;
+    } else if (type === "speaker_named" && isNew) {
+      this.names.set(id, event.name);
+    } else if (type === "speaker_merged" && id !== this.resolve(event.into)) {
+      this.#merge(id, this.resolve(event.into));
+    } else if (type === "state" && seq >= this.#seq) {
+      const speaking = event.speaking.map((each) => this.resolve(each));
+      this.turns = new Map(speaking.map((each) => [each, this.turns.get(each) ?? event.at]));
+      [this.floor, this.names, this.#talked] = [event.floor, new Map(Object.entries(event.names)), new Map()];
+      this.#takeTotals(event.at, event.talk_time, event.ended);
+    } else if (type === "stream_ended") {
+      this.#takeTotals(event.duration, event.talk_time, true);
+    } else {
+      return;
+    }
+    this.#seq = Math.max(this.#seq, seq);
+  }
+
+  #addTalk(id, seconds) {
+    this.#talked.set(id, (this.#talked.get(id) ?? 0) + seconds);
+  }
+
+  #takeTotals(at, talkTime, ended) {
+    this.at = Math.max(this.at, at);
+    for (const [id, total] of Object.entries(talkTime)) this.#talked.set(id, total - (at - (this.turns.get(id) ?? at)));
+    if (ended) [this.ended, this.provisional] = [true, null];
+  }
+
+  #merge(id, into) {
+    this.#merged.set(id, into);
+    const [talked, start, name] = [this.#talked, this.turns, this.names].map((table) => take(table, id));
+    if (talked !== undefined) this.#addTalk(into, talked);
+    if (start !== undefined) this.turns.set(into, Math.min(start, this.turns.get(into) ?? start));
+    if (name !== undefined && !this.names.has(into)) this.names.set(into, name);
+    if (this.floor === id) this.floor = into;
+  }
+}
+
+function take(map, key) {
+  const value = map.get(key);
+  map.delete(key);
+  return value;
+}

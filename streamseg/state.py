@@ -1,0 +1,123 @@
+"""What the events of a run add up to. No I/O and no clock.
+
+The page has the same in JavaScript, in state.js. tests/state_cases.json holds both to the same answers.
+"""
+
+from typing import Any
+
+from streamseg.events import (
+    Event,
+    FloorChanged,
+    Frames,
+    SpeakerMerged,
+    SpeakerNamed,
+    State,
+    StreamEnded,
+    TurnEnded,
+    TurnStarted,
+)
+
+MOST_KEPT = 512
+"""Of speakers, names and merges. A stream has far fewer, but anyone can publish to a broker. The oldest go first."""
+
+
+class StreamState:
+    """Give it one run's events with `add`. They may come twice, have holes, and begin in mid-run with a `state`."""
+
+    def __init__(self) -> None:
+        self.at = 0.0
+        """The time up to which the stream is decided."""
+        self.turns: dict[str, float] = {}
+        """When each open turn began, by speaker."""
+        self.floor: str | None = None
+        self.names: dict[str, str] = {}
+        self.provisional: Frames | None = None
+        """The newest provisional frames, until final ones or the end replace them."""
+        self.ended = False
+        self._talked: dict[str, float] = {}  # without the open turns
+        self._merged: dict[str, str] = {}
+        self._seq = 0  # of the last change; frames do not count, as MQTT may deliver them ahead of the rest
+
+    @property
+    def speaking(self) -> list[str]:
+        return [] if self.ended else list(self.turns)
+
+    @property
+    def talk_time(self) -> dict[str, float]:
+        """Seconds by speaker, open turns included."""
+        talked = dict(self._talked)
+        for speaker, start in self.turns.items():
+            talked[speaker] = talked.get(speaker, 0.0) + self.at - start
+        return {speaker: round(total, 3) for speaker, total in talked.items()}
+
+    def resolve(self, speaker: str) -> str:
+        """The id that `speaker` goes by now, after any merges."""
+        while speaker in self._merged:
+            speaker = self._merged[speaker]
+        return speaker
+
+    def add(self, event: Event) -> bool:
+        """Take the next event. False for frames, for a repeat, and for events that say nothing about the speakers."""
+        if isinstance(event, Frames):
+            self._add_frames(event)
+            return False
+        new = event.seq > self._seq or event.seq == self._seq == 0  # events made by hand are all number 0
+        match event:
+            case TurnStarted() if new:
+                self.turns[self.resolve(event.speaker)] = event.start
+                self.at = max(self.at, event.start)
+            case TurnEnded() if new:
+                speaker = self.resolve(event.speaker)
+                start = self.turns.pop(speaker, event.start)
+                self._talked[speaker] = self._talked.get(speaker, 0.0) + event.end - start
+                self.at = max(self.at, event.end)
+            case FloorChanged() if new:
+                self.floor = self.resolve(event.speaker)
+            case SpeakerNamed() if new:
+                self.names[self.resolve(event.speaker)] = event.name
+            case SpeakerMerged() if self.resolve(event.speaker) != self.resolve(event.into):
+                self._merge(self.resolve(event.speaker), self.resolve(event.into))
+            case State() if event.seq >= self._seq:
+                speaking = map(self.resolve, event.speaking)
+                self.turns = {speaker: self.turns.get(speaker, event.at) for speaker in speaking}
+                self.floor, self.names, self._talked = event.floor, dict(event.names), {}
+                self._take_totals(event.at, event.talk_time, ended=event.ended)
+            case StreamEnded():
+                self._take_totals(event.duration, event.talk_time, ended=True)
+            case _:
+                return False
+        self._seq = max(self._seq, event.seq)
+        for table in (self.turns, self.names, self._talked, self._merged):
+            _trim(table)
+        return True
+
+    def _add_frames(self, frames: Frames) -> None:
+        if frames.final:
+            self.at = max(self.at, frames.end)
+        if self.provisional is None or frames.end >= self.provisional.end:
+            self.provisional = None if frames.final or self.ended else frames
+
+    def _take_totals(self, at: float, talk_time: dict[str, float], *, ended: bool) -> None:
+        self.at = max(self.at, at)
+        for speaker, total in talk_time.items():
+            self._talked[speaker] = total - (at - self.turns.get(speaker, at))
+        if ended:
+            self.ended, self.provisional = True, None
+
+    def _merge(self, speaker: str, into: str) -> None:
+        self._merged[speaker] = into
+        if speaker in self._talked:
+            self._talked[into] = self._talked.get(into, 0.0) + self._talked.pop(speaker)
+        if speaker in self.turns:
+            start = self.turns.pop(speaker)
+            self.turns[into] = min(start, self.turns.get(into, start))
+        if speaker in self.names:
+            self.names.setdefault(into, self.names.pop(speaker))
+        if self.floor == speaker:
+            self.floor = into
+
+
+def _trim(table: dict[str, Any]) -> None:
+    if len(table) > MOST_KEPT:
+        for key in list(table)[:-MOST_KEPT]:
+            del table[key]
