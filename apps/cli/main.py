@@ -7,7 +7,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -56,8 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
         settings = _settings(args)
-        with asyncio.Runner(loop_factory=_loop_factory()) as runner:
-            status: int = runner.run(args.run(args, settings))
+        status = _run(args.run(args, settings))
         sys.stdout.flush()
     except streamseg.StreamsegError as error:
         log.error("%s", error)
@@ -70,9 +69,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _discard_output()
         return 1
     except KeyboardInterrupt:
-        # Nothing had begun that needs closing, and a download on another thread must not hold the exit up.
-        os._exit(INTERRUPTED)
+        return INTERRUPTED
     return status
+
+
+def _run(command: Coroutine[None, None, int]) -> int:
+    with asyncio.Runner(loop_factory=_loop_factory()) as runner:
+        try:
+            return runner.run(command)
+        except KeyboardInterrupt:
+            # Nothing had begun that needs closing, and the runner would wait for a download on another thread.
+            os._exit(INTERRUPTED)
 
 
 def _mend_standard_streams() -> None:

@@ -23,6 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     models = streamseg.Models(settings.models)
+    for name in args.names:
+        try:
+            models.find(name)
+        except streamseg.SettingsError as error:
+            raise streamseg.SettingsError(f"{name!r} is none of {', '.join(models.NAMES)}. {error}") from None
+        except streamseg.ModelError:
+            pass  # reported below, with the others
     if args.action == "list":
         return _list(models, args.names or [*models.NAMES, settings.asr_model])
     failed, embedder = False, str(settings.embedder)

@@ -1,5 +1,7 @@
 """`streamseg models`, and Whisper by name, against a hub of our own."""
 
+import os
+import signal
 import subprocess
 
 import pytest
@@ -42,6 +44,23 @@ def test_a_damaged_file_in_a_named_folder_is_reported_and_left_alone(hub, tmp_pa
     assert "not usable" in run("list", "campplus", "--models", tmp_path, status=1)[0]["campplus"]
     run("download", "campplus", "--models", tmp_path, status=1)
     assert (tmp_path / CAMPPLUS.name).read_bytes() == b"mine"
+
+
+def test_a_misspelt_name_gets_the_right_ones(hub):
+    assert "none of segmentation, campplus" in run("download", "camplus", status=2)[1].stderr
+
+
+def test_ctrl_c_ends_a_download_that_hangs(hub, models):
+    hub.files[SEGMENTATION.path] = hub.stalling((models / SEGMENTATION.name).read_bytes())
+    with subprocess.Popen(
+        [*STREAMSEG, "models", "download"], env=os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": "999"}
+    ) as job:
+        try:
+            assert hub.stalled.wait(120)
+            job.send_signal(signal.SIGINT)
+            assert job.wait(20) == 130
+        finally:
+            job.kill()
 
 
 @pytest.fixture(scope="module")
