@@ -6,16 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
 import venv
+from pathlib import Path
 
+import numpy
 import pytest
-import soundfile
 
 import streamseg
-from tests.support import ROOT, program, speech
-from tests.support.contract import check_run, of, parse
+from tests.support import ROOT, program
 
 FOLDERS = {"streamseg": "streamseg", "apps": "streamseg.apps", "kernels": "streamseg.kernels"}
 
@@ -56,38 +55,56 @@ def test_the_package_has_one_version():
     assert project["project"]["version"] == streamseg.__version__
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_runs(tmp_path, models, origin):
-    """The new environment borrows this one's dependencies, but not its link to the checkout."""
-    clone = tmp_path / "clone"
-    for folder in FOLDERS:
+def test_the_compose_files_follow_the_schema_and_name_targets_that_are_not_root():
+    files = sorted(ROOT.glob("compose*.yaml"))
+    subprocess.run([sys.executable, "-m", "check_jsonschema", "--builtin-schema", "compose-spec", *files], check=True)
+    stages = dict(re.findall(r"(?ms)^FROM \S+ AS (\w+)(.*?)(?=^FROM|\Z)", (ROOT / "Dockerfile").read_text()))
+    targets = {target for file in files for target in re.findall(r"target: (\w+)", file.read_text())}
+    assert targets == {"cpu", "cuda"}
+    assert all(re.search(r"(?m)^USER [1-9]", stages[target]) for target in targets)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A repository of what the package is made of, with the source archive and the wheel from it in `dist`."""
+    clone = tmp_path_factory.mktemp("clone")
+    for folder in [*FOLDERS, "docs"]:
         shutil.copytree(ROOT / folder, clone / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    shipped = {
-        FOLDERS[path.relative_to(clone).parts[0]].replace(".", "/") + "/" + "/".join(path.relative_to(clone).parts[1:])
-        for path in clone.rglob("*")
-        if path.is_file()
-    }
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "MANIFEST.in", "README.md", "CHANGELOG.md", "LICENSE", "config.toml"):
         shutil.copy(ROOT / name, clone)
-    pip = [sys.executable, "-m", "pip", "-q"]
-    if origin == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, clone], check=True)
-        (target,) = tmp_path.glob("*.whl")
-    else:
-        git = [program("git"), "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.org"]
-        for command in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-gpg-sign", "-m", "test"]):
-            subprocess.run([*git, *command], check=True)
-        target = f"git+{clone.as_uri()}"
-    site = tmp_path / "site"
+    git = [program("git"), "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-gpg-sign", "-m", "test"]):
+        subprocess.run([*git, *command], check=True)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", clone], check=True, cwd=clone.parent)
+    return clone
+
+
+@pytest.mark.slow
+def test_the_wheel_and_the_source_archive_pass_twine(built):
+    files = list((built / "dist").iterdir())
+    assert {file.suffix for file in files} == {".whl", ".gz"}
+    subprocess.run([sys.executable, "-m", "twine", "check", "--strict", *files], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["whl", "tar.gz", "git"])
+def test_installed_outside_the_checkout_it_runs_the_demo(tmp_path, models, built, origin):
+    """The new environment borrows this one's dependencies, but not its link to the checkout."""
+    target = f"git+{built.as_uri()}" if origin == "git" else next(built.glob(f"dist/*.{origin}"))
+    site, pip = tmp_path / "site", [sys.executable, "-m", "pip", "-q"]
     subprocess.run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", site, target], check=True)
-    shutil.rmtree(clone)
-    assert [name for name in shipped if not (site / name).is_file()] == []
+    shipped = [
+        site / package.replace(".", "/") / path.relative_to(built / folder)
+        for folder, package in FOLDERS.items()
+        for path in (built / folder).rglob("*")
+    ]
+    assert [path for path in shipped if not path.exists()] == []
 
     venv.create(tmp_path / "env", symlinks=True)
-    soundfile.write(tmp_path / "talk.wav", speech(start_s=11.1, end_s=13), 16000)
     output = subprocess.check_output(
-        [tmp_path / "env/bin/python", site / "bin/streamseg", "run", "talk.wav"],
+        [tmp_path / "env/bin/python", site / "bin/streamseg", "demo"],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(site), str(Path(numpy.__file__).parents[1])])},
+        text=True,
     )
-    assert of(streamseg.TurnEnded, check_run(parse(output)))
+    assert set(re.findall(r"\bS\d+\b", output)) == {"S1", "S2", "S3"}
