@@ -1,4 +1,4 @@
-# `make demo` and `make test` do all set-up, in .venv. They need Python 3.11 or later.
+# `make demo`, `make test` and the others do all set-up, in .venv. They need Python 3.11 or later.
 PYTHON ?= $(firstword $(foreach p,python3 python3.14 python3.13 python3.12 python3.11,$(shell $(p) -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null)))
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -9,14 +9,18 @@ GPU_EXTRA := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA))
 PROCESSES := $(if $(GPU_EXTRA),0,2)
 comma := ,
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint benchmark
 
 demo: .venv/installed
 	@$(BIN)/streamseg demo
 
-test: .venv/installed-test
+test: SELECT := --skip-slow
+test test-all: .venv/installed-test
 	$(BIN)/python -m tests.support.model_files
-	$(BIN)/python -m pytest -n $(PROCESSES) $(ARGS)
+	$(BIN)/python -m pytest -q -r fE -n $(PROCESSES) $(SELECT) $(ARGS)
+
+benchmark: .venv/installed-torch
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -34,3 +38,8 @@ $(BIN)/pip:
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[test,captions,ray$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]'
 	@touch $@ .venv/installed
+
+# Only the benchmarks' peer and the goldens need PyTorch.
+.venv/installed-torch: .venv/installed-test
+	$(INSTALL) torch
+	@touch $@

@@ -1,4 +1,4 @@
-"""Fixtures for every test: real models, real speech, and a home folder of its own."""
+"""Fixtures for every test: real models, goldens, and a home folder of its own."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import ROOT
 
+pytest_plugins = ["tests.support.skips"]
+
 CORPUS = os.environ.get("STREAMSEG_CORPUS")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # whichever test imports ONNX Runtime first
 
@@ -16,31 +18,6 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-
-
-def _has_gpu():
-    try:
-        import cupy
-
-        return cupy.cuda.runtime.getDeviceCount() > 0
-    except Exception:
-        return False
-
-
-def pytest_collection_modifyitems(items):
-    marked = [item for item in items if item.get_closest_marker("gpu")]
-    if marked and not _has_gpu():
-        for item in marked:
-            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    """In CI only GPU tests may skip."""
-    report = yield
-    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
-        report.outcome, report.longrepr = "failed", f"Only GPU tests may skip in CI: {report.longrepr}"
-    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -73,7 +50,7 @@ def models(_private_environment):
 def corpus():
     """The folder of the public corpus. A test that takes it is marked `corpus` too."""
     if not CORPUS:
-        pytest.skip("needs the public corpus (set STREAMSEG_CORPUS)")
+        pytest.skip("needs the public corpus in STREAMSEG_CORPUS")
     return Path(CORPUS)
 
 

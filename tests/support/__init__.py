@@ -1,9 +1,11 @@
 """Helpers that tests share."""
 
+import asyncio
 import functools
 import shutil
 import socket
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -44,8 +46,20 @@ def lines(name="dialogue"):
     return [(speaker, float(start), float(end), text) for start, end, speaker, text in rows]
 
 
+def _on_the_tests_own_stack():
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # no event loop
+        task = None
+    coroutine = task.get_coro().__qualname__ if task else "test_"
+    is_test_or_fixture = (coroutine.startswith("test_") and "<locals>" not in coroutine) or "_fixture" in coroutine
+    return is_test_or_fixture and threading.current_thread() is threading.main_thread()
+
+
 def program(name):
     """The path of a system program; the test skips without it."""
+    if not _on_the_tests_own_stack():  # a skip there would not reach pytest, and the test could hang
+        raise RuntimeError(f"Ask for {name} in a fixture or in the test itself, not in a task or a thread.")
     return shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin") or pytest.skip(f"needs {name}")
 
 

@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 from streamseg import StreamWarning, TurnEnded, TurnStarted, decode_event
-from tests.support import STREAMSEG, speech
+from tests.support import STREAMSEG, recording, speech
 from tests.support.contract import check_run, comparable, of, parse
 
 pytestmark = pytest.mark.usefixtures("models")
@@ -66,8 +66,8 @@ def test_a_signal_closes_every_turn_while_stdin_is_still_open(pcm, number):
     assert check_run(events)[-1].reason == "interrupted"
 
 
-def test_a_closed_pipe_ends_quietly(corpus):
-    with start(corpus / "composed-dev-2spk.opus") as process:
+def test_a_closed_pipe_ends_quietly():
+    with start(recording("meeting")) as process:
         process.stdout.readline()
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (0, b"")
