@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from streamseg import Settings, SettingsError
 
 from .plan import deployment_options, plan
-from .replica import Outlook, Replica
+from .replica import DeploymentStatus, Replica
 
 try:
     from ray import serve
@@ -21,7 +21,7 @@ class Server:
 
     def __init__(self, settings: Settings, drain_timeout_s: float) -> None:
         self._context = serve.get_replica_context()
-        self._replica = Replica(settings, self._context.replica_id.unique_id, drain_timeout_s, self._outlook)
+        self._replica = Replica(settings, self._context.replica_id.unique_id, drain_timeout_s, self._status)
 
     def __serve_build_asgi_app__(self) -> Starlette:
         return self._replica.app
@@ -29,16 +29,16 @@ class Server:
     async def check_health(self) -> None:
         self._replica.check_health()
 
-    def _outlook(self) -> Outlook:
+    def _status(self) -> DeploymentStatus:
         try:
             application = serve.status().applications.get(self._context.app_name)
         except RayError:
-            return Outlook.STEADY
+            return DeploymentStatus.STEADY
         if application is None:  # no controller answers
-            return Outlook.STEADY
+            return DeploymentStatus.STEADY
         if (deployment := application.deployments.get(self._context.deployment)) is None:
-            return Outlook.DELETED
-        return Outlook.SOME_STOPPING if "STOPPING" in deployment.replica_states else Outlook.STEADY
+            return DeploymentStatus.DELETED
+        return DeploymentStatus.SOME_STOPPING if "STOPPING" in deployment.replica_states else DeploymentStatus.STEADY
 
 
 def build(args: dict[str, Any]) -> serve.Application:

@@ -13,13 +13,13 @@ from streamseg import Settings
 
 from ..server import create_app
 from ..server.service import Service
-from .proxied import BehindProxy
+from .proxied import limit_waiting_audio
 
 HEALTH_PERIOD_S = 2.0
 _MISSED_CHECKS = 3
 
 
-class Outlook(enum.Enum):
+class DeploymentStatus(enum.Enum):
     """What Ray's controller says of the deployment. It does not say which replica is stopping."""
 
     STEADY = enum.auto()  # or no answer
@@ -30,22 +30,23 @@ class Outlook(enum.Enum):
 class Replica:
     """Ray takes a replica out of service, waits for its connections, and then kills it, all without telling it.
 
-    It does stop checking its health. So a replica that has missed its checks asks for the `outlook`, which blocks. If
-    some are stopping, it is one: its streams run on for `drain_timeout_s`, and the rest are then ended properly. If the
-    deployment is deleted they are ended at once. While the controller is merely away, nothing is.
+    The only sign is that Ray stops checking its health, so it then asks the controller for the `status`, which blocks.
+    If some replica is stopping, it must be this one: its streams get `drain_timeout_s`, and are then ended properly. If
+    the deployment is deleted they are ended at once. If the controller does not answer, they run on.
     """
 
     def __init__(
-        self, settings: Settings, replica_id: str, drain_timeout_s: float, outlook: Callable[[], Outlook]
+        self, settings: Settings, replica_id: str, drain_timeout_s: float, status: Callable[[], DeploymentStatus]
     ) -> None:
         node = f"{settings.node[:160]}-{replica_id}" if settings.node else settings.with_node(replica_id).node
         self.app = create_app(msgspec.structs.replace(settings, node=node))
-        self.app.add_middleware(BehindProxy, loopback_only=not (settings.token or settings.no_token))
+        self.app.add_middleware(limit_waiting_audio)
         self._service: Service = self.app.state.service
+        self._service.guard.loopback_only = not (settings.token or settings.no_token)
         self._drain_timeout_s = drain_timeout_s
-        self._outlook = outlook
+        self._status = status
         self._checked_at: float | None = None
-        self._serving, self.app.router.lifespan_context = self.app.router.lifespan_context, self._living
+        self._server_lifespan, self.app.router.lifespan_context = self.app.router.lifespan_context, self._lifespan
 
     def check_health(self) -> None:
         """Raises after a device fault, so that Ray replaces this replica."""
@@ -54,8 +55,8 @@ class Replica:
             raise failure
 
     @contextlib.asynccontextmanager
-    async def _living(self, app: Starlette) -> AsyncIterator[None]:
-        async with self._serving(app):
+    async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        async with self._server_lifespan(app):
             watch = asyncio.create_task(self._drain_when_due())
             try:
                 yield
@@ -71,11 +72,11 @@ class Replica:
     async def _is_due(self) -> bool:
         if self._unchecked_s < _MISSED_CHECKS * HEALTH_PERIOD_S:
             return False
-        outlook = await asyncio.to_thread(self._outlook)
-        if outlook is not Outlook.SOME_STOPPING:
-            return outlook is Outlook.DELETED
-        patience_s = self._drain_timeout_s if self._service.open_streams else 0
-        return self._unchecked_s > max(_MISSED_CHECKS * HEALTH_PERIOD_S, patience_s)
+        status = await asyncio.to_thread(self._status)
+        if status is not DeploymentStatus.SOME_STOPPING:
+            return status is DeploymentStatus.DELETED
+        grace_s = self._drain_timeout_s if self._service.open_streams else 0
+        return self._unchecked_s > max(_MISSED_CHECKS * HEALTH_PERIOD_S, grace_s)
 
     @property
     def _unchecked_s(self) -> float:

@@ -40,7 +40,7 @@ _Handler = Callable[[Service, Connection], Awaitable[None]]
 
 
 class _AnyText(PathConvertor):
-    """Line breaks too, so that no socket misses its route and is refused without a reason."""
+    """Matches line breaks too: a socket that matched no route would be refused without a reason."""
 
     regex = "(?s:.*)"
 
@@ -143,7 +143,7 @@ def _http_route(
 
 
 def _admit(service: Service, scope: Scope, *, token: bool) -> None:
-    service.guard.check_browser(scope)
+    service.guard.check_request(scope)
     if token and not service.guard.has_token(scope):
         raise Refusal("token", NO_TOKEN)
 

@@ -49,7 +49,7 @@ class Backlog:
                     await self._change()
             if message.get("code") != NORMAL:
                 while len(self._messages) > 1 and self._bytes > KEPT_AFTER_DROP_BYTES:
-                    self._count(-_size(self._messages.pop()))
+                    self._count(-message_bytes(self._messages.pop()))
             self._add(message)
             await asyncio.Future()
         finally:
@@ -59,12 +59,12 @@ class Backlog:
     async def _take(self) -> Message:
         while not self._messages:
             await self._change()
-        self._count(-_size(message := self._messages.popleft()))
+        self._count(-message_bytes(message := self._messages.popleft()))
         return message
 
     def _add(self, message: Message) -> None:
         self._messages.append(message)
-        self._count(_size(message))
+        self._count(message_bytes(message))
 
     def _count(self, change: int) -> None:
         self._bytes += change
@@ -76,5 +76,5 @@ class Backlog:
         await self._changed.wait()
 
 
-def _size(message: Message) -> int:
+def message_bytes(message: Message) -> int:
     return _MESSAGE_OVERHEAD_BYTES + sys.getsizeof(message.get("bytes") or message.get("text"))

@@ -19,12 +19,12 @@ MESSAGES_PER_TURN = 64
 
 
 class Connection:
-    """Sending to a client that has gone does nothing: the side that receives finds out, after the last message."""
+    """Sending to a client that has gone does nothing. `receive` tells of it, after the client's last message."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, *, from_peer: bool) -> None:
         self.scope = scope
         self.from_peer = from_peer
-        """Whether the client is another worker, which has checked its own client and wants nothing passed on."""
+        """Whether the client is another worker, which has checked the request and asks about this worker's streams."""
         self.gone = False
         self.close_code: int | None = None
         """What the client closed with, once `receive` has returned None."""
@@ -55,7 +55,7 @@ class Connection:
         return data
 
     def divert(self, receive: Receive) -> Receive:
-        """Take messages from `receive` from now on, and hand the socket's own over. Nobody may be waiting for one."""
+        """Take messages from `receive` from now on, and return the socket's own. Call it only between two messages."""
         own, self._receive = self._receive, receive
         return own
 

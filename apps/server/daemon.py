@@ -66,7 +66,7 @@ def announce(settings: Settings) -> None:
 
 def tune_process() -> None:
     """For thousands of clients. Call it once the models are loaded."""
-    # A full collection stops every stream. Leave the modules out of it, and let short-lived objects die unseen.
+    # A full collection stops every stream. So exclude what is loaded by now, and collect less often.
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
@@ -85,7 +85,7 @@ class _Server(uvicorn.Server):
         yield
 
 
-def _is_ours_to_fix(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Uvicorn logs a traceback for a text frame that is not UTF-8. The client's close code says it already."""
     return not str(record.msg).startswith("Invalid UTF-8")
 
@@ -95,7 +95,7 @@ async def _on_uvicorn(
     app: ASGIApp, listener: socket.socket, tls_cert: str | None = None, tls_key: str | None = None
 ) -> AsyncIterator[None]:
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
-    logging.getLogger("uvicorn.error").addFilter(_is_ours_to_fix)
+    logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
     config = uvicorn.Config(
         app,
         lifespan="off",

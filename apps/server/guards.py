@@ -16,6 +16,7 @@ from streamseg import Settings, SettingsError
 from .refusal import Refusal
 
 NO_TOKEN = "The token is missing or wrong. Send it as a bearer header or as ?token=."
+_LOOPBACK_ONLY = "Without a token only loopback is served. Set STREAMSEG_TOKEN, or no_token to let anyone in."
 _QUERY = re.compile(r"[?&#;%].*", re.DOTALL)
 
 
@@ -37,22 +38,26 @@ class Guard:
                 "Set STREAMSEG_TOKEN, or give --no-token to let anyone in."
             )
         self._token = _digest(settings.token.encode(errors="surrogateescape")) if settings.token else None
+        self.loopback_only = False
+        """For a host such as Ray, which chooses the listening address itself: check each request's instead."""
         self.origins = [_origin(text) for text in settings.allow_origin]
         names = ["localhost", socket.gethostname(), settings.host, *settings.allow_host]
         names += [urlsplit(origin).netloc for origin in self.origins]
         self._hosts = {_host_name(name) for name in names if name}
-        # A public server goes by names that it cannot know, and a page that rebinds a name to it lacks the token.
+        # A public server cannot know all its names. Its token is enough to stop DNS rebinding.
         self._any_host = "*" in self._hosts or (exposed and self._token is not None and not settings.allow_host)
 
-    def check_browser(self, scope: Scope) -> None:
-        """Refuse what a page from elsewhere could make the user's browser send."""
+    def check_request(self, scope: Scope) -> None:
+        """Refuse, above all, what a page from elsewhere could make the user's browser send."""
+        if self.loopback_only and not is_loopback((scope.get("server") or [""])[0]):
+            raise Refusal("host", _LOOPBACK_ONLY)
         headers = Headers(scope=scope)
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         if not self._any_host and not self._is_ours(_host_name(host)):
             raise Refusal("host", f"The Host {host[:50]!r} is not allowed. Start the server with --allow-host.")
         if origin is None or "*" in self.origins or origin.lower() in self.origins:
             return
-        if _plain(origin.lower().partition("://")[2]) != _plain(host.lower()):
+        if _without_default_port(origin.lower().partition("://")[2]) != _without_default_port(host.lower()):
             raise Refusal("origin", f"The Origin {origin[:50]!r} is not allowed. Start the server with --allow-origin.")
 
     def has_token(self, scope: Scope) -> bool:
@@ -108,7 +113,7 @@ def _origin(text: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
-def _plain(host: str) -> str:
+def _without_default_port(host: str) -> str:
     return host.removesuffix(":443").removesuffix(":80")
 
 

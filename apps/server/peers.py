@@ -1,7 +1,7 @@
 """The other worker processes of this server, as one worker sees them.
 
-The kernel deals connections out among the workers, and a stream runs where its first connection lands. The workers
-share a private folder, with a Unix socket for each, and a link for each name in use that says whose it is.
+The kernel spreads connections among the workers, and a stream runs where its first connection lands. The workers
+share a private folder, with a Unix socket for each, and a symbolic link from each stream name to its worker.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ _UNREACHABLE = "A worker of the server does not answer. Try again later."
 ANSWER_WAIT_S = 10.0
 
 
-class Tally(IntEnum):
+class Count(IntEnum):
     """What is limited across workers."""
 
     STREAMS = 0
@@ -29,20 +29,20 @@ class Tally(IntEnum):
 class Peers:
     """Without a folder, this is a server of one process: every name is its own and there is nobody to ask."""
 
-    def __init__(self, index: int = 0, folder: Path | None = None, tallies: MutableSequence[int] | None = None) -> None:
+    def __init__(self, index: int = 0, folder: Path | None = None, counts: MutableSequence[int] | None = None) -> None:
         self.index = index
         self._folder = folder
-        self._tallies = [0] * len(Tally) if tallies is None else tallies
-        self.others = [other for other in range(len(self._tallies) // len(Tally)) if other != index]
+        self._counts = [0] * len(Count) if counts is None else counts
+        self.others = [other for other in range(len(self._counts) // len(Count)) if other != index]
 
     def socket_path(self, index: int) -> str:
         return f"{self._folder}/{index}.socket"
 
-    def set_tally(self, what: Tally, ours: int) -> None:
-        self._tallies[self.index * len(Tally) + what] = ours
+    def set_count(self, what: Count, ours: int) -> None:
+        self._counts[self.index * len(Count) + what] = ours
 
-    def total(self, what: Tally) -> int:
-        return sum(self._tallies[what :: len(Tally)])
+    def total(self, what: Count) -> int:
+        return sum(self._counts[what :: len(Count)])
 
     def owner(self, name: str) -> int | None:
         """The other worker that has this name, if one has."""

@@ -1,4 +1,4 @@
-"""How the server says no."""
+"""The error by which the server refuses a client."""
 
 import re
 

@@ -15,7 +15,7 @@ from .connection import Connection
 from .greeting import PendingGreetings
 from .guards import Guard
 from .metrics import Metrics
-from .peers import Peers, Tally
+from .peers import Count, Peers
 from .refusal import Refusal
 from .served import ServedStream
 
@@ -85,7 +85,7 @@ class Service:
         stream.on_event = functools.partial(self._see, served)
         if start.key:
             self.resumable[name] = served
-        self.peers.set_tally(Tally.STREAMS, len(self.streams))
+        self.peers.set_count(Count.STREAMS, len(self.streams))
         self.metrics.started.labels(protocol).inc()
         logger.info("Stream %s started (%s)", name, protocol)
         return served
@@ -99,7 +99,7 @@ class Service:
             if holder.stream.ended:
                 return holder
             raise _in_use(name)
-        if self.peers.total(Tally.STREAMS) < self.settings.max_streams:
+        if self.peers.total(Count.STREAMS) < self.settings.max_streams:
             return None
         if leaving := next((served for served in self.streams.values() if served.stream.ended), None):
             return leaving
@@ -122,7 +122,7 @@ class Service:
             logger.info("Stream %s ended after %.1f s of audio (%s)", event.stream, event.duration, event.reason)
             served.finished.set()
             del self.streams[event.stream]
-            self.peers.set_tally(Tally.STREAMS, len(self.streams))
+            self.peers.set_count(Count.STREAMS, len(self.streams))
             self._release_name(event.stream)
 
     async def attach(
@@ -188,7 +188,7 @@ class Service:
         """Another worker's subscriber is counted there."""
         self.check_running()
         limit = self.settings.max_subscribers
-        if counted and self.peers.total(Tally.SUBSCRIBERS) >= limit:
+        if counted and self.peers.total(Count.SUBSCRIBERS) >= limit:
             raise Refusal("full", f"The server is full: max_subscribers is {limit}. Try again later.")
         with self.engine.subscribe(stream, limit=SUBSCRIBER_EVENTS) as subscription:
             self.subscriptions.add(subscription)
@@ -201,18 +201,18 @@ class Service:
 
     def _count_subscribers(self, change: int) -> None:
         self.subscribers += change
-        self.peers.set_tally(Tally.SUBSCRIBERS, self.subscribers)
+        self.peers.set_count(Count.SUBSCRIBERS, self.subscribers)
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        """Around a client's whole visit, so that `drain` can wait for its last events and its close."""
-        visit = asyncio.get_running_loop().create_future()
-        self._clients.add(visit)
+        """Around a client's whole connection, so that `drain` can wait for its last events and its close."""
+        closed = asyncio.get_running_loop().create_future()
+        self._clients.add(closed)
         try:
             yield
         finally:
-            self._clients.remove(visit)
-            visit.set_result(None)
+            self._clients.remove(closed)
+            closed.set_result(None)
 
     def count_refusal(self, refusal: Refusal, peer: str) -> None:
         self.metrics.refusals.labels(refusal.cause).inc()
@@ -230,7 +230,7 @@ class Service:
             served.stream.end("shutdown")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_WAIT_S):
-                while self.peers.total(Tally.STREAMS):  # our clients may be reading another worker's streams
+                while self.peers.total(Count.STREAMS):  # our clients may be reading another worker's streams
                     await asyncio.sleep(0.01)
         for subscription in list(self.subscriptions):
             subscription.close()

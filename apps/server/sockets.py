@@ -1,4 +1,4 @@
-"""The listening socket, and what must be right before the models are worth loading."""
+"""The listening socket, and the checks to make before the models are loaded."""
 
 import socket
 import ssl
@@ -29,7 +29,7 @@ def check_listening(settings: Settings) -> None:
 
 
 def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
-    """A socket that does not listen yet. Linux deals a port's connections out among its `shared` sockets."""
+    """A socket that does not listen yet. Linux spreads a port's connections over its `shared` sockets."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         if sys.platform != "win32":

@@ -74,7 +74,7 @@ class _TableSource(Source):
 
 
 async def _keep_playing(table: StandingSource, stream: Stream) -> None:
-    """A source reconnects by itself once it has worked. This covers one that is down at first, or that ends."""
+    """A source reconnects by itself once it has worked. This retries one that is down at first, or that ends."""
     delays, reported, before_s = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), "", 0.0
     lost_at: float | None = None
 

@@ -22,7 +22,7 @@ from streamseg import DeviceError, Settings, StreamsegError
 
 from .connection import first_of
 from .daemon import announce, listening, tune_process
-from .peers import Peers, Tally
+from .peers import Count, Peers
 from .sockets import BACKLOG, bind, check_listening
 
 STOP_WAIT_S = 40.0
@@ -35,15 +35,15 @@ async def serve_with_workers(settings: Settings, stop: asyncio.Event) -> None:
     check_listening(settings)
     if settings.audiosocket_port:
         bind(settings.host, settings.audiosocket_port).close()
-    with bind(settings.host, settings.port) as probe:  # a port that is shared would hide another server on it
+    with bind(settings.host, settings.port) as probe:  # not shared, so that it fails if the port is in use
         settings = replace(settings, port=probe.getsockname()[1])
-    tallies = _spawn.RawArray("i", settings.workers * len(Tally))
+    counts = _spawn.RawArray("i", settings.workers * len(Count))
     workers: list[_Worker] = []
     with _private_folder() as folder, bind(settings.host, settings.port, shared=True):
         try:
             for index in range(settings.workers):
-                peers = Peers(index, folder, tallies)
-                workers.append(_Worker(_share(settings, index), peers, stop))
+                peers = Peers(index, folder, counts)
+                workers.append(_Worker(_worker_settings(settings, index), peers, stop))
             await first_of(stop.wait(), _announce_when_ready(workers, settings))
         finally:
             await asyncio.gather(*(worker.stop() for worker in workers))
@@ -51,7 +51,7 @@ async def serve_with_workers(settings: Settings, stop: asyncio.Event) -> None:
         raise failure
 
 
-def _share(settings: Settings, index: int) -> Settings:
+def _worker_settings(settings: Settings, index: int) -> Settings:
     """One worker's settings. Each has its own connection to the broker, and so its own node."""
     return replace(
         settings,
@@ -86,16 +86,16 @@ class _Worker:
         self.ready = asyncio.Event()
         self.failure: StreamsegError | None = None
         self._peers, self._stop_all, self._gone = peers, stop, asyncio.Event()
-        self._pipe, theirs = _spawn.Pipe()
+        self._pipe, worker_end = _spawn.Pipe()
         for table in settings.sources:
             peers.claim(table.name)
         level = logging.getLogger("streamseg").getEffectiveLevel()
-        with theirs, socket.socket(socket.AF_UNIX) as inner:
+        with worker_end, socket.socket(socket.AF_UNIX) as inner:
             inner.bind(peers.socket_path(peers.index))
             inner.listen(BACKLOG)  # others may call before this worker has loaded its models
-            self._process = _spawn.Process(target=_work, args=(settings, peers, inner, theirs, level))
+            self._process = _spawn.Process(target=_work, args=(settings, peers, inner, worker_end, level))
             self._process.start()
-        asyncio.get_running_loop().add_reader(self._pipe.fileno(), self._hear)
+        asyncio.get_running_loop().add_reader(self._pipe.fileno(), self._read_pipe)
 
     async def stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -106,14 +106,14 @@ class _Worker:
         await self._gone.wait()
         self._process.join()
 
-    def _hear(self) -> None:
+    def _read_pipe(self) -> None:
         try:
             message = self._pipe.recv()
         except (EOFError, OSError):
             asyncio.get_running_loop().remove_reader(self._pipe.fileno())
             self._pipe.close()
             self._gone.set()
-            self._peers.set_tally(Tally.STREAMS, 0)  # or the others would wait for its streams to end
+            self._peers.set_count(Count.STREAMS, 0)  # or the others would wait for its streams to end
             message = None if self._stop_all.is_set() else DeviceError("A worker process has died. Restart the server.")
         if isinstance(message, logging.LogRecord):
             logging.getLogger(message.name).handle(message)

@@ -22,8 +22,9 @@ FLUSH_S = 5.0
 GIVE_UP_S = 30.0
 HOLD_BACK_MESSAGES = 10_000
 WAITING_EVENTS = 16_384
-"""The subscription's limit. It is emptied into the outbox at every turn of the loop, unless it is to hold back."""
+"""The subscription's limit. It fills only with `wait`, while HOLD_BACK_MESSAGES are in the outbox."""
 BEHIND_MESSAGES = 4096
+"""With this many in the outbox, provisional frames are not sent."""
 ENDED_STREAMS = 1000
 
 _log = logging.getLogger("streamseg.mqtt")
@@ -94,7 +95,7 @@ class MqttSink:
             _log.error("%s", self._undelivered())
 
     async def _flush(self, *, lossless: bool) -> None:
-        """Publish what is left and say goodbye, for as long as the broker keeps taking messages."""
+        """Publish what is left and then `offline`, for as long as the broker keeps taking messages."""
         while any(stream.ended for stream in self._engine.streams.values()):  # their last events are being computed
             await asyncio.sleep(0.01)
         self._events.close()
@@ -177,7 +178,7 @@ class MqttSink:
             self._outbox.put(home_assistant.discovery(self._settings, self._engine.node, stream))
 
     def _restore(self) -> None:
-        """Send what a broker that has lost its memory, or a Home Assistant that has just started, needs to know."""
+        """Send the retained messages again, for a broker or a Home Assistant that has restarted."""
         for stream in self._running:
             self._announce(stream)
         for state in (*self._ended.values(), *self._running.values()):

@@ -9,7 +9,7 @@ from streamseg.events import Event, StreamWarning
 MAX_EVENTS = 100_000
 MAX_FRAMES = 20_000
 ROUND_MESSAGES = 256
-_MAX_STREAMS_TOLD = 10_000
+_MAX_STREAMS_WARNED = 10_000
 
 
 class Message(NamedTuple):
@@ -49,7 +49,7 @@ class Outbox:
         queue.append(_Entry(next(self._numbers), message, origin))
         if len(queue) > limit and (dropped := queue.popleft().origin):
             stream, run, seq = dropped
-            if stream in self._losses or len(self._losses) < _MAX_STREAMS_TOLD:
+            if stream in self._losses or len(self._losses) < _MAX_STREAMS_WARNED:
                 self._losses[stream] = (self._losses.get(stream, (0,))[0] + 1, run, seq)
 
     def round(self) -> list[Message]:

@@ -1,4 +1,4 @@
-"""Audio that the caller hands over as chunks of bytes. They may come from a client that nobody vouches for."""
+"""Audio that the caller hands over as chunks of bytes. They may come from an untrusted client."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 
@@ -30,14 +30,14 @@ async def convert_chunks(chunks: AsyncIterable[bytes], format: AudioFormat) -> A
 
 
 def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
-    """WebM or Ogg from `worker.ask`. The format is never guessed, so no other demuxer sees the bytes."""
+    """WebM or Ogg from `worker.request_chunk`. The format is never guessed, so no other demuxer sees the bytes."""
     worker.set_open()
     heard_at = 0
 
     def fetch() -> bytes:
         if reader.position - heard_at > MAX_BYTES_WITHOUT_AUDIO:
             raise SourceError(f"{MAX_BYTES_WITHOUT_AUDIO >> 20} MiB came without any audio. Send WebM or Ogg audio.")
-        return worker.ask()
+        return worker.request_chunk()
 
     reader = Reader(fetch)
     try:
@@ -45,9 +45,9 @@ def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
             heard_at = reader.position
             yield piece
     except SourceError:
-        reader.check()  # a failed read explains what followed from it
+        reader.raise_error()  # a failed read explains what followed from it
         raise
-    reader.check()
+    reader.raise_error()
 
 
 def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]:

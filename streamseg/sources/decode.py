@@ -22,9 +22,9 @@ def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool 
             if heard or not isinstance(piece, Notice) or piece.code != "truncated":
                 yield piece
     except SourceError:
-        reader.check()  # a failed read explains what followed from it
+        reader.raise_error()  # a failed read explains what followed from it
         raise
-    reader.check()
+    reader.raise_error()
     if not heard:
         raise request.no_audio()
 

@@ -20,7 +20,7 @@ _STDIN = 0
 def read_stdin(request: Request, worker: Worker) -> Iterator[Piece]:
     if os.isatty(_STDIN):
         raise SourceError("stdin is a terminal. Pipe audio into it, or give a file, a URL or mic.")
-    yield from _read(_STDIN, request, worker, bare_by_default=True)
+    yield from _read(_STDIN, request, worker, headerless_by_default=True)
 
 
 def require_file(path: Path, request: Request) -> None:
@@ -40,19 +40,21 @@ def read_file(path: Path, request: Request, worker: Worker) -> Iterator[Piece]:
     except OSError as error:
         raise _unreadable(request, error) from None
     try:
-        yield from _read(descriptor, request, worker, bare_by_default=not path.is_file())
+        yield from _read(descriptor, request, worker, headerless_by_default=not path.is_file())
     finally:
         os.close(descriptor)
 
 
-def _read(descriptor: int, request: Request, worker: Worker, *, bare_by_default: bool) -> Iterator[Piece]:
+def _read(descriptor: int, request: Request, worker: Worker, *, headerless_by_default: bool) -> Iterator[Piece]:
     try:
         if stat.S_ISREG(os.fstat(descriptor).st_mode) and os.lseek(descriptor, 0, os.SEEK_CUR) == 0:
             reader: Reader = FileReader(worker, descriptor)
         else:
             reader = Reader(lambda: receive(worker, descriptor))
             worker.set_open()
-        if bare_by_default and not (request.format or headers.has_signature(reader) or headers.has_frames(reader)):
+        if headerless_by_default and not (
+            request.format or headers.has_signature(reader) or headers.has_frames(reader)
+        ):
             request = replace(request, format=request.stated_format("s16le", 16000, 1))
         yield from decode(worker, reader, request)
     except OSError as error:

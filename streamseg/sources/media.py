@@ -138,7 +138,7 @@ class Recording:
     def _frames(self, worker: Worker) -> Iterator[tuple[av.AudioFrame, bool]]:
         """Each frame, and whether packets before it were unusable."""
         for packet in self._packets():
-            worker.check()
+            worker.raise_if_stopped()
             try:
                 frames = self._stream.decode(packet)
             except av.FFmpegError:
@@ -171,14 +171,14 @@ class Recording:
         yield av.Packet()
 
     def _length(self) -> tuple[float | None, bool]:
-        """The length, and whether the header vouches for it."""
+        """The length, and whether the header states it rather than FFmpeg estimating it."""
         stream, container = self._stream, self._container
         # An MP3 file states its length in the header that also states its start.
         stated = self._kind in _STATE_THEIR_LENGTH and (self._kind != "mp3" or bool(stream.start_time))
         if stream.duration and stream.time_base:
             return float(stream.duration * stream.time_base), stated
-        is_all_ours = len(container.streams) == 1 and (container.start_time or 0) / av.time_base < _LENGTH_SLACK_S
-        return (container.duration / av.time_base if container.duration else None), stated and is_all_ours
+        is_only_stream = len(container.streams) == 1 and (container.start_time or 0) / av.time_base < _LENGTH_SLACK_S
+        return (container.duration / av.time_base if container.duration else None), stated and is_only_stream
 
 
 def _oversampling(header: bytes | None) -> int:
@@ -199,8 +199,8 @@ class _FrameConverter:
         self._skip = 0  # samples until the next one that is kept
         self._converter: Converter | None = None
         self._kind: tuple[object, ...] = ()
-        self._held: list[NDArray[Any]] = []
-        self._held_samples = 0
+        self._gathered: list[NDArray[Any]] = []
+        self._gathered_samples = 0
 
     def add(self, frame: av.AudioFrame) -> list[Piece]:
         samples, rate, pieces = _samples(frame), frame.sample_rate, []
@@ -210,16 +210,16 @@ class _FrameConverter:
         if (kind := (rate, samples.shape[1], samples.dtype)) != self._kind:
             pieces = self.flush()
             self._kind, self._converter = kind, Converter(self._request.stated_format("f32le", rate, samples.shape[1]))
-        self._held.append(samples)
-        self._held_samples += len(samples)
-        return pieces + self._convert() if self._held_samples >= self._gather_s * rate else pieces
+        self._gathered.append(samples)
+        self._gathered_samples += len(samples)
+        return pieces + self._convert() if self._gathered_samples >= self._gather_s * rate else pieces
 
     def flush(self) -> list[Piece]:
         return self._convert() + self._converter.flush() if self._converter else []
 
     def _convert(self) -> list[Piece]:
-        held, self._held, self._held_samples = self._held, [], 0
-        return self._converter.convert(np.concatenate(held)) if self._converter and held else []
+        parts, self._gathered, self._gathered_samples = self._gathered, [], 0
+        return self._converter.convert(np.concatenate(parts)) if self._converter and parts else []
 
 
 def _samples(frame: av.AudioFrame) -> NDArray[Any]:

@@ -59,7 +59,7 @@ def read_microphone(name: str, request: Request, worker: Worker) -> Iterator[Pie
             with _recorder(name, request.channel) as pipe:
                 timeout_s = OPEN_TIMEOUT_S
                 reader = Reader(lambda: receive(worker, pipe, timeout_s))
-                mic = _greeting(reader, request)
+                mic = _read_header(reader, request)
                 name = mic["name"]
                 _log.info("Recording from %s: %d Hz, %d channel(s)", printable(name), mic["rate"], mic["channels"])
                 converter = Converter(request.stated_format("f32le", mic["rate"], mic["channels"]))
@@ -71,7 +71,7 @@ def read_microphone(name: str, request: Request, worker: Worker) -> Iterator[Pie
                         yield Loss(max(1, lost * SAMPLE_RATE // mic["rate"]), "overflow")
                     yield from converter.convert(data)
                 yield from converter.flush()
-                reader.check()
+                reader.raise_error()
                 raise OSError("the device stopped")
         except OSError as error:
             raise Dropped(request.label, error, _REMEDY) from None
@@ -92,11 +92,11 @@ def _recorder(name: str, channel: int | None) -> Iterator[int]:
             child.kill()
 
 
-def _greeting(reader: Reader, request: Request) -> Any:
+def _read_header(reader: Reader, request: Request) -> Any:
     line = b""
     while not line.endswith(b"\n"):
         if not (byte := reader.read(1)):
-            reader.check()
+            reader.raise_error()
             raise OSError("PortAudio stopped")
         line += byte
     answer = json.loads(line)

@@ -18,10 +18,10 @@ def wait_readable(worker: Worker, descriptor: int, timeout_s: float = math.inf) 
     poller.register(descriptor, select.POLLIN)
     deadline = time.monotonic() + timeout_s
     while not poller.poll(POLL_S * 1000):
-        worker.check()
+        worker.raise_if_stopped()
         if time.monotonic() > deadline:
             raise TimeoutError(f"nothing came for {timeout_s:g} s")
-    worker.check()
+    worker.raise_if_stopped()
 
 
 def receive(worker: Worker, descriptor: int, timeout_s: float = math.inf) -> bytes:
@@ -34,7 +34,7 @@ class Reader:
     """Reads what `fetch` returns, in order. A read gives what has arrived and never waits to fill its size.
 
     A failure looks like the end, so that decoders give up what they hold and no exception has to cross FFmpeg.
-    `check` raises it afterwards.
+    `raise_error` raises it afterwards.
     """
 
     size: int | None = None
@@ -61,7 +61,7 @@ class Reader:
         self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return data
 
-    def check(self) -> None:
+    def raise_error(self) -> None:
         if self._error is not None:
             raise self._error
 
@@ -82,7 +82,7 @@ class FileReader(Reader):
 
     def __init__(self, worker: Worker, descriptor: int) -> None:
         def fetch() -> bytes:
-            worker.check()
+            worker.raise_if_stopped()
             return os.pread(descriptor, READ_BYTES, self.position + len(self._buffer))
 
         super().__init__(fetch)

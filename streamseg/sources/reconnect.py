@@ -50,11 +50,11 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
     while True:
         attempt = Attempt(follows_loss=lost_at is not None)
         heard = False
-        last_words: list[Piece] = []
+        truncations: list[Piece] = []
         try:
             for piece in connect(attempt):
                 if isinstance(piece, Notice) and piece.code == "truncated":
-                    last_words.append(piece)  # goes without saying if the connection dropped
+                    truncations.append(piece)  # not reported if the connection dropped, which explains it
                     continue
                 if not heard and isinstance(piece, np.ndarray):
                     heard = True
@@ -68,11 +68,11 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
                 lost_at = attempt.last_at
                 reason = error.reason if isinstance(error, Dropped) else str(error).rstrip(".")
                 yield Notice("source_lost", f"Lost {label}: {reason}. Trying again until it is back.", outage=True)
-                if attempt.last_at - attempt.first_at > 1:  # one that breaks at once is not retried any faster
+                if attempt.last_at - attempt.first_at > 1:  # a connection that breaks at once does not reset the waits
                     delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
             elif lost_at is None:
                 raise
         else:
-            yield from last_words
+            yield from truncations
             return
         worker.sleep(next(delays))

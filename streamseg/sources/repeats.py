@@ -1,4 +1,4 @@
-"""Knows a packet that has been read before. FFmpeg joins a live playlist three segments before its end, every time."""
+"""Recognises packets that were read before: on each reconnection FFmpeg starts a live playlist three segments back."""
 
 from collections import OrderedDict
 
@@ -7,7 +7,7 @@ REMEMBERED_PACKETS = 8192
 
 
 class Repeats:
-    """A sender that starts anew uses its timestamps again, so a packet is known by its bytes too."""
+    """A sender that starts anew uses its timestamps again, so a packet is recognised by its bytes too."""
 
     def __init__(self) -> None:
         self._seen: OrderedDict[int, None] = OrderedDict()

@@ -146,10 +146,10 @@ class Source:
         while (pieces := await worker.take()) is not None:
             for piece in pieces:
                 yield piece
-            if not pieces and given is not None:  # only now is more taken, which holds the sender back
+            if not pieces and given is not None:  # taking no more than the decoder needs slows the sender
                 while (chunk := await anext(given, None)) is not None and not len(chunk):
                     pass
-                worker.answer(b"" if chunk is None else bytes(chunk))
+                worker.give_chunk(b"" if chunk is None else bytes(chunk))
 
 
 def _read_network(place: Address | Path, request: Request, live: bool, worker: Worker) -> Iterator[Piece]:

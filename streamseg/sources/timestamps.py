@@ -1,14 +1,14 @@
 """Finds the audio that is missing between timestamps, so that a stream's times stay those of its recording."""
 
 MIN_HOLE_S = 0.2
-"""Timestamps may stray this far from the count of samples. Smaller holes are told once they add up to it."""
+"""Timestamps may stray this far from the count of samples. Smaller holes are reported once they add up to it."""
 MAX_HOLE_S = 600.0
 """A longer jump in a recording is taken for a new time base."""
 _JITTER_S = 2.0
 
 
 class HoleFinder:
-    """For `datagrams`, a jump is believed only if about that much time has passed. `exact` timestamps never stray."""
+    """For `datagrams`, a jump is a hole only if about that much time has passed. `exact` timestamps never stray."""
 
     def __init__(self, *, datagrams: bool, exact: bool = False) -> None:
         self._datagrams = datagrams

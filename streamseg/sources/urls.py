@@ -97,7 +97,7 @@ def _download(address: Address, request: Request, worker: Worker) -> Iterator[Pi
         try:
             with urllib.request.urlopen(address.url, timeout=HTTP_TIMEOUT_S) as answer:
                 while data := answer.read(READ_BYTES):
-                    worker.check()
+                    worker.raise_if_stopped()
                     file.write(data)
             file.flush()
         except (OSError, ValueError, http.client.HTTPException):  # their messages may quote the URL
@@ -155,7 +155,7 @@ def _receive_rtp(
 ) -> Iterator[Piece]:
     worker.set_open()
     while True:  # until the sender starts
-        worker.check()
+        worker.raise_if_stopped()
         try:
             container = media.open_input(
                 io.BytesIO(description), "rtp,udp", media.QUICK_START | options, "sdp", DATAGRAM_TIMEOUT_S

@@ -37,7 +37,7 @@ class Worker:
         self._lock = threading.Condition()
         self._pieces: list[Piece] = []
         self._samples = 0
-        self._is_open = self._stopped = self._finished = self._hungry = False
+        self._is_open = self._stopped = self._finished = self._wants_chunk = False
         self._chunk = b""
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, args=(work,), name="streamseg-source", daemon=True)
@@ -54,21 +54,21 @@ class Worker:
             raise self._error
 
     async def take(self) -> list[Piece] | None:
-        """All that is queued, with neighbouring audio joined. Empty when `work` waits in `ask`; None at the end."""
+        """All that is queued, with neighbouring audio joined. Empty when `work` needs a chunk; None at the end."""
         await asyncio.sleep(0)  # a fast source must not keep the loop to itself
-        await self._until(lambda: bool(self._pieces) or self._hungry or self._finished)
+        await self._until(lambda: bool(self._pieces) or self._wants_chunk or self._finished)
         with self._lock:
             pieces, self._pieces, self._samples = self._pieces, [], 0
             self._lock.notify_all()
-        if pieces or self._hungry:
+        if pieces or self._wants_chunk:
             return _joined(pieces)
         if self._error is not None:
             raise self._error
         return None
 
-    def answer(self, chunk: bytes) -> None:
+    def give_chunk(self, chunk: bytes) -> None:
         with self._lock:
-            self._chunk, self._hungry = chunk, False
+            self._chunk, self._wants_chunk = chunk, False
             self._lock.notify_all()
 
     async def stop(self) -> None:
@@ -91,22 +91,22 @@ class Worker:
         self._is_open = True
         self._wake()
 
-    def check(self) -> None:
+    def raise_if_stopped(self) -> None:
         if self._stopped:
             raise Stopped
 
     def sleep(self, seconds: float) -> None:
         with self._lock:
             self._lock.wait_for(lambda: self._stopped, seconds)
-        self.check()
+        self.raise_if_stopped()
 
-    def ask(self) -> bytes:
-        """Bytes that only the loop can fetch; it gives them to `answer`."""
+    def request_chunk(self) -> bytes:
+        """Bytes that only the loop can fetch; it gives them to `give_chunk`."""
         with self._lock:
-            self._hungry = True
+            self._wants_chunk = True
             self._wake()
-            self._lock.wait_for(lambda: self._stopped or not self._hungry)
-        self.check()
+            self._lock.wait_for(lambda: self._stopped or not self._wants_chunk)
+        self.raise_if_stopped()
         return self._chunk
 
     def _run(self, work: Callable[["Worker"], Iterable[Piece]]) -> None:
@@ -124,7 +124,7 @@ class Worker:
         with self._lock:
             while not self._stopped and (self._samples >= QUEUE_SAMPLES or len(self._pieces) >= QUEUE_PIECES):
                 self._lock.wait()
-            self.check()
+            self.raise_if_stopped()
             self._pieces.append(piece)
             self._samples += len(piece) if isinstance(piece, np.ndarray) else 0
             if len(self._pieces) == 1:

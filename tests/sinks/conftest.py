@@ -7,6 +7,7 @@ import pytest
 from streamseg import Engine
 from streamseg.sinks import mqtt
 from tests.support.broker import Broker
+from tests.support.scripted_pipeline import script_every_engine
 
 
 @pytest.fixture
@@ -16,8 +17,9 @@ def broker(tmp_path):
 
 
 @pytest.fixture
-async def engine_for(models, monkeypatch):
-    """Starts an engine for a broker. No error may be left to the loop's handler, which would print a traceback."""
+async def engine_for(monkeypatch):
+    """Starts a scripted engine for a broker. No error may be left to the loop's handler, which prints a traceback."""
+    script_every_engine(monkeypatch)
     monkeypatch.setattr(mqtt, "SETTLE_S", 0.1)
     monkeypatch.setattr("streamseg.sinks.broker.LONGEST_RETRY_S", 0.1)
     unhandled = []

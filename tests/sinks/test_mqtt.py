@@ -5,17 +5,18 @@ import subprocess
 
 import numpy as np
 import pytest
+import soundfile
 
 from streamseg import BrokerError, MqttSink, Settings, State, TurnEnded, TurnStarted, encode_event
 from streamseg.sinks import broker as connection
 from streamseg.sinks import mqtt, outbox
 from tests.support import STREAMSEG, free_port, program
 from tests.support.broker import Broker, needs_mosquitto
-from tests.support.recordings import encode, talk
+from tests.support.recordings import talk
+from tests.support.scripted_pipeline import script_every_engine
 
 
 def say(stream, numbers):
-    """Publish turns without the cost of a model."""
     for number in numbers:
         stream.publish(TurnEnded(speaker="S1", start=float(number), end=number + 0.5))
 
@@ -71,9 +72,10 @@ async def test_only_the_state_and_the_status_are_retained(broker, engine_for):
 
 async def test_breaking_out_of_listen_still_ends_the_turn_on_the_broker(broker, engine_for, tmp_path):
     engine = await engine_for(broker.url)
+    soundfile.write(tmp_path / "room.wav", talk(10), 16000)
     async with broker.listen() as inbox:
         async with MqttSink(engine):
-            async for event in engine.listen(encode(talk(10), tmp_path / "room.wav")):
+            async for event in engine.listen(tmp_path / "room.wav"):
                 if isinstance(event, TurnStarted):
                     break
         await inbox.until(lambda: b"offline" in inbox.payloads("streamseg/status/n1"))
@@ -232,8 +234,9 @@ async def test_watch_gives_the_state_first_and_outlives_the_broker(broker, engin
         await skip_to(lambda event: isinstance(event, State))
 
 
-async def test_a_killed_run_is_offline_by_its_will(broker, models):
+async def test_a_killed_run_is_offline_by_its_will(broker, monkeypatch):
     needs_mosquitto()
+    script_every_engine(monkeypatch)
     command = [*STREAMSEG, "run", "-", "--embedder", "none", "--mqtt", broker.url, "--node", "desk"]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as process:
@@ -249,7 +252,7 @@ async def test_a_killed_run_is_offline_by_its_will(broker, models):
 
 async def test_a_recording_in_real_time_gives_its_turns_to_mosquitto_sub(broker, models, tmp_path):
     needs_mosquitto()
-    path = encode(talk(4), tmp_path / "meeting.flac")
+    soundfile.write(path := tmp_path / "meeting.flac", talk(4), 16000)
     async with broker.listen() as inbox:
         await inbox.client.publish("ready", b"{}", qos=1, retain=True)
     reader = [

@@ -15,13 +15,23 @@ from websockets.exceptions import ConnectionClosed
 from streamseg import load_settings
 from streamseg.apps.server.daemon import listening
 from tests.support import STREAMSEG, program, speech
+from tests.support.scripted_pipeline import voices
 
 WAIT_S = 120
 
 
-def pcm(start_s=6.5, end_s=10.5, name="real-pyannote-sample"):
-    """Speech as s16le at 16 kHz. Two people speak in the default excerpt."""
-    return np.round(speech(name, start_s, end_s) * 32767).astype("<i2").tobytes()
+def pcm(start_s=6.5, end_s=10.5):
+    """Speech as s16le at 16 kHz."""
+    return _s16le(speech(start_s=start_s, end_s=end_s))
+
+
+def tones(*turns):
+    """The scripted pipeline's `voices`, as s16le at 16 kHz."""
+    return _s16le(voices(*turns))
+
+
+def _s16le(audio):
+    return np.round(audio * 32767).astype("<i2").tobytes()
 
 
 def silence(seconds):
@@ -136,7 +146,7 @@ class Server:
 
 @contextlib.asynccontextmanager
 async def serving(**settings):
-    """A server on this loop, without voiceprints unless they are asked for. Needs the `models` fixture."""
+    """A server on this loop, without voiceprints unless they are asked for."""
     async with listening(load_settings(**{"port": 0, "embedder": "none", **settings})) as service:
         server = Server(service.settings.port, service)
         try:

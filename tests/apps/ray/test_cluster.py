@@ -24,6 +24,7 @@ def test_the_scenario_refuses_to_run_outside_its_namespaces():
     assert check.returncode == 1 and "Not starting Ray" in check.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(700)
 def test_two_cpu_replicas_on_a_real_ray(models):
     if importlib.util.find_spec("ray") is None:

@@ -11,18 +11,18 @@ from streamseg import DeviceError, SettingsError, load_settings
 from streamseg.apps.ray import proxied
 from streamseg.apps.ray import replica as replicas
 from streamseg.apps.ray.plan import deployment_options, plan
-from streamseg.apps.ray.replica import Outlook, Replica
-from streamseg.backends.cpu.backend import CpuBackend
+from streamseg.apps.ray.replica import DeploymentStatus, Replica
 from tests.support import free_port
+from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine
 from tests.support.server import Server, silence, until
 
 
 class Controller:
-    outlook, asked = Outlook.STEADY, 0
+    status, asked = DeploymentStatus.STEADY, 0
 
     def __call__(self):
         self.asked += 1
-        return self.outlook
+        return self.status
 
     async def has_been_asked_again(self):
         before = self.asked
@@ -31,6 +31,7 @@ class Controller:
 
 @contextlib.asynccontextmanager
 async def running(monkeypatch, drain_timeout_s=3600):
+    script_every_engine(monkeypatch)
     monkeypatch.setattr(replicas, "HEALTH_PERIOD_S", 0.02)
     controller, server = Controller(), Server(free_port())
     replica = Replica(load_settings(embedder="none"), "abc", drain_timeout_s, controller)
@@ -92,33 +93,35 @@ async def test_beyond_loopback_it_needs_a_token_or_the_opt_out(address, settings
         assert (await in_process.get(f"http://{address}/")).status_code == status
 
 
-async def test_streams_run_on_while_the_controller_is_away_and_while_the_replica_drains(models, monkeypatch):
+async def test_streams_run_on_while_the_controller_is_away_and_while_the_replica_drains(monkeypatch):
     async with running(monkeypatch) as (_, controller, server):
         subscriber, client = await server.watch(), await server.connect("/v1/streams/room")
         assert (await server.get("/v1/streams")).json()[0]["node"].endswith("-abc")
         await controller.has_been_asked_again()
-        controller.outlook = Outlook.SOME_STOPPING
+        controller.status = DeploymentStatus.SOME_STOPPING
         await controller.has_been_asked_again()
         await client.play(silence(1))
         assert (await client.finish())[-1]["reason"] == "end"
         assert (await subscriber.rest())[-1]["type"] == "stream_ended"  # a subscriber alone does not keep it alive
 
 
-@pytest.mark.parametrize(("outlook", "timeout_s"), [(Outlook.SOME_STOPPING, 0.2), (Outlook.DELETED, 3600)])
-async def test_streams_that_outlast_the_replica_are_ended_properly(models, monkeypatch, outlook, timeout_s):
+@pytest.mark.parametrize(
+    ("status", "timeout_s"), [(DeploymentStatus.SOME_STOPPING, 0.2), (DeploymentStatus.DELETED, 3600)]
+)
+async def test_streams_that_outlast_the_replica_are_ended_properly(monkeypatch, status, timeout_s):
     async with running(monkeypatch, timeout_s) as (_, controller, server):
         client = await server.connect("/v1/streams/room")
         await client.read("stream_started")
-        controller.outlook = outlook
+        controller.status = status
         assert (await client.rest())[-1]["reason"] == "shutdown"
 
 
-async def test_a_device_fault_fails_the_health_check_and_lets_every_client_go(models, monkeypatch):
+async def test_a_device_fault_fails_the_health_check_and_lets_every_client_go(monkeypatch):
     def fail(*_):
         raise DeviceError("The card is gone.")
 
     async with running(monkeypatch) as (replica, _, server):
-        monkeypatch.setattr(CpuBackend, "score", fail)
+        monkeypatch.setattr(ScriptedBackend, "score", fail)
         subscriber = await server.watch()
         client = await server.connect("/v1/streams/room")
         await client.send(silence(1))
@@ -128,7 +131,7 @@ async def test_a_device_fault_fails_the_health_check_and_lets_every_client_go(mo
             replica.check_health()
 
 
-async def test_a_sender_that_is_too_far_ahead_is_closed_with_the_reason(models, monkeypatch):
+async def test_a_sender_that_is_too_far_ahead_is_closed_with_the_reason(monkeypatch):
     monkeypatch.setattr(proxied, "MAX_WAITING_BYTES", 100_000)
     async with running(monkeypatch) as (_, _, server):
         client = await server.connect("/v1/streams/room")

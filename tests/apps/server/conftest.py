@@ -1,14 +1,21 @@
 import logging
 import threading
+import time
 
 import pytest
 
-from streamseg.backends.cpu.backend import CpuBackend
+from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine
 from tests.support.server import serving
 
 
 @pytest.fixture(autouse=True)
-def _no_errors_logged(models, caplog):
+def _scripted_unless_a_test_asks_for_models(request, monkeypatch):
+    if "models" not in request.fixturenames:
+        script_every_engine(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _no_errors_logged(caplog):
     """Whatever a client does, the server logs no traceback."""
     yield
     assert [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR] == []
@@ -23,12 +30,24 @@ async def server():
 @pytest.fixture
 def stalled(monkeypatch):
     """`with stalled():` keeps the device busy."""
-    busy, score = threading.Lock(), CpuBackend.score
+    busy, score = threading.Lock(), ScriptedBackend.score
 
     def score_when_free(*arguments):
         with busy:
             pass
         return score(*arguments)
 
-    monkeypatch.setattr(CpuBackend, "score", score_when_free)
+    monkeypatch.setattr(ScriptedBackend, "score", score_when_free)
     return lambda: busy
+
+
+@pytest.fixture
+def slow_device(monkeypatch):
+    """A window takes 10 ms, so that a client can be faster than the device."""
+    score = ScriptedBackend.score
+
+    def score_slowly(self, writes, windows):
+        time.sleep(0.01 * len(windows))
+        return score(self, writes, windows)
+
+    monkeypatch.setattr(ScriptedBackend, "score", score_slowly)

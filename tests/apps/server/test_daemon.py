@@ -61,7 +61,7 @@ async def test_sigterm_ends_every_stream_for_every_reader(tmp_path):
         assert secret not in server.log()
 
 
-async def test_after_a_device_fault_health_fails_and_the_process_exits_with_1(tmp_path):
+async def test_after_a_device_fault_health_fails_and_the_process_exits_with_1(models, tmp_path):
     async def health():
         statuses = set()
         with contextlib.suppress(httpx.TransportError):
@@ -87,6 +87,13 @@ async def test_after_a_device_fault_health_fails_and_the_process_exits_with_1(tm
     assert "Traceback" not in server.log()
 
 
+@pytest.mark.parametrize("embedder", ["campplus", "none"])
+async def test_health_and_each_stream_name_the_embedder(models, embedder):
+    async with serving(embedder=embedder) as server:
+        assert (await server.get("/healthz")).json() == {"status": "ok", "embedder": embedder}
+        assert (await server.stream("room", b""))[0]["embedder"] == embedder
+
+
 def test_a_port_in_use_is_bad_usage(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         command = [*STREAMSEG, "serve", "--port", str(taken.getsockname()[1])]
@@ -95,13 +102,14 @@ def test_a_port_in_use_is_bad_usage(tmp_path):
 
 
 async def test_a_broker_restart_loses_no_turn_and_holds_up_no_stream(tmp_path):
+    audio = pcm(6.5, 10.5)  # first: leaving the test while the broker is down would log the undelivered events
     with Broker(tmp_path, persistent=True) as broker:
         async with serving(mqtt=broker.url, hop=0.5) as server:
             async with broker.listen("streamseg/#", session="reader") as before:
                 client = await server.connect("/v1/streams/room")
                 await before.until(lambda: before.events("streamseg/room/events"))
             await asyncio.to_thread(broker.stop)
-            await client.play(pcm(6.5, 10.5))
+            await client.play(audio)
             events = await client.finish()
             await asyncio.to_thread(broker.start)
             async with broker.listen("streamseg/#", session="reader") as after:
@@ -110,7 +118,7 @@ async def test_a_broker_restart_loses_no_turn_and_holds_up_no_stream(tmp_path):
     assert of_type(after.events("streamseg/room/events"), *turns) == of_type(events, *turns) != []
 
 
-async def test_a_standing_source_is_awaited_and_reconnected_in_one_run(caplog):
+async def test_a_standing_source_is_awaited_and_reconnected_in_one_run(models, caplog):
     port, connections = free_port(), asyncio.Queue()
     table = {"name": "lobby", "source": f"tcp://127.0.0.1:{port}", "encoding": "s16le", "hop": 0.5}
     async with serving(sources=[table]) as server:

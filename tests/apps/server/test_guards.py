@@ -86,7 +86,7 @@ def test_beyond_loopback_it_needs_a_token_or_the_opt_out(host):
 def test_host_and_origin(settings, host, origin, cause):
     headers = [(b"host", host.encode()), *([(b"origin", origin.encode())] if origin else [])]
     try:
-        Guard(Settings(**settings)).check_browser({"headers": headers})
+        Guard(Settings(**settings)).check_request({"headers": headers})
     except Refusal as refusal:
         assert refusal.cause == cause
     else:

@@ -64,7 +64,7 @@ def browser(tmp_path, monkeypatch):
         yield browser
 
 
-async def test_the_page_streams_draws_renames_and_resumes(browser):
+async def test_the_page_streams_draws_renames_and_resumes(models, browser):
     def find(selector):
         return browser.find_element("css selector", selector)
 

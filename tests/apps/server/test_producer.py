@@ -7,16 +7,12 @@ import numpy as np
 import pytest
 
 from streamseg import Engine, encode_event
-from tests.support.server import content, of_type, pcm, serving, silence, transcode
+from tests.support.server import content, of_type, pcm, silence, tones, transcode
 
 SLOW = "hop=0.5"
 
 
-def speech_s(events):
-    return sum(events[-1]["talk_time"].values())
-
-
-async def test_a_stream_gives_the_events_of_the_library_however_it_is_cut(server):
+async def test_a_stream_gives_the_events_of_the_library_however_it_is_cut(models, server):
     audio = pcm(6.5, 9.0)
     async with Engine(embedder="none") as engine:
         stream = engine.open("alone")
@@ -41,9 +37,10 @@ async def test_a_stream_gives_the_events_of_the_library_however_it_is_cut(server
     ],
 )
 async def test_every_encoding_is_heard_when_cut_at_any_byte(server, query, options):
-    events = await server.stream("room", transcode(pcm(11, 13), *options.split()), f"{SLOW}&{query}", size=251)
+    audio = transcode(tones((1, 0, 1), (2, 1, 2)), *options.split())
+    events = await server.stream("room", audio, f"{SLOW}&{query}", size=251)
     assert events[-1]["duration"] == pytest.approx(2, abs=0.03)
-    assert speech_s(events) == pytest.approx(2, abs=0.3)
+    assert events[-1]["talk_time"] == pytest.approx({"S1": 1, "S2": 1}, abs=0.1)
     assert not of_type(events, "warning", "gap")
 
 
@@ -98,7 +95,7 @@ async def test_a_stream_without_audio_starts_and_ends(server, end, query):
 
 
 async def test_the_query_tunes_one_stream_and_may_hold_the_clients_own_keys(server):
-    events = await server.stream("room", pcm(6.5, 10.5), "hop=0.54&latency=2&max_speakers=1&trackID=7")
+    events = await server.stream("room", tones((1, 0, 2), (2, 2, 4)), "hop=0.54&latency=2&max_speakers=1&trackID=7")
     assert (events[0]["hop"], events[0]["latency"]) == (0.54, 2)
     assert list(events[-1]["talk_time"]) == ["S1"]
 
@@ -127,19 +124,18 @@ async def test_audio_in_a_text_frame_closes_the_connection_without_a_traceback(s
     assert client.closed_with[0] == 1007
 
 
-async def test_a_producer_names_and_merges_speakers():
-    async with serving(embedder="campplus") as server:
-        watcher = await server.watch()
-        client = await server.connect(f"/v1/streams/room?{SLOW}")
-        await client.play(pcm(10.5, 19))
-        await client.read("turn_started", lambda event: event["speaker"] == "S2")
-        await client.send(
-            {"type": "name", "speaker": "S1", "name": "Zoë <b>"},
-            {"type": "name", "speaker": "S9", "name": "Nobody"},
-            {"type": "merge", "speaker": "S2", "into": "S1"},
-        )
-        events = await client.finish()
-        await watcher.read("stream_ended")
+async def test_a_producer_names_and_merges_speakers(server):
+    watcher = await server.watch()
+    client = await server.connect(f"/v1/streams/room?{SLOW}")
+    await client.play(tones((1, 0, 2), (2, 2.5, 6)))
+    await client.read("turn_started", lambda event: event["speaker"] == "S2")
+    await client.send(
+        {"type": "name", "speaker": "S1", "name": "Zoë <b>"},
+        {"type": "name", "speaker": "S9", "name": "Nobody"},
+        {"type": "merge", "speaker": "S2", "into": "S1"},
+    )
+    events = await client.finish()
+    await watcher.read("stream_ended")
     for seen in (events, watcher.events):
         assert [(event["speaker"], event["name"]) for event in of_type(seen, "speaker_named")] == [("S1", "Zoë <b>")]
         assert [(event["speaker"], event["into"]) for event in of_type(seen, "speaker_merged")] == [("S2", "S1")]

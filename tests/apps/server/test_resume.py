@@ -26,7 +26,7 @@ def lasting(events):
     return [event for event in events if event.get("final", True)]
 
 
-async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_nothing():
+async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_nothing(models):
     async with serving(embedder="campplus") as server:
         watcher = await server.watch()
         first, key = await start(server, query="hop=0.5")
@@ -100,7 +100,7 @@ async def test_without_the_key_a_dropped_name_starts_a_new_run(server):
     assert (events[0]["run"] != first.events[0]["run"], events[-1]["duration"]) == (True, 0.5)
 
 
-async def test_a_killed_producer_does_not_keep_its_name_while_its_backlog_is_decided(server):
+async def test_a_killed_producer_does_not_keep_its_name_while_its_backlog_is_decided(server, slow_device):
     first, _ = await start(server)
     await first.send(pcm(0, 30) * 4)
     await first.read("frames")

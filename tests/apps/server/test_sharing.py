@@ -24,7 +24,7 @@ async def deaf(server, path):
     return client
 
 
-async def test_streams_share_batches_and_each_gives_the_events_of_its_solo_run():
+async def test_streams_share_batches_and_each_gives_the_events_of_its_solo_run(models):
     recordings = {"a": pcm(7, 10.5), "b": pcm(13, 16.5), "c": pcm(20, 22)}
     async with serving(embedder="campplus", hop=0.5) as server:
         alone = [await server.stream(name, audio) for name, audio in recordings.items()]
@@ -36,7 +36,7 @@ async def test_streams_share_batches_and_each_gives_the_events_of_its_solo_run()
     assert max(cycle.streams for cycle in cycles) > 1
 
 
-async def test_a_greedy_client_is_held_back_and_starves_nobody(server, monkeypatch):
+async def test_a_greedy_client_is_held_back_and_starves_nobody(server, slow_device, monkeypatch):
     monkeypatch.setattr(backlog, "STREAM_BYTES", 64_000)
     greedy = await server.connect("/v1/streams/greedy")
     second, sent_s = pcm(11, 12), 0
@@ -62,7 +62,7 @@ async def test_a_greedy_client_is_held_back_and_starves_nobody(server, monkeypat
     flood.cancel()
 
 
-async def test_an_overloaded_live_stream_skips_ahead_and_its_gap_is_counted(server):
+async def test_an_overloaded_live_stream_skips_ahead_and_its_gap_is_counted(server, slow_device):
     events = await server.stream("room", pcm(0, 30) * 4, "live=1&hop=0.9", size=32_000)
     gaps = of_type(events, "gap")
     assert ({gap["reason"] for gap in gaps}, round(events[-1]["duration"])) == ({"overload"}, 120)
@@ -113,7 +113,7 @@ async def test_clients_killed_inside_a_message_leave_nothing():
         assert (server.service.streams, server.service.resumable) == ({}, {})
 
 
-async def test_a_thousand_connections_leave_no_slot_task_or_memory():
+async def test_a_thousand_connections_leave_no_stream_task_or_memory():
     async def visit(number):
         path = ["/v1/streams/room", f"/v1/streams/s{number}", "/v1/events", "/v1/streams/a?rate=0", "/v1/twilio"][
             number % 5

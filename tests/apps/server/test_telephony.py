@@ -3,14 +3,18 @@
 import asyncio
 import base64
 import contextlib
+import itertools
 import struct
 import uuid
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from streamseg import Settings, SettingsError
+from streamseg import AudioFormat, Settings, SettingsError
 from streamseg.apps.server import greeting, twilio
-from streamseg.apps.server.audiosocket import Callers
+from streamseg.apps.server.audiosocket import AudioSocketCodec, Callers
+from streamseg.apps.server.codec import Audio, Start, Stop
 from tests.support import free_port
 from tests.support.server import of_type, pcm, serving, silence, transcode, until
 
@@ -36,7 +40,7 @@ def packet(kind, payload=b""):
     return struct.pack(">BH", kind, len(payload)) + payload
 
 
-async def test_twilio_gives_a_stream_for_each_track():
+async def test_twilio_gives_a_stream_for_each_track(models):
     mulaw = transcode(pcm(11, 13), "-f", "mulaw", "-ar", "8000")
     async with serving(hop=0.5, max_lag=60) as server:
         watcher = await server.watch()
@@ -138,7 +142,7 @@ async def asterisk(**settings):
         yield server, dial
 
 
-async def test_audiosocket_follows_the_rate_of_each_packet():
+async def test_audiosocket_follows_the_rate_of_each_packet(models):
     narrow, wide = transcode(pcm(11, 12), "-f", "s16le", "-ar", "8000"), pcm(12, 13)
     packets = [packet(0x01, CALL.bytes)]
     packets += [packet(0x10, narrow[at : at + 320]) for at in range(0, len(narrow), 320)]
@@ -150,6 +154,18 @@ async def test_audiosocket_follows_the_rate_of_each_packet():
         end = await watcher.read("stream_ended")
     assert (end["stream"], end["duration"], end["reason"]) == (str(CALL), 2, "end")
     assert sum(end["talk_time"].values()) == pytest.approx(2, abs=0.3)
+
+
+@given(st.lists(st.integers(0, 60)))
+def test_audiosocket_gives_the_same_commands_wherever_its_bytes_are_cut(cuts):
+    data = packet(0x01, CALL.bytes) + packet(0x10, b"abcd") + packet(0x03, b"5") + packet(0x12, b"ef") + packet(0x00)
+    codec, edges = AudioSocketCodec(), [0, *sorted(cuts), None]
+    assert [command for begin, end in itertools.pairwise(edges) for command in codec.decode(data[begin:end])] == [
+        Start([str(CALL)]),
+        Audio(b"abcd", 0, AudioFormat(rate=8000)),
+        Audio(b"ef", 0, AudioFormat(rate=16000)),
+        Stop("end"),
+    ]
 
 
 async def test_audiosocket_calls_that_go_wrong():
