@@ -1,11 +1,13 @@
 """`streamseg models`, and Whisper by name, against a hub of our own."""
 
+import filecmp
 import os
 import signal
 import subprocess
 
 import pytest
 
+from streamseg import Models
 from streamseg.models.catalogue import MODELS, cache_folder
 from tests.support import STREAMSEG, free_port, whisper
 
@@ -81,6 +83,17 @@ def test_a_whisper_that_an_earlier_release_cached_needs_no_network(tiny, hub, tm
 def test_a_short_name_finds_the_converted_original_in_a_named_folder(tiny, hub):
     assert run("download", "tiny", "--models", tiny.parent)[0] == {"whisper tiny": str(tiny)}
     assert hub.tokens == set()
+
+
+def test_a_ready_made_model_is_preferred_and_copied_into_a_named_folder(tiny, hub, tmp_path, monkeypatch):
+    def download_model(name, local_files_only):
+        return tmp_path if local_files_only else tiny
+
+    monkeypatch.setattr("faster_whisper.download_model", download_model)
+    place = Models(tmp_path / "new").download("tiny")
+    assert place.parent == tmp_path / "new"
+    assert filecmp.cmp(place / "model.bin", tiny / "model.bin")
+    assert hub.requests == []
 
 
 def test_a_failed_download_of_whisper_names_the_cause_and_the_remedy(hub, monkeypatch):

@@ -15,9 +15,9 @@ def bare(words):
 
 
 def test_words_come_in_the_streams_time_and_nothing_is_invented_after_them():
-    utterance = Utterance(100.0, speech("composed-dev-3spk", 0.9, 5.0))
+    utterance = Utterance(100.0, speech("meeting", 0.9, 5.0))
     words = Recogniser(str(whisper.fetch()), "EN", 1).transcribe(utterance)
-    assert bare(words) == "he surveyed the house from the sidewalk watching"
+    assert bare(words) == "we have three things to decide about the garden today"
     assert 100 <= words[0].start < 100.5
     assert words[-1].end == pytest.approx(103.6, abs=0.4)
 
