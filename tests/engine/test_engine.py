@@ -1,9 +1,12 @@
-"""The engine on real weights and speech."""
+"""The engine: on real weights and speech where who speaks matters, and otherwise on the scripted pipeline."""
 
 import asyncio
 import gc
+import itertools
+import threading
 import time
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -26,13 +29,19 @@ from streamseg import (
     TurnEnded,
     TurnStarted,
 )
-from streamseg.backends.cpu.backend import CpuBackend
 from tests.support import speech
 from tests.support.contract import check_run, comparable, of
+from tests.support.scripted_pipeline import ScriptedBackend, scripted, voices
 
 
 @pytest.fixture
-async def engine(models):
+async def engine():
+    async with Engine(pipeline=scripted) as engine:
+        yield engine
+
+
+@pytest.fixture
+async def real_engine(models):
     async with Engine() as engine:
         yield engine
 
@@ -64,21 +73,21 @@ async def until(stream, wanted):
     raise AssertionError("the stream ended first")
 
 
-async def test_a_clip_that_ends_mid_word_is_final_to_its_last_sample(engine):
-    events = await run(engine, dialogue(3.3))
+async def test_a_clip_that_ends_mid_word_is_final_to_its_last_sample(real_engine):
+    events = await run(real_engine, dialogue(3.3))
     assert events[-1].duration == 3.3
     assert max(turn.end for turn in of(TurnEnded, events)) == 3.3
 
 
 @pytest.mark.parametrize("samples", [0, 1, 269, 270, 4050, 4051])
-async def test_the_shortest_streams_are_whole(engine, samples):
-    events = await run(engine, dialogue(1)[:samples])
+async def test_the_shortest_streams_are_whole(real_engine, samples):
+    events = await run(real_engine, dialogue(1)[:samples])
     assert events[-1].duration == samples / 16000
 
 
 @pytest.mark.parametrize(("hop", "latency"), [(None, None), (0.25, 0.287), (0.1, 0.5), (1, 2)])
-async def test_decisions_start_with_the_first_hop_and_keep_the_latency(engine, hop, latency):
-    events = await run(engine, dialogue(3), hop=hop, latency=latency)
+async def test_decisions_start_with_the_first_hop_and_keep_the_latency(real_engine, hop, latency):
+    events = await run(real_engine, dialogue(3), hop=hop, latency=latency)
     started, hops = events[0], 0
     for frames in of(Frames, events)[:-1]:
         heard = (hops + 1) * started.hop
@@ -90,19 +99,20 @@ async def test_decisions_start_with_the_first_hop_and_keep_the_latency(engine, h
     assert hops == int(3 / started.hop)
 
 
-async def test_events_depend_on_neither_packets_nor_company_nor_earlier_clients(engine):
+async def test_events_depend_on_neither_packets_nor_company_nor_earlier_clients(real_engine):
     pcm = (dialogue(6) * 32768).astype(np.int16)
-    solo = await run(engine, pcm)
+    solo = await run(real_engine, pcm)
     together = await asyncio.gather(
-        run(engine, pcm.tobytes(), "a", packet=333), run(engine, speech(start_s=22, end_s=24), "b", packet=5000)
+        run(real_engine, pcm.tobytes(), "a", packet=333),
+        run(real_engine, speech(start_s=22, end_s=24), "b", packet=5000),
     )
     assert of(TurnEnded, solo)
     assert comparable(together[0]) == comparable(solo)
     assert together[0][0].run != solo[0].run
 
 
-async def test_a_drop_of_three_seconds_is_one_gap_with_the_same_ids(engine):
-    stream = engine.open("a")
+async def test_a_drop_of_three_seconds_is_one_gap_with_the_same_ids(real_engine):
+    stream = real_engine.open("a")
     await stream.write(speech(start_s=11, end_s=14.2))
     stream.warn("disconnected", "It went.", outage=True)
     before = await until(stream, lambda event: isinstance(event, StreamWarning))
@@ -118,15 +128,15 @@ async def test_a_drop_of_three_seconds_is_one_gap_with_the_same_ids(engine):
     assert max(turn.end for turn in of(TurnEnded, events)) > 8
 
 
-async def test_a_live_source_that_outruns_the_model_gets_bounded_lag_and_a_gap(models, monkeypatch):
-    score = CpuBackend.score
+async def test_a_live_source_that_outruns_the_model_gets_bounded_lag_and_a_gap(monkeypatch):
+    score = ScriptedBackend.score
 
     def slow_score(self, writes, windows):
         time.sleep(0.5 * len(windows))
         return score(self, writes, windows)
 
-    monkeypatch.setattr(CpuBackend, "score", slow_score)
-    async with Engine(embedder="none", max_lag=0.5) as engine:
+    monkeypatch.setattr(ScriptedBackend, "score", slow_score)
+    async with Engine(pipeline=scripted, max_lag=0.5) as engine:
         stream, lags = engine.open("a", live=True), []
         for packet in np.split(dialogue(5), 50):
             await stream.write(packet)
@@ -154,7 +164,7 @@ async def test_48_khz_declared_as_16_gets_a_warning_that_names_the_pace(engine, 
 
 
 async def test_a_greedy_stream_does_not_starve_a_paced_one(engine):
-    engine.settings = replace(engine.settings, max_lag=0.5, embedder="none")  # less to finish afterwards
+    engine.settings = replace(engine.settings, max_lag=0.5)
     greedy = [engine.open(f"greedy{n}") for n in range(4)]
     writers = [asyncio.create_task(stream.write(speech(start_s=7))) for stream in greedy]
     await asyncio.sleep(0)
@@ -171,19 +181,19 @@ async def test_a_greedy_stream_does_not_starve_a_paced_one(engine):
     await asyncio.gather(*writers)
 
 
-async def test_digital_silence_costs_no_network_and_keeps_frames_coming(engine):
+async def test_digital_silence_costs_no_network_and_keeps_frames_coming(real_engine):
     cycles = []
-    engine.on_cycle = cycles.append
-    events = await run(engine, np.zeros(16000 * 120, np.float32))
+    real_engine.on_cycle = cycles.append
+    events = await run(real_engine, np.zeros(16000 * 120, np.float32))
     assert sum(cycle.windows + cycle.clips for cycle in cycles) == 0
     assert len([frames for frames in of(Frames, events) if frames.final]) > 470
     assert events[-1].talk_time == {}
 
 
-async def test_nan_samples_get_one_warning_and_no_nan_in_events(engine):
+async def test_nan_samples_get_one_warning_and_no_nan_in_events(real_engine):
     audio = dialogue(2)
     audio[[5000, 20000]] = np.nan, np.inf
-    events = await run(engine, audio)
+    events = await run(real_engine, audio)
     assert len(of(StreamWarning, events)) == 1
     assert of(TurnEnded, events)
 
@@ -202,9 +212,9 @@ async def test_a_late_subscriber_gets_the_state_first_and_then_all_that_follows(
     assert [event.seq for event in rest] == list(range(state.seq + 1, state.seq + 1 + len(rest)))
 
 
-async def test_merging_and_naming_are_one_event_each_and_talk_time_follows(engine):
-    stream = engine.open("a")
-    await stream.write(speech("composed-dev-3spk", 24.5, 31.5))
+async def test_merging_and_naming_are_one_event_each_and_talk_time_follows(real_engine):
+    stream = real_engine.open("a")
+    await stream.write(speech("meeting", 24.5, 31.5))
     events = await until(stream, lambda event: isinstance(event, TurnStarted) and event.speaker == "S2")
     await stream.name_speaker("S2", "Zoë")
     for speaker, into in [("S1", "S1"), ("S9", "S1"), ("S1", "S9")]:
@@ -250,7 +260,7 @@ async def test_a_device_fault_ends_every_stream_and_is_raised(engine, monkeypatc
     stream, idle = engine.open("a"), engine.open("idle")
     await stream.write(dialogue(2.5))
     events = await until(stream, lambda event: isinstance(event, TurnStarted))
-    monkeypatch.setattr(CpuBackend, "score", fail)
+    monkeypatch.setattr(ScriptedBackend, "score", fail)
     with pytest.raises(DeviceError, match="fell off"):
         await stream.write(dialogue(15))
     assert check_run(events + [event async for event in stream])[-1].reason == "error"
@@ -276,9 +286,9 @@ async def test_names_are_checked_and_freed(engine):
     assert run_of_it() is None
 
 
-async def test_leaving_a_loop_early_leaves_nothing_running(models, tmp_path):
+async def test_leaving_a_loop_early_leaves_nothing_running(tmp_path):
     soundfile.write(tmp_path / "My talk.wav", dialogue(10), 16000)
-    async with Engine(embedder="none") as engine:
+    async with Engine(pipeline=scripted) as engine:
         with engine.subscribe() as everything:
             async for event in engine.listen(tmp_path / "My talk.wav"):
                 if isinstance(event, TurnStarted):
@@ -287,11 +297,49 @@ async def test_leaving_a_loop_early_leaves_nothing_running(models, tmp_path):
     assert (check_run(events)[-1].reason, events[0].stream) == ("stopped", "My_talk")
 
 
-async def test_leaving_the_engine_ends_its_streams_properly(models):
-    async with Engine(embedder="none") as engine:
+async def test_leaving_the_engine_ends_its_streams_properly():
+    async with Engine(pipeline=scripted) as engine:
         stream = engine.open("a")
         await stream.write(dialogue(1.5))
     events = check_run([event async for event in stream])
     assert (events[-1].duration, events[-1].reason) == (1.5, "stopped")
     with pytest.raises(StreamsegError, match="has stopped"):
         engine.open("b")
+
+
+async def test_a_correction_gets_its_turn_while_batches_follow_each_other(engine):
+    stream = engine.open("a")
+    writer = asyncio.create_task(stream.write(voices((1, 0, 1), (2, 1, 200))))
+    events = await until(stream, lambda event: isinstance(event, TurnStarted) and event.speaker == "S2")
+    await stream.merge_speakers("S2", "S1")
+    assert stream.state.at < 100
+    await writer
+    stream.end()
+    assert check_run(events + [event async for event in stream])[-1].talk_time == {"S1": pytest.approx(200, abs=0.1)}
+
+
+async def test_the_device_has_the_next_batch_while_the_last_is_published(engine, monkeypatch):
+    score, calls, second_call, overlapped = ScriptedBackend.score, itertools.count(1), threading.Event(), []
+
+    def counting_score(self, writes, windows):
+        if next(calls) == 2:
+            second_call.set()
+        return score(self, writes, windows)
+
+    monkeypatch.setattr(ScriptedBackend, "score", counting_score)
+    stream = engine.open("a")
+    stream.on_event = lambda event: event.seq == 1 and overlapped.append(second_call.wait(10))  # blocks the loop
+    await stream.write(dialogue(3))
+    await finish(stream)
+    assert overlapped == [True]
+
+
+async def test_a_voice_is_saved_after_its_stream_has_given_its_slot_to_another(models, tmp_path):
+    async with Engine(pipeline=partial(scripted, embedder="campplus"), voices=str(tmp_path)) as engine:
+        first = engine.open("first")
+        await first.write(voices((2, 0, 4)))
+        await finish(first)
+        await run(engine, voices((3, 0, 4)))
+        await first.save_voice("S1", "Ada")
+        events = await run(engine, voices((3, 0, 2), (2, 2, 4)))
+    assert [(named.speaker, named.name) for named in of(SpeakerNamed, events)] == [("S2", "Ada")]

@@ -8,15 +8,21 @@ import pytest
 
 from streamseg import Engine, Frames, TurnEnded
 from streamseg.apps.evaluation.scoring import Turn, score
-from tests.support import STREAMSEG, speech
+from tests.support import SPEAKERS, STREAMSEG, speech
 from tests.support.contract import check_run, comparable, of, parse
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("models")]
-RECORDINGS = ["real-ami-EN2006ab", "composed-dev-3spk", "composed-dev-6spk"]
+RECORDINGS = ["dialogue", "meeting", "six voices"]
 
 
 def pcm(name):
-    return (speech(name, 0, 60) * 32767).astype("<i2")
+    if name == "six voices":
+        audio = np.concatenate(
+            [speech(f"solo-{who}", *span) for span in [(0, 5.4), (10.7, 14)] for who in SPEAKERS[:6]]
+        )
+    else:
+        audio = speech(name)
+    return (audio * 32767).astype("<i2")
 
 
 def difference(events, others):
@@ -90,6 +96,6 @@ async def test_eager_launches_give_the_events_of_graph_replays():
     runs = []
     for eager in (False, True):
         async with Engine(device="cuda", eager=eager) as engine:
-            runs.append(comparable(await hop_by_hop(engine, "a", pcm("composed-dev-3spk")[:160_000])))
+            runs.append(comparable(await hop_by_hop(engine, "a", pcm("meeting")[:160_000])))
     assert of(TurnEnded, runs[0])
     assert runs[0] == runs[1]

@@ -8,21 +8,19 @@ import pytest
 import soundfile
 
 from streamseg import AudioFormat, Engine, SettingsError, Source, SourceError, StreamsegError, TurnStarted
-from tests.support import speech
 from tests.support.contract import check_run
-
-pytestmark = pytest.mark.usefixtures("models")
+from tests.support.scripted_pipeline import scripted, voices
 
 
 @pytest.fixture
 async def engine():
-    async with Engine(embedder="none") as engine:
+    async with Engine(pipeline=scripted) as engine:
         yield engine
 
 
 @pytest.fixture
 def wav(tmp_path):
-    soundfile.write(tmp_path / "talk.wav", speech(start_s=11.1, end_s=20), 16000)
+    soundfile.write(tmp_path / "talk.wav", voices((1, 0, 9)), 16000)
     return tmp_path / "talk.wav"
 
 
@@ -30,7 +28,7 @@ def test_a_loop_that_shuts_down_under_a_running_engine_ends_and_closes_every_tur
     events = []
 
     async def work(speaking):
-        async with Engine(embedder="none") as engine, engine.play(Source(wav, realtime=True)) as stream:
+        async with Engine(pipeline=scripted) as engine, engine.play(Source(wav, realtime=True)) as stream:
             stream.on_event = events.append
             events.append(await anext(stream.events))
             async for event in stream:
@@ -49,7 +47,7 @@ def test_a_loop_that_shuts_down_under_a_running_engine_ends_and_closes_every_tur
 
 def test_a_listen_that_is_still_held_at_shutdown_leaves_no_traceback(wav, caplog):
     async def main():
-        async with Engine(embedder="none") as engine:
+        async with Engine(pipeline=scripted) as engine:
             held = engine.listen(wav)
             await anext(held)
         return held
@@ -60,9 +58,9 @@ def test_a_listen_that_is_still_held_at_shutdown_leaves_no_traceback(wav, caplog
 
 async def test_cancelling_the_exit_of_an_engine_still_ends_its_streams_for_every_reader():
     async def work(leaving):
-        async with Engine(embedder="none") as engine:
+        async with Engine(pipeline=scripted) as engine:
             everything, stream = engine.subscribe(), engine.open("a")
-            await stream.write(speech(start_s=11.1, end_s=13))
+            await stream.write(voices((1, 0, 1.9)))
             leaving.set_result((everything, stream))
 
     leaving = asyncio.Future()
@@ -83,6 +81,13 @@ async def test_a_source_can_be_listened_to_again_straight_after_a_break(engine, 
     assert len(runs) == 2
 
 
+async def test_a_stream_counts_as_ended_as_soon_as_its_loop_is_left(engine, wav):
+    async for _ in engine.listen(Source(wav, realtime=True)):
+        assert not engine.streams["talk"].ended
+        break
+    assert engine.streams["talk"].ended
+
+
 async def test_a_name_that_is_still_ending_is_not_called_running(engine):
     engine.open("a").end()
     with pytest.raises(SettingsError, match="still ending"):
@@ -90,7 +95,7 @@ async def test_a_name_that_is_still_ending_is_not_called_running(engine):
 
 
 async def test_a_subscription_to_a_stopped_engine_is_over():
-    async with Engine(embedder="none") as engine:
+    async with Engine(pipeline=scripted) as engine:
         pass
     assert await engine.subscribe().batch() == []
 

@@ -14,6 +14,7 @@ from streamseg.apps.cli.demo import CLIP
 from streamseg.apps.monitor.app import Monitor
 from streamseg.apps.monitor.local import listen
 from tests.support.monitor_screen import Script, board_of, conversation, in_turn, lane, on_screen, shown
+from tests.support.scripted_pipeline import script_every_engine
 
 TURNS = [("S1", 0, 6), ("S2", 5, 20)]
 
@@ -153,7 +154,9 @@ async def test_real_speech_is_renamed_and_its_voice_saved_for_the_next_run(model
         assert "John S1" in lane(await shown(pilot, "ENDED"), "S1")
 
 
-async def test_silent_input_is_told(models):
+async def test_silent_input_is_told(monkeypatch):
+    script_every_engine(monkeypatch)
+
     async def silence():
         yield bytes(2 * 16000 * 5)
         await asyncio.Event().wait()

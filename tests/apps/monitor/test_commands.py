@@ -23,8 +23,14 @@ import soundfile
 from streamseg.apps.cli.demo import CLIP
 from tests.support import STREAMSEG, free_port
 from tests.support.pulse import Pulse
+from tests.support.scripted_pipeline import script_every_engine
 
 ENTER_SCREEN, LEAVE_SCREEN = "\x1b[?1049h", "\x1b[?1049l"
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    script_every_engine(monkeypatch)
 
 
 class Terminal:
@@ -89,8 +95,8 @@ def test_the_demo_prints_its_turns_and_tells_its_three_voices_apart(models):
 
 
 @pytest.mark.parametrize("how", ["q", "\x03", signal.SIGTERM])
-def test_the_demo_opens_the_monitor_and_gives_the_terminal_back(models, how):
-    with Terminal([*STREAMSEG, "demo", "--embedder", "none", "--max-speakers", "1"]) as terminal:
+def test_the_demo_opens_the_monitor_and_gives_the_terminal_back(scripted, how):
+    with Terminal([*STREAMSEG, "demo"]) as terminal:
         assert "synthetic" in terminal.read("100%")
         terminal.type(how) if isinstance(how, str) else terminal.process.send_signal(how)
         output = terminal.read()
@@ -98,9 +104,9 @@ def test_the_demo_opens_the_monitor_and_gives_the_terminal_back(models, how):
         assert terminal.process.wait() == 0
 
 
-def test_the_microphone_is_the_default_and_its_silence_and_loss_are_told(models, tmp_path):
+def test_the_microphone_is_the_default_and_its_silence_and_loss_are_told(scripted, tmp_path):
     soundfile.write(tmp_path / "words.wav", *soundfile.read(CLIP, frames=3 * 16000))
-    command = [*STREAMSEG, "monitor", "--embedder", "none", "--max-speakers", "1", "--hop", "0.5", "--max-lag", "30"]
+    command = [*STREAMSEG, "monitor", "--hop", "0.5", "--max-lag", "30"]
     with Pulse() as pulse, Terminal(command, pulse.environment) as terminal:
         terminal.read("The input has been silent")
         pulse.play(tmp_path / "words.wav")
@@ -113,11 +119,11 @@ def test_the_microphone_is_the_default_and_its_silence_and_loss_are_told(models,
     assert "the microphone" in screen and "ALSA" not in screen and "streamseg:" not in screen
 
 
-def test_audio_on_stdin_leaves_the_keyboard_working_and_stderr_may_be_a_file(models, tmp_path):
+def test_audio_on_stdin_leaves_the_keyboard_working_and_stderr_may_be_a_file(scripted, tmp_path):
     audio = soundfile.read(CLIP, dtype="int16", frames=24000)[0].tobytes()
     with (
         (tmp_path / "log").open("w") as log,
-        Terminal([*STREAMSEG, "monitor", "-", "--embedder", "none"], stdin=subprocess.PIPE, stderr=log) as terminal,
+        Terminal([*STREAMSEG, "monitor", "-"], stdin=subprocess.PIPE, stderr=log) as terminal,
     ):
         terminal.process.stdin.write(audio)
         terminal.process.stdin.flush()
@@ -141,8 +147,8 @@ with whole_terminal():
         assert terminal.read().splitlines() == ["picture", *(f"noise {number}" for number in range(19800, 20000))]
 
 
-def test_a_source_that_fails_later_closes_the_screen_and_says_why(models):
-    with Terminal([*STREAMSEG, "monitor", "-", "--embedder", "none"], stdin=subprocess.PIPE) as terminal:
+def test_a_source_that_fails_later_closes_the_screen_and_says_why(scripted):
+    with Terminal([*STREAMSEG, "monitor", "-"], stdin=subprocess.PIPE) as terminal:
         terminal.read(ENTER_SCREEN)
         terminal.process.stdin.close()
         after = terminal.read().rpartition(LEAVE_SCREEN)[2]

@@ -3,23 +3,27 @@
 import re
 
 import pytest
-import soundfile
 
 import streamseg
-from streamseg.apps.cli.demo import CLIP
 from streamseg.apps.monitor.app import Monitor
 from streamseg.apps.monitor.broker import watch_broker
 from streamseg.apps.monitor.server import ServerFeed
 from tests.support import free_port
 from tests.support.broker import Broker
 from tests.support.monitor_screen import board_of, lane, shown
+from tests.support.scripted_pipeline import script_every_engine, voices
 from tests.support.server import serving, silence, until
+
+
+@pytest.fixture(autouse=True)
+def _scripted(monkeypatch):
+    script_every_engine(monkeypatch)
 
 
 @pytest.fixture(scope="module")
 def words():
     """Three seconds of one voice, and two of quiet in which they become final."""
-    return soundfile.read(CLIP, dtype="int16", start=5 * 16000, frames=3 * 16000)[0].tobytes() + silence(2)
+    return (voices((1, 0, 3)) * 32767).astype("<i2").tobytes() + silence(2)
 
 
 async def start(server, name, audio, query=""):
@@ -29,7 +33,7 @@ async def start(server, name, audio, query=""):
     return client
 
 
-async def test_a_server_is_joined_late_renamed_on_switched_and_found_again_after_a_restart(models, words):
+async def test_a_server_is_joined_late_renamed_on_switched_and_found_again_after_a_restart(words):
     port, token = free_port(), "s3cret+/="
     feed = ServerFeed(f"127.0.0.1:{port}", streamseg.load_settings(token=token))
     app = Monitor(feed, board_of([]))
@@ -61,7 +65,7 @@ async def test_a_server_is_joined_late_renamed_on_switched_and_found_again_after
     ("url", "token"),
     [("http://{}/", "pässword"), ("ws://{}/v1/events?token=p%C3%A4ssword", None), ("{}?token=pässword", "wrong")],
 )
-async def test_a_server_is_named_as_people_would_paste_it(models, url, token):
+async def test_a_server_is_named_as_people_would_paste_it(url, token):
     async with serving(token="pässword") as server:
         for name in ("other", "wanted"):
             await server.connect(f"/v1/streams/{name}?token=p%C3%A4ssword")
@@ -73,7 +77,7 @@ async def test_a_server_is_named_as_people_would_paste_it(models, url, token):
             assert "ssword" not in feed.origin
 
 
-async def test_a_wrong_token_ends_the_monitor_with_the_servers_reason(models):
+async def test_a_wrong_token_ends_the_monitor_with_the_servers_reason():
     async with serving(token="right") as server:
         with pytest.raises(streamseg.StreamsegError, match=r"token is missing or wrong.*STREAMSEG_TOKEN"):
             async with ServerFeed(f"127.0.0.1:{server.port}", streamseg.Settings(token="wrong")) as feed:
@@ -81,9 +85,9 @@ async def test_a_wrong_token_ends_the_monitor_with_the_servers_reason(models):
                     pass
 
 
-async def test_a_broker_is_joined_late_and_found_again_after_a_restart(models, words, tmp_path):
+async def test_a_broker_is_joined_late_and_found_again_after_a_restart(words, tmp_path):
     with Broker(tmp_path) as broker:
-        settings = streamseg.load_settings(mqtt=broker.url, embedder="none", max_speakers=1)
+        settings = streamseg.load_settings(mqtt=broker.url, max_speakers=1)
         async with streamseg.Engine(settings) as engine, streamseg.MqttSink(engine):
             hall, lab = engine.open("hall"), engine.open("lab")
             await hall.write(words)
