@@ -63,7 +63,7 @@ class Producer:
     # From the client to the streams.
 
     async def _read(self) -> None:
-        """Returns when the client has gone. After the audio it reads on, so that the client can finish sending."""
+        """While a client waits for its last events, this reads on, to let it finish sending and to see it leave."""
         try:
             await self._decode_audio()
         except Refusal as refusal:
@@ -74,7 +74,7 @@ class Producer:
         if self._connection.close_code is None:
             self._end(self._stop_reason)
         self._idle_since = time.monotonic()
-        while self._connection.close_code is None:
+        while self._codec.sends_events and self._connection.close_code is None:
             with contextlib.suppress(Refusal):
                 await self._connection.receive()
 
@@ -172,6 +172,8 @@ class Producer:
             await asyncio.sleep(left_s)
         advice = "Keep sending, or raise idle_timeout."
         self._end("idle", Refusal("idle", f"Idle: nothing arrived for {limit_s:g} s. {advice}"))
+        if not self._codec.sends_events:
+            return
         await self._tracks[0].finished.wait()
         await asyncio.sleep(LAST_READ_WAIT_S)
         self._service.abandon(self._tracks[0], "idle")

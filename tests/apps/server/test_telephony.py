@@ -156,6 +156,17 @@ async def test_audiosocket_follows_the_rate_of_each_packet(models):
     assert sum(end["talk_time"].values()) == pytest.approx(2, abs=0.3)
 
 
+async def test_a_call_that_is_over_is_closed_without_waiting_for_the_device(stalled):
+    opening = packet(0x01, CALL.bytes) + packet(0x10, silence(1))
+    async with asterisk(idle_timeout=0.5) as (server, dial):
+        with stalled():
+            call = await server.connect("/v1/twilio")
+            await call.send(start(), media(0, QUIET * 50), STOP)
+            assert (await call.rest(), call.closed_with) == ([], (1000, ""))
+            assert await dial(opening, hang_up=False) == packet(0xFF) + packet(0x00)
+            assert server.service.open_streams == 2
+
+
 @given(st.lists(st.integers(0, 60)))
 def test_audiosocket_gives_the_same_commands_wherever_its_bytes_are_cut(cuts):
     data = packet(0x01, CALL.bytes) + packet(0x10, b"abcd") + packet(0x03, b"5") + packet(0x12, b"ef") + packet(0x00)
