@@ -1,15 +1,22 @@
 """Turns the tracker's decisions into events: frames, turns and the floor."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from streamseg.engine.floor import Floor
 from streamseg.events import Event, FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
 from streamseg.timebase import Geometry, seconds
-from streamseg.tracking.decision import Decision
+from streamseg.tracking.decision import Decision, Decisions
 
 SPEECH = 0.5
 AUDIBLE = 0.1
 """A speaker who stays at or under this in all of an event's frames is left out of it."""
+
+
+def rounded(decisions: Decisions) -> Iterator[Decision]:
+    """Each hop's decision with three decimals. They are float64, because only there does 0.123 print as 0.123."""
+    return decisions._replace(activity=np.rint(decisions.activity * 1000).astype(np.float64) / 1000).split()
 
 
 class Narrator:
@@ -18,18 +25,17 @@ class Narrator:
     def __init__(self, geometry: Geometry) -> None:
         self.speakers: set[str] = set()
         """The ids that events have shown and that have not been merged away."""
-        self._geometry = geometry
+        self._geometry, self._frame_s = geometry, geometry.frame_s
         self._decided = 0  # frames
         self._turns: dict[str, int] = {}  # the first frame of each open turn
         self._floor = Floor()
 
     def tell(self, decision: Decision, last_sample: int | None = None) -> list[Event]:
-        """The events of one hop. At a cut, `last_sample` is where the audio stops, and every turn ends."""
+        """The events of a `rounded` hop. At a cut, `last_sample` is where the audio stops, and every turn ends."""
         events: list[Event] = []
         for speaker, into in decision.merged:
             events += self.merge(speaker, into)
-        # Rounded in float64, because only there does 0.123 print as 0.123.
-        rows: list[list[float]] = (np.rint(decision.activity * 1000).astype(np.float64) / 1000).tolist()
+        rows: list[list[float]] = decision.activity.tolist()
         start, count = decision.start, decision.final
         if count:
             self._decided = start + count
@@ -63,7 +69,7 @@ class Narrator:
         return seconds(frame * self._geometry.frame_samples)
 
     def _frames(self, start: int, end_s: float, speakers: dict[str, list[float]], *, final: bool) -> Frames:
-        return Frames(start=self._time(start), end=end_s, step=self._geometry.frame_s, final=final, speakers=speakers)
+        return Frames(start=self._time(start), end=end_s, step=self._frame_s, final=final, speakers=speakers)
 
     def _audible(self, decision: Decision, rows: list[list[float]], part: slice) -> dict[str, list[float]]:
         audible = {}

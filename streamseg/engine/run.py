@@ -176,8 +176,8 @@ class Run:
         """Publish the events of a step. A hop takes the next of `decisions`."""
         if isinstance(step, Hop):
             decision = next(decisions)
-            self._publish_all(self._narrator.tell(decision, step.last_sample))
-            self._publish_all(self._namer.review(decision, self.speakers))
+            events = self._narrator.tell(decision, step.last_sample)
+            self._publish_all([*events, *self._namer.review(decision, self.speakers)])
         elif isinstance(step, Restart):
             self.publish(self._narrator.restart(step.sample))
         elif isinstance(step, Finish):

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from streamseg.engine.inbox import Finish, Hop, Step
+from streamseg.engine.narrator import rounded
 from streamseg.engine.run import Run
 from streamseg.errors import DeviceError, StreamsegError
 from streamseg.pipeline.pipeline import Hops, Pipeline, Result
@@ -127,7 +128,7 @@ class Scheduler:
         return shares | {run: max(1, spare // len(ahead)) for run in ahead[:spare]}
 
     async def _publish(self, batch: _Batch, result: Result) -> None:
-        decisions, lag = result.decisions.split(), 0.0
+        decisions, lag = rounded(result.decisions), 0.0
         for count, (run, step) in enumerate(batch.plan, 1):
             run.complete(step, decisions)
             if isinstance(step, Hop):

@@ -71,7 +71,7 @@ class Pipeline:
 
     def step(self, hops: Hops) -> Result:
         """Decide at least one hop, with one call to each network."""
-        for hop in np.flatnonzero(hops.positions == hops.starts).tolist():  # its window has no earlier audio
+        for hop in (hops.positions == hops.starts).nonzero()[0].tolist():  # its window has no earlier audio
             self._tracker.restart(int(hops.slots[hop]), self.geometry.frames_covering(int(hops.starts[hop])))
         writes, windows = self._writes_and_windows(hops)
         scores = self._backend.score(writes, windows)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamseg.timebase import Floats, Indices
 
@@ -36,7 +37,7 @@ class Decision(NamedTuple):
     start: int
     final: int
     speakers: Sequence[str]
-    activity: Floats
+    activity: NDArray[np.floating[Any]]
     merged: Sequence[tuple[str, str]] = ()
     learned: Mapping[str, Voiceprint] = MappingProxyType({})
 
@@ -48,7 +49,7 @@ class Decisions(NamedTuple):
     """`[hops, 4]`: a hop's first frame, how many frames are final, how many there are, and how many speakers."""
     speakers: Indices
     """`[rows]`: the speakers of the first hop, then those of the second, and so on."""
-    activity: Floats
+    activity: NDArray[np.floating[Any]]
     """`[rows, frames]`: their probabilities from their hop's first frame on, padded to the longest hop."""
     merged: Mapping[int, Sequence[tuple[int, int]]]
     """(speaker, into), by the index of the hop. Most hops have no entry."""
@@ -73,7 +74,7 @@ class Decisions(NamedTuple):
     def split(self) -> Iterator[Decision]:
         speakers, row = [speaker_id(number) for number in self.speakers.tolist()], 0
         for hop, (start, final, frames, count) in enumerate(self.spans.tolist()):
-            merged = [(speaker_id(speaker), speaker_id(into)) for speaker, into in self.merged.get(hop, ())]
+            merged = [(speaker_id(one), speaker_id(into)) for one, into in self.merged.get(hop, ())]
             learned = {speaker_id(number): voice for number, voice in self.learned.get(hop, {}).items()}
             rows, row = slice(row, row + count), row + count
             yield Decision(start, final, speakers[rows], self.activity[rows, :frames], merged, learned)

@@ -4,10 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
-from streamseg.engine.narrator import Narrator
+from streamseg.engine.narrator import Narrator, rounded
 from streamseg.timebase import FRAME_S, PYANNOTE
-from streamseg.tracking.decision import Decision
+from streamseg.tracking.decision import Decision, Decisions
 from tests.support.contract import of
+
+
+def tell(narrator, decision, last_sample=None):
+    return narrator.tell(*rounded(Decisions.join([decision])), last_sample)
 
 
 def narrate(activity, hop=15, last_sample=None):
@@ -16,7 +20,7 @@ def narrate(activity, hop=15, last_sample=None):
     for start in range(0, frames, hop):
         last = start + hop >= frames
         decision = Decision(start, min(hop, frames - start), speakers, activity[:, start : start + hop + 20])
-        events += narrator.tell(decision, (last_sample or frames * 270) if last else None)
+        events += tell(narrator, decision, (last_sample or frames * 270) if last else None)
     return events
 
 
@@ -43,7 +47,7 @@ def test_turns_are_exactly_the_final_frames_over_a_half(seed, hop):
 
 def test_probabilities_print_short_and_the_silent_are_left_out():
     activity = np.array([[0.12345, 0.98765, 0.7], [0.01, 0.0, 0.0]], np.float32)
-    final, provisional = of(Frames, Narrator(PYANNOTE).tell(Decision(0, 2, ["S1", "S2"], activity)))
+    final, provisional = of(Frames, tell(Narrator(PYANNOTE), Decision(0, 2, ["S1", "S2"], activity)))
     assert final == Frames(start=0.0, end=0.03375, step=0.016875, final=True, speakers={"S1": [0.123, 0.988]})
     assert provisional == Frames(start=0.03375, end=0.050625, step=0.016875, final=False, speakers={"S1": [0.7]})
 
