@@ -46,6 +46,14 @@ def models(_private_environment):
     return folder
 
 
+@pytest.fixture
+def no_networks(monkeypatch):
+    """Every Engine of the test, and of the processes that it starts, gets the scripted pipeline."""
+    from tests.support.scripted_pipeline import script_every_engine
+
+    script_every_engine(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of the public corpus. A test that takes it is marked `corpus` too."""

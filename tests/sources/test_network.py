@@ -109,7 +109,7 @@ async def test_a_listener_waits_for_its_sender(speech_file, url, output, format)
     assert not heard.notices
 
 
-async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_through_one_gap(models):
+async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_through_one_gap(no_networks):
     connections, events = asyncio.Queue(), []
     server = await asyncio.start_server(lambda _, writer: connections.put_nowait(writer), "127.0.0.1", 0)
     source = Source(f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}", format=AudioFormat())

@@ -1,4 +1,7 @@
-"""The command, run on the first two lines of the demo clip: one voice, then another."""
+"""The command, run on the first two lines of the demo clip: one voice, then another.
+
+Where the words are given, the scripted pipeline hears two tones instead.
+"""
 
 import asyncio
 import html
@@ -20,8 +23,7 @@ import webvtt
 
 from tests.support import ROOT, STREAMSEG, whisper
 from tests.support.pulse import Pulse
-
-pytestmark = pytest.mark.usefixtures("models")
+from tests.support.scripted_pipeline import voices
 
 FIRST = "Good morning. Before we start, how did the night go at the observatory?"
 SECOND = "Better than <b>we</b> expected & the clouds cleared just after midnight"
@@ -50,6 +52,12 @@ def pcm():
 @pytest.fixture
 def clip(pcm, tmp_path):
     soundfile.write(tmp_path / "clip.wav", pcm, 16000)
+    return tmp_path / "clip.wav"
+
+
+@pytest.fixture
+def tones(tmp_path):
+    soundfile.write(tmp_path / "clip.wav", voices((1, 0.4, 4.6), (2, 5.3, 11), seconds=11.3), 16000)
     return tmp_path / "clip.wav"
 
 
@@ -103,19 +111,19 @@ READERS = {
 
 
 @pytest.mark.parametrize("format", READERS)
-def test_words_get_their_speakers_and_an_independent_parser_reads_them_back(clip, words, format):
-    out, _ = run(clip, "--words", words, "--format", format)
+def test_words_get_their_speakers_and_an_independent_parser_reads_them_back(tones, words, format, no_networks):
+    out, _ = run(tones, "--words", words, "--format", format)
     assert by_speaker(READERS[format](out)) == {"S1": FIRST, "S2": SECOND}
 
 
-def test_whispers_json_on_a_pipe_as_powershell_saves_it(clip):
+def test_whispers_json_on_a_pipe_as_powershell_saves_it(tones, no_networks):
     document = {"segments": [{"words": [{**word, "word": " " + word["word"]} for word in WORDS]}]}
-    out, _ = run(clip, "--words", "-", input=json.dumps(document, indent=2).replace("\n", "\r\n").encode("utf-16"))
+    out, _ = run(tones, "--words", "-", input=json.dumps(document, indent=2).replace("\n", "\r\n").encode("utf-16"))
     assert by_speaker(READERS["text"](out)) == {"S1": FIRST, "S2": SECOND}
 
 
-def test_words_behind_the_audio_are_captioned_as_they_come_and_a_broken_line_is_skipped(clip):
-    with running(clip, "--words", "-", "--embedder", "none") as process:
+def test_words_behind_the_audio_are_captioned_as_they_come_and_a_broken_line_is_skipped(tones, no_networks):
+    with running(tones, "--words", "-", "--embedder", "none") as process:
         send(process, jsonl(WORDS[-2:]))
         assert process.stdout.readline().endswith(b": after midnight\n")
         send(process, b"oops\n" + jsonl(WORDS[:1]))
@@ -126,7 +134,9 @@ def test_words_behind_the_audio_are_captioned_as_they_come_and_a_broken_line_is_
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_words_ahead_on_a_fifo_wait_for_live_audio_and_a_signal_flushes_only_what_was_heard(pcm, tmp_path, number):
+def test_words_ahead_on_a_fifo_wait_for_live_audio_and_a_signal_flushes_only_what_was_heard(
+    pcm, tmp_path, number, no_networks
+):
     os.mkfifo(fifo := tmp_path / "words")
     words = spread("This one is a whole sentence. And this", 0.5, 2.5) + spread("runs on", 2.5, 9)[:1]
     with running(*RAW, "--words", fifo) as process, open(fifo, "wb", buffering=0) as recogniser:
@@ -138,8 +148,8 @@ def test_words_ahead_on_a_fifo_wait_for_live_audio_and_a_signal_flushes_only_wha
         assert process.wait() == 0
 
 
-def test_a_closed_pipe_ends_quietly(clip):
-    with running(clip, "--words", "-", "--format", "vtt", "--embedder", "none") as process:
+def test_a_closed_pipe_ends_quietly(tones, no_networks):
+    with running(tones, "--words", "-", "--format", "vtt", "--embedder", "none") as process:
         assert process.stdout.readline() == b"WEBVTT\n"
         process.stdout.close()
         send(process, jsonl(WORDS))
@@ -147,20 +157,20 @@ def test_a_closed_pipe_ends_quietly(clip):
         assert not re.search(rb"(?i)error|exception|traceback", process.stderr.read())
 
 
-def test_more_words_than_may_wait_are_all_kept_and_those_after_the_audio_get_a_warning(words):
+def test_more_words_than_may_wait_are_all_kept_and_those_after_the_audio_get_a_warning(words, no_networks):
     words.write_bytes(jsonl(spread("word " * 60_000, 0, 20_000)))
     out, errors = run(*RAW, "--words", words, input=bytes(32_000))
     assert out.count("word") == 60_000
     assert "The audio ends at 1.0 s" in errors
 
 
-def test_bad_words_are_refused_before_anything_is_written(clip, words):
+def test_bad_words_are_refused_before_anything_is_written(tones, words, no_networks):
     words.write_bytes(jsonl(WORDS[:2]) + b'{"start": 3, "word": "a"}\n')
     for arguments, message in [
-        ([clip, "--words", words], 'words.jsonl, line 3: its "end" is missing'),
-        ([clip, "--words", clip], "clip.wav, line 1: it is not"),
-        ([clip, "--words", words.parent], "cannot be read"),
-        ([clip, "--words", "absent.json"], "absent.json cannot be read"),
+        ([tones, "--words", words], 'words.jsonl, line 3: its "end" is missing'),
+        ([tones, "--words", tones], "clip.wav, line 1: it is not"),
+        ([tones, "--words", words.parent], "cannot be read"),
+        ([tones, "--words", "absent.json"], "absent.json cannot be read"),
         (["-", "--words", "-"], "cannot both come from stdin"),
     ]:
         out, errors = run(*arguments, "--format", "vtt", status=2)
@@ -168,7 +178,7 @@ def test_bad_words_are_refused_before_anything_is_written(clip, words):
         assert message in errors
 
 
-def test_whisper_transcribes_a_file_and_finds_its_language(clip, tiny):
+def test_whisper_transcribes_a_file_and_finds_its_language(clip, tiny, models):
     out, errors = run(clip, *tiny, "--format", "vtt")
     said = by_speaker(READERS["vtt"](out))
     assert re.match(r"good morning.*observatory", said["S1"].lower())
@@ -176,7 +186,7 @@ def test_whisper_transcribes_a_file_and_finds_its_language(clip, tiny):
     assert "language seems to be en" in errors
 
 
-def test_whisper_captions_live_audio_before_it_ends_and_ctrl_c_flushes_the_rest(pcm, tiny):
+def test_whisper_captions_live_audio_before_it_ends_and_ctrl_c_flushes_the_rest(pcm, tiny, no_networks):
     with running(*RAW, *tiny, "--language", "en-GB") as process:
         send(process, pcm[: 8 * 16000])
         assert b"Good morning" in process.stdout.readline()
@@ -185,7 +195,7 @@ def test_whisper_captions_live_audio_before_it_ends_and_ctrl_c_flushes_the_rest(
         assert process.wait() == 0
 
 
-def test_a_microphone_is_captioned_while_it_runs(clip, tiny):
+def test_a_microphone_is_captioned_while_it_runs(clip, tiny, no_networks):
     arguments = ["mic", *tiny, "--language", "en", "--format", "vtt", "--embedder", "none", "--max-lag", "60"]
     with Pulse() as pulse, running(*arguments, env=os.environ | pulse.environment) as process:
         assert process.stdout.readline() == b"WEBVTT\n"
@@ -195,19 +205,19 @@ def test_a_microphone_is_captioned_while_it_runs(clip, tiny):
         assert process.wait() == 0
 
 
-def test_silence_and_hiss_produce_no_text(tiny):
+def test_silence_and_hiss_produce_no_text(tiny, models):
     audio = np.r_[np.zeros(48_000), np.random.default_rng(0).normal(0, 100, 48_000)].astype(np.int16)
     assert run(*RAW, *tiny, "--format", "vtt", input=audio.tobytes())[0] == "WEBVTT\n\n"
 
 
-def test_without_the_extra_the_remedy_is_named(clip):
+def test_without_the_extra_the_remedy_is_named(clip, no_networks):
     script = "import sys; sys.modules['faster_whisper'] = None; from streamseg.apps.cli.main import main; exit(main())"
     _, errors = run("captions", clip, status=2, command=[sys.executable, "-c", script])
     assert ".[captions]" in errors
     assert "--words" in errors
 
 
-def test_the_manuals_ten_lines_add_speakers_to_words(clip):
+def test_the_manuals_ten_lines_add_speakers_to_words(clip, models):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/captions.md").read_text(), re.DOTALL)
     assert len([line for line in code.splitlines() if line]) <= 10
     exec(code, daemon := {})

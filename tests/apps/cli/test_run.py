@@ -15,7 +15,6 @@ from streamseg import StreamWarning, TurnEnded, TurnStarted, decode_event
 from tests.support import STREAMSEG, recording, speech
 from tests.support.contract import check_run, comparable, of, parse
 
-pytestmark = pytest.mark.usefixtures("models")
 QUICK = ["--embedder", "none"]
 
 
@@ -41,7 +40,7 @@ def wav(tmp_path, pcm):
     return tmp_path / "Team call (1).wav"
 
 
-def test_a_file_stdin_and_rttm_tell_the_same(wav, pcm):
+def test_a_file_stdin_and_rttm_tell_the_same(wav, pcm, models):
     events = check_run(parse(streamseg("run", wav, *QUICK).stdout))
     piped = parse(streamseg("run", "-", *QUICK, input=pcm.tobytes()).stdout)
     assert comparable(piped) == comparable(events)
@@ -53,7 +52,7 @@ def test_a_file_stdin_and_rttm_tell_the_same(wav, pcm):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_closes_every_turn_while_stdin_is_still_open(pcm, number):
+def test_a_signal_closes_every_turn_while_stdin_is_still_open(pcm, number, no_networks):
     with start("-") as process:
         process.stdin.write(pcm.tobytes())
         process.stdin.flush()
@@ -66,7 +65,7 @@ def test_a_signal_closes_every_turn_while_stdin_is_still_open(pcm, number):
     assert check_run(events)[-1].reason == "interrupted"
 
 
-def test_a_closed_pipe_ends_quietly():
+def test_a_closed_pipe_ends_quietly(models):
     with start(recording("meeting")) as process:
         process.stdout.readline()
         process.stdout.close()
@@ -74,13 +73,13 @@ def test_a_closed_pipe_ends_quietly():
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-def test_a_full_disk_is_a_failure(wav):
+def test_a_full_disk_is_a_failure(wav, no_networks):
     with open("/dev/full", "wb") as full:
         done = subprocess.run([*STREAMSEG, "run", wav, *QUICK], stdout=full, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (1, b"streamseg: error: [Errno 28] No space left on device\n")
 
 
-def test_nan_samples_are_told_and_the_rest_is_used(pcm):
+def test_nan_samples_are_told_and_the_rest_is_used(pcm, no_networks):
     audio = (pcm / 32768).astype("<f4")
     audio[100:200] = np.nan
     done = streamseg("run", "-", "--encoding", "f32le", *QUICK, input=audio.tobytes())
@@ -88,7 +87,7 @@ def test_nan_samples_are_told_and_the_rest_is_used(pcm):
     assert of(TurnEnded, check_run(parse(done.stdout)))
 
 
-def test_a_truncated_recording_yields_what_it_holds(wav):
+def test_a_truncated_recording_yields_what_it_holds(wav, no_networks):
     wav.write_bytes(wav.read_bytes()[: 44 + 48_000])
     done = streamseg("run", wav, *QUICK)
     events = check_run(parse(done.stdout))
@@ -96,7 +95,7 @@ def test_a_truncated_recording_yields_what_it_holds(wav):
 
 
 @pytest.mark.parametrize("contents", [b"", b"Dear diary,\n" * 500])
-def test_a_file_without_audio_is_named(tmp_path, contents):
+def test_a_file_without_audio_is_named(tmp_path, contents, no_networks):
     (tmp_path / "notes.wav").write_bytes(contents)
     done = streamseg("run", tmp_path / "notes.wav", *QUICK)
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
@@ -116,25 +115,25 @@ def test_a_file_without_audio_is_named(tmp_path, contents):
         (["--config", "nowhere.toml"], b"nowhere.toml"),
     ],
 )
-def test_a_bad_setting_exits_with_2(wav, flags, message):
+def test_a_bad_setting_exits_with_2(wav, flags, message, no_networks):
     done = streamseg("run", wav, *QUICK, *flags)
     assert (done.returncode, done.stdout) == (2, b"")
     assert message in done.stderr
 
 
-def test_the_file_in_the_working_folder_is_read_and_flags_beat_it(wav):
+def test_the_file_in_the_working_folder_is_read_and_flags_beat_it(wav, no_networks):
     (wav.parent / "config.toml").write_text('hop = 0.54\nlatency = 2\nembedder = "none"')
     started = parse(streamseg("run", wav, "--latency", "3", cwd=wav.parent).stdout)[0]
     assert (started.hop, started.latency) == (0.54, 3)
 
 
-def test_a_missing_model_gets_one_line(wav, tmp_path):
+def test_a_missing_model_gets_one_line(wav, tmp_path, models):
     done = streamseg("run", wav, "--models", tmp_path)
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
     assert b"segmentation-3.0.safetensors" in done.stderr
 
 
-def test_auto_says_why_it_chose_the_cpu_and_cuda_never_falls_back(wav):
+def test_auto_says_why_it_chose_the_cpu_and_cuda_never_falls_back(wav, models):
     no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     auto = streamseg("run", wav, *QUICK, "--device", "auto", env=no_gpu)
     assert b"Using the CPU, because" in auto.stderr
@@ -143,7 +142,8 @@ def test_auto_says_why_it_chose_the_cpu_and_cuda_never_falls_back(wav):
     assert (cuda.returncode, cuda.stdout) == (1, b"")
 
 
-def test_an_hour_takes_no_more_memory_than_six_minutes(pcm):
+@pytest.mark.slow
+def test_an_hour_takes_no_more_memory_than_six_minutes(pcm, models):
     """Mostly digital silence, to be quick. benchmarks.files does this with speech."""
     two_minutes = pcm.tobytes().ljust(2 * 16000 * 120, b"\0")
     with start("-", "--format", "rttm") as process:
@@ -156,7 +156,7 @@ def test_an_hour_takes_no_more_memory_than_six_minutes(pcm):
     assert used[-1] - used[2] < 10 << 20
 
 
-def test_a_signal_ends_a_run_whose_stdout_nobody_reads(tmp_path):
+def test_a_signal_ends_a_run_whose_stdout_nobody_reads(tmp_path, no_networks):
     soundfile.write(tmp_path / "quiet.wav", np.zeros(16000 * 300, np.int16), 16000)  # far more than a pipe of events
     reading, writing = os.pipe()
     command = [*STREAMSEG, "run", tmp_path / "quiet.wav", *QUICK]
@@ -168,7 +168,7 @@ def test_a_signal_ends_a_run_whose_stdout_nobody_reads(tmp_path):
         assert b"stdout was stuck" in process.stderr.read()
 
 
-def test_closed_standard_streams_are_the_null_device(wav):
+def test_closed_standard_streams_are_the_null_device(wav, no_networks):
     def run(*arguments):
         return subprocess.run(["sh", "-c", '"$@" <&- >&-', "sh", *STREAMSEG, *arguments, *QUICK], capture_output=True)
 
@@ -177,12 +177,12 @@ def test_closed_standard_streams_are_the_null_device(wav):
     assert b"stdin is empty" in run("run", "-").stderr
 
 
-def test_home_assistant_without_a_broker_is_not_ignored_in_silence(wav):
+def test_home_assistant_without_a_broker_is_not_ignored_in_silence(wav, no_networks):
     assert b"no broker is set" in streamseg("run", wav, *QUICK, "--home-assistant").stderr
     assert b"no broker is set" in streamseg("serve", "--home-assistant", "--tls-key", "stops-it-early").stderr
 
 
-def test_a_misspelt_flag_does_not_show_its_password(wav):
+def test_a_misspelt_flag_does_not_show_its_password(wav, no_networks):
     done = streamseg("run", wav, "--mqt", "mqtt://ada:hunter2@127.0.0.1")
     assert done.returncode == 2
     assert b"--mqt mqtt://***@127.0.0.1" in done.stderr

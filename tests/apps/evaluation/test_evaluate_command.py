@@ -25,7 +25,7 @@ def add(folder, name, audio, labels):
     (folder / f"{name}.rttm").write_text(labels)
 
 
-def test_json_scores_the_turns_that_run_writes(models, tmp_path):
+def test_json_scores_the_turns_that_run_writes(tmp_path, models):
     add(tmp_path, "a", speech(start_s=6, end_s=11), LABELS)
     add(tmp_path, "quiet", np.zeros(16000), "")
     (tmp_path / "lone.rttm").write_text(LABELS)
@@ -46,7 +46,7 @@ def test_json_scores_the_turns_that_run_writes(models, tmp_path):
     assert "lone.rttm" in result.stderr and "quiet.rttm holds no turns" in result.stderr
 
 
-def test_a_bad_recording_costs_no_other_its_row_and_a_terminal_gets_a_bar(models, tmp_path):
+def test_a_bad_recording_costs_no_other_its_row_and_a_terminal_gets_a_bar(tmp_path, no_networks):
     add(tmp_path, "[red]\x1b[2Jquiet", np.zeros(16000), LABELS)
     (tmp_path / "A.wav").write_text("not audio")
     (tmp_path / "A.rttm").write_text(LABELS)
@@ -68,10 +68,10 @@ def test_a_bad_recording_costs_no_other_its_row_and_a_terminal_gets_a_bar(models
     assert b"\x1b[2J" not in shown
 
 
-def test_an_interrupted_evaluation_reports_the_files_that_it_finished(models, tmp_path):
+def test_an_interrupted_evaluation_reports_the_files_that_it_finished(tmp_path, models):
     add(tmp_path, "a", np.zeros(16000), "")
     add(tmp_path, "b", np.tile(speech(), 20), LABELS)
-    command = [*STREAMSEG, "evaluate", tmp_path, "--json"]
+    command = [*STREAMSEG, "evaluate", tmp_path, "--json", "--embedder", "none"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert any("2/2 b.wav" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
