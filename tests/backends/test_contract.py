@@ -76,7 +76,7 @@ def test_the_float64_network_meets_the_goldens(models, goldens):
 
 
 def test_audio_that_magnifies_rounding_stays_within_tolerance(backend, models):
-    voice = speech(start_s=7, end_s=17)
+    voice = speech(start_s=17, end_s=27)
     voice /= np.sqrt(np.mean(voice**2))
     kinds = {
         "silence": 0 * voice,

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SHARED = ROOT.parent / "shared"
 SPEECH = ROOT / "tests/speech"
 SPEAKERS = ["cori", "john", "ljspeech", "awb", "slt", "kal16", "cori-low", "john-high", "ljspeech-low", "john-low"]
 """Each has a recording `solo-SPEAKER` of 14 s."""
@@ -30,8 +29,7 @@ def _decode(name):
 
 def recording(name="dialogue"):
     """The path of a bundled recording. tests/speech/README.md lists them."""
-    folder = SPEECH if (SPEECH / f"{name}.rttm").exists() else SHARED / "corpus"
-    (path,) = (path for path in folder.glob(f"{name}.*") if path.suffix in (".flac", ".opus"))
+    (path,) = (path for path in SPEECH.glob(f"{name}.*") if path.suffix in (".flac", ".opus"))
     return path
 
 

@@ -136,9 +136,9 @@ def test_the_graph_equals_eager_launches_bit_for_bit(make, meeting, batch):
 
 
 @pytest.mark.parametrize("arch", [None, 75])
-def test_the_lstm_input_meets_its_golden(make, goldens, meeting, arch):
+def test_the_lstm_input_meets_its_golden(make, goldens, arch):
     backend = make(arch=arch)
-    backend.score([], windows_of(backend, meeting, [goldens["window_spans"][2, 0]]))
+    backend.score([], windows_of(backend, speech("dialogue"), [goldens["window_spans"][2, 0]]))
     features = backend._device.download(backend._workspace.features)[0, :, :60]
     assert np.linalg.norm(features - goldens["lstm_input"]) <= 2e-3 * np.linalg.norm(goldens["lstm_input"])
 
@@ -146,7 +146,7 @@ def test_the_lstm_input_meets_its_golden(make, goldens, meeting, arch):
 @pytest.mark.parametrize("arch", [None, 75])
 @pytest.mark.parametrize("copies", [1, 25], ids=["few", "many"])
 def test_awkward_audio_is_within_tolerance(make, weights, arch, copies):
-    voice = speech(start_s=7, end_s=17)
+    voice = speech(start_s=17, end_s=27)
     voice /= voice.std()
     click = np.where(np.arange(WINDOW) == 80_000, np.float32(1), 0)
     kinds = [0 * voice, 0.05 * voice + 0.3, 1e-3 * voice, (4 * voice).clip(-1, 1), click]

@@ -47,7 +47,8 @@ class Bench:
 
 
 def meeting():
-    return np.resize(speech(), CAPACITY)
+    """The dialogue, of which the goldens are made, and then the meeting."""
+    return np.concatenate([speech("dialogue"), speech("meeting")])[:CAPACITY]
 
 
 @pytest.fixture(scope="module", params=list(GOLDENS))
@@ -103,8 +104,8 @@ def test_awkward_audio(bench, weights, kind):
 
 @gpu
 def test_the_trackers_clips_all_through_a_meeting(bench, weights):
-    """The first two magnify rounding so much that plainly rounded weights miss the tolerance."""
-    starts, audio = [126_984, 558_730, *range(0, CAPACITY - CLIP, 170_000)], meeting()
+    """The first two magnify rounding, the first so much that plainly rounded weights miss the tolerance."""
+    starts, audio = [221_020, 147_820, *range(120_000, CAPACITY - CLIP, 170_000)], meeting()
     expected = [oracle.embed(audio[start : start + CLIP], weights) for start in starts]
     assert oracle.cosine(bench(arch=None).embed(starts), expected).min() >= 0.9999
 
