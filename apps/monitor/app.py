@@ -93,7 +93,7 @@ class Monitor(App[None]):
         # Textual makes the loop start tasks eagerly where Python can, and the engine shares this loop.
         asyncio.get_running_loop().set_task_factory(None)
         self._entry.cursor_blink = False
-        self._pose(None)
+        self._ask(None)
         self.run_worker(self._follow())
         self.set_interval(REDRAW_S, self.redraw)
 
@@ -121,13 +121,13 @@ class Monitor(App[None]):
         self.redraw()
 
     def action_dismiss(self) -> None:
-        self._pose(None)
+        self._ask(None)
 
     def action_rename(self) -> None:
         if target := self._target():
             view, lane = target
             text = f"New name for {lane.speaker}. Enter sets it, Esc cancels."
-            self._pose(_Question(text, lambda name: self._rename(view, lane.speaker, name)), lane.title)
+            self._ask(_Question(text, lambda name: self._rename(view, lane.speaker, name)), lane.title)
 
     def action_save(self) -> None:
         try:
@@ -138,12 +138,12 @@ class Monitor(App[None]):
             if target := self._target():
                 view, lane = target
                 text = f"Store {lane.speaker}'s voiceprint on this computer, as whom? Enter saves, Esc cancels."
-                self._pose(_Question(text, lambda name: self._save(view, lane.speaker, name)), lane.title)
+                self._ask(_Question(text, lambda name: self._save(view, lane.speaker, name)), lane.title)
         self.redraw()
 
     def on_input_submitted(self, submitted: Input.Submitted) -> None:
         question = self._question
-        self._pose(None)
+        self._ask(None)
         if question is not None and submitted.value.strip():
             self.run_worker(self._answer(question, submitted.value))
 
@@ -164,7 +164,7 @@ class Monitor(App[None]):
         self.board.keep_front()
         return view, next(lane for lane in view.lanes() if lane.speaker == selected)
 
-    def _pose(self, question: _Question | None, suggestion: str = "") -> None:
+    def _ask(self, question: _Question | None, suggestion: str = "") -> None:
         self._question = question
         self._entry.value = streamseg.printable(suggestion[:_MAX_TYPED])
         self._entry.display = self._entry.can_focus = question is not None

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamseg.engine.inbox import Finish, Hop, Inbox, Restart, Step
-from streamseg.engine.names import Namer
+from streamseg.engine.names import recognise
 from streamseg.engine.narrator import Narrator
 from streamseg.engine.pace import Pace
 from streamseg.engine.readers import Readers
@@ -57,7 +57,7 @@ class Run:
         self.options = StreamOptions(hop_frames, latency_frames, settings.max_speakers)
         self.inbox = Inbox(hop_frames, pipeline.geometry)
         self.queue = readers.queue(backlog, wait=True)
-        self.state = StreamState()
+        self.state, self.voices = StreamState(), voices
         self.slot: int | None = None
         """Its place in the pipeline, from its first batch to its last."""
         self.last_voiceprints: dict[int, Voiceprint] = {}
@@ -69,15 +69,11 @@ class Run:
         """Called when a writer who waits should look again: there is room, the reader is behind, or the run is over."""
 
         self._settings, self._pipeline, self._readers = settings, pipeline, readers
-        self._narrator, self._namer, self._pace = Narrator(pipeline.geometry), Namer(voices), Pace()
+        self._narrator, self._pace = Narrator(pipeline.geometry), Pace()
         self._seq, self._state_sent_at = -1, 0.0
         self._hop_samples = hop_frames * pipeline.geometry.frame_samples
         self._batch_hops = pipeline.most_hops(hop_frames, bulk=bulk)
         self._lag_hops = math.ceil(settings.max_lag * SAMPLE_RATE / self._hop_samples)
-
-    @property
-    def voices(self) -> KnownVoices:
-        return self._namer.voices
 
     @property
     def speakers(self) -> set[str]:
@@ -176,8 +172,10 @@ class Run:
         """Publish the events of a step. A hop takes the next of `decisions`."""
         if isinstance(step, Hop):
             decision = next(decisions)
-            events = self._narrator.tell(decision, step.last_sample)
-            self._publish_all([*events, *self._namer.review(decision, self.speakers)])
+            self._publish_all(self._narrator.tell(decision, step.last_sample))
+            for speaker, heard in decision.learned.items():
+                if speaker in self.speakers and (named := recognise(self.voices, speaker, heard, self.state.names)):
+                    self.publish(named)
         elif isinstance(step, Restart):
             self.publish(self._narrator.restart(step.sample))
         elif isinstance(step, Finish):
@@ -198,7 +196,6 @@ class Run:
 
     def name_speaker(self, speaker: str, name: str) -> None:
         self._require_running(speaker)
-        self._namer.assign(speaker, name)
         self.publish(SpeakerNamed(speaker=speaker, name=name, score=1.0))
 
     def merge_speakers(self, speaker: str, into: str) -> None:
@@ -208,7 +205,6 @@ class Run:
             raise SettingsError(f"{speaker} cannot be merged into itself. Name two different speakers.")
         assert self.slot is not None
         self._pipeline.merge(self.slot, speaker_number(speaker), speaker_number(into))
-        self._namer.merge(speaker, into)
         self._publish_all(self._narrator.merge(speaker, into))
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:

@@ -134,7 +134,7 @@ class Scheduler:
             if isinstance(step, Hop):
                 now = time.monotonic()
                 run.hop_time_s, lag = now - batch.began, max(lag, now - step.arrived)
-            elif run.finished:
+            elif isinstance(step, Finish):
                 self.runs.remove(run)
             if not count % STEPS_PER_TURN:
                 await asyncio.sleep(0)

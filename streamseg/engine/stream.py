@@ -110,7 +110,16 @@ class Stream:
     async def feed(self, source: Source) -> None:
         """Append all of `source`, or as much as comes before the stream is ended. The stream itself stays open."""
         async with source:
-            await self._feed(source, asyncio.current_task())
+            if self._run.ended:
+                return
+            feeder = self._start_feeder(source, asyncio.current_task())
+            try:
+                await asyncio.wait([feeder])
+            finally:
+                if feeder.cancel():
+                    await asyncio.wait([feeder])
+            if not feeder.cancelled():
+                feeder.result()
 
     def gap(self, seconds: float, reason: str) -> None:
         """Say that audio is missing here. Speakers keep their ids and the clock runs on."""
@@ -187,46 +196,37 @@ class Stream:
                     )
                 await self._next_progress()
 
-    async def _feed(self, source: Source, writer: object) -> None:
+    def _start_feeder(self, source: Source, writer: object) -> asyncio.Task[None]:
         """Accept all of an open source, in a task of its own, so that an end can stop a source that waits for audio."""
 
         async def accept_all() -> None:
             async for piece in source:
                 await self._put(piece, writer)
 
-        if self._run.ended:
-            return
-        task = asyncio.create_task(accept_all())
-        self._feeders.add(task)
-        try:
-            await asyncio.wait([task])
-        finally:
-            self._feeders.discard(task)
-            if task.cancel():
-                await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        feeder = asyncio.create_task(accept_all(), name="streamseg-feed")
+        self._feeders.add(feeder)
+        feeder.add_done_callback(self._feeders.discard)
+        return feeder
 
     def _feed_in_background(self, source: Source, stack: AsyncExitStack) -> None:
         """Feed an open source until it or `stack` ends. Closing `stack` ends the stream and raises what went wrong."""
 
-        async def feed() -> Exception | None:
-            try:
-                await self._feed(source, writer=None)
-            except Exception as error:
-                self.end("error")
-                return error
-            self.end()
-            return None
+        def source_error() -> BaseException | None:
+            return None if feeder.cancelled() else feeder.exception()
+
+        def source_ended(_: object) -> None:
+            if not feeder.cancelled():
+                self.end("error" if source_error() else "end")
 
         async def stop(kind: type[BaseException] | None, *_: object) -> None:
             self.end("stopped")
-            await asyncio.wait([task])
+            await asyncio.wait([feeder])
             await self._finished()
-            if kind is None and (failure := self._scheduler.failure or (not task.cancelled() and task.result())):
+            if kind is None and (failure := self._scheduler.failure or source_error()):
                 raise failure
 
-        task = asyncio.create_task(feed(), name="streamseg-feed")
+        feeder = self._start_feeder(source, writer=None)
+        feeder.add_done_callback(source_ended)
         stack.push_async_exit(stop)
 
     async def _finished(self) -> None:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from streamseg import SpeakerNamed, Voices
-from streamseg.engine.names import Namer
-from streamseg.tracking.decision import Decision, Voiceprint
+from streamseg import SpeakerMerged, SpeakerNamed, StreamState, Voices
+from streamseg.engine.names import recognise
+from streamseg.tracking.decision import Voiceprint
 from streamseg.voices import naming
 from streamseg.voices.naming import KnownVoices
 from streamseg.voices.store import Model
@@ -15,8 +15,10 @@ def voiceprint(*vector, seconds=5.0):
     return Voiceprint(np.array(vector, np.float32) / np.linalg.norm(vector), seconds)
 
 
-def review(namer, prints, merged=()):
-    return namer.review(Decision(0, 0, [], np.zeros((0, 0)), merged, prints), set(prints))
+def review(known, prints, state=None):
+    state = state or StreamState()
+    found = (recognise(known, speaker, heard, state.names) for speaker, heard in prints.items())
+    return [event for event in found if event and state.add(event)]
 
 
 @pytest.fixture
@@ -28,9 +30,9 @@ def known(tmp_path):
 
 
 def test_a_clear_match_is_named_once_and_only_in_one_speaker(known):
-    namer = Namer(known)
-    assert review(namer, {"S1": voiceprint(4, 0, 3)}) == [SpeakerNamed(speaker="S1", name="Ann", score=0.8)]
-    assert review(namer, {"S1": voiceprint(1, 0, 0), "S2": voiceprint(1, 0, 0)}) == []
+    state = StreamState()
+    assert review(known, {"S1": voiceprint(4, 0, 3)}, state) == [SpeakerNamed(speaker="S1", name="Ann", score=0.8)]
+    assert review(known, {"S1": voiceprint(1, 0, 0), "S2": voiceprint(1, 0, 0)}, state) == []
 
 
 @pytest.mark.parametrize(
@@ -39,21 +41,20 @@ def test_a_clear_match_is_named_once_and_only_in_one_speaker(known):
     ids=["a stranger", "a near tie", "too little speech"],
 )
 def test_a_doubtful_match_stays_unnamed(known, heard):
-    assert review(Namer(known), {"S1": heard}) == []
+    assert review(known, {"S1": heard}) == []
 
 
 def test_a_clients_name_stands_and_follows_a_merge(known):
-    namer = Namer(known)
-    namer.assign("S2", "Chair")
-    assert review(namer, {"S1": voiceprint(1, 0, 0)}, merged=[("S2", "S1")]) == []
+    state = StreamState()
+    state.add(SpeakerNamed(speaker="S2", name="Chair", score=1))
+    state.add(SpeakerMerged(speaker="S2", into="S1"))
+    assert review(known, {"S1": voiceprint(1, 0, 0)}, state) == []
 
 
 def test_a_running_engine_forgets_a_removed_voice_and_survives_a_damaged_store(known, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(naming, "REFRESH_S", -1)
     Voices(tmp_path).remove("Ann")
-    assert [each.name for each in review(Namer(known), {"S1": voiceprint(1, 0, 0), "S2": voiceprint(0, 1, 0)})] == [
-        "Bo"
-    ]
+    assert [each.name for each in review(known, {"S1": voiceprint(1, 0, 0), "S2": voiceprint(0, 1, 0)})] == ["Bo"]
     (tmp_path / "voices.json").write_text("{")
-    assert review(Namer(known), {"S2": voiceprint(0, 1, 0)}) == []
+    assert review(known, {"S2": voiceprint(0, 1, 0)}) == []
     assert "damaged" in caplog.text
