@@ -133,12 +133,12 @@ class Link:
         self._client, self._wake = client, wake
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
+        self._writing = False  # whether the loop watches for room to write
         self._codes: list[ReasonCode] = []  # the broker's answer to the last CONNECT or SUBSCRIBE
         client.on_connect = lambda _client, _data, _flags, code, _properties: self._codes.append(code)
         client.on_subscribe = lambda _client, _data, _id, codes, _properties: self._codes.extend(codes)
         client.on_message = lambda _client, _data, message: None if self.is_full else self.inbox.append(message)
-        client.on_socket_register_write = lambda *_: self._write_when_ready()
-        client.on_socket_unregister_write = lambda *_: self._stop_writing()
+        client.on_socket_register_write = lambda *_: None  # with any callback here, paho leaves the writing to us
         client.on_socket_close = lambda *_: self.close()
 
     @property
@@ -159,7 +159,6 @@ class Link:
         self._socket = cast(socket.socket, self._client.socket())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._loop.add_reader(self._socket, self._step, self._client.loop_read)
-        self._write_when_ready()
         self._keep_alive()
         await self.until(lambda: self._codes or not self._socket, CONNECT_TIMEOUT_S)
         return self._codes[0] if self._codes else None
@@ -168,6 +167,7 @@ class Link:
         """Publish in order, with one wait for all: a broker acknowledges in order. If any has QoS 1, the last must."""
         *_, last = [self._client.publish(*message) for message in messages]
         await self.until(lambda: not last.rc and last.is_published(), ANSWER_TIMEOUT_S)
+        await asyncio.sleep(0)  # QoS 0 needs no wait, and a long backlog of it must not hold up the streams
 
     async def subscribe(self, *topics: str) -> bool:
         """Whether the broker allows all of them."""
@@ -181,7 +181,9 @@ class Link:
         await self.until(lambda: not self._socket, CONNECT_TIMEOUT_S)
 
     async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> None:
-        """Wait for `condition`, which is checked after each read and write."""
+        """Write what is queued, and wait for `condition`, which is checked after each read and write."""
+        if self._socket and self._client.want_write():
+            self._step(self._client.loop_write)
         try:
             async with asyncio.timeout(timeout_s):
                 while not condition():
@@ -196,18 +198,10 @@ class Link:
         """Close without telling the broker, which then sends the will."""
         if self._socket:
             self._loop.remove_reader(self._socket)
-            self._stop_writing()
+            self._loop.remove_writer(self._socket)
             self._socket.close()
             self._socket = None
             self._wake.set()
-
-    def _write_when_ready(self) -> None:
-        if self._socket:
-            self._loop.add_writer(self._socket, self._step, self._client.loop_write)
-
-    def _stop_writing(self) -> None:
-        if self._socket:
-            self._loop.remove_writer(self._socket)
 
     def _keep_alive(self) -> None:
         if self._socket:
@@ -221,6 +215,12 @@ class Link:
                 self._client.loop_read()
         except Exception:  # paho raises whatever a malformed packet leads to
             self.close()
+        if self._socket and self._writing != self._client.want_write():
+            self._writing = not self._writing
+            if self._writing:
+                self._loop.add_writer(self._socket, self._step, self._client.loop_write)
+            else:
+                self._loop.remove_writer(self._socket)
         self._wake.set()
 
 

@@ -12,6 +12,7 @@ import trustme
 
 from streamseg import BrokerError, MqttSink, Settings, SettingsError
 from streamseg.sinks import broker as connection
+from streamseg.sinks.outbox import Message
 from tests.support import free_port, program
 from tests.support.broker import Broker
 
@@ -85,6 +86,15 @@ async def test_tls_checks_both_sides(tmp_path, engine_for):
                 await MqttSink.check(Settings(**settings))
         with pytest.raises(BrokerError, match="mqtt_cert"):
             await MqttSink(await engine_for(url, mqtt_ca=ca)).__aenter__()
+
+
+async def test_more_than_a_socket_holds_is_sent_whole(broker):
+    payload = bytes(range(256)) * 60_000
+    async with connection.Broker(Settings(mqtt=broker.url)).connect() as link:
+        assert await link.subscribe("large")
+        await link.send([Message("large", payload)])
+        await link.until(lambda: link.inbox)
+    assert [message.payload for message in link.inbox] == [payload]
 
 
 def connack(code):
