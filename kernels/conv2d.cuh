@@ -1,4 +1,4 @@
-// The convolution of both embedders: an implicit GEMM with bias, residual and ReLU fused, FP16 with FP32 sums.
+// The convolution of the embedders: an implicit GEMM with bias, residual and ReLU fused, FP16 with FP32 sums.
 //
 //   input     [clips][frames][BANDS][CHANNELS]
 //   weights   [outputs / 32][CHANNELS / 32][tap by (time, band)][2][2] fragments. A shortcut adds two taps: its weight,

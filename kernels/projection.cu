@@ -1,6 +1,6 @@
 // An embedder's last, dense layer.
 //
-//   statistics  [clips][inputs]     FP16; `inputs` is a multiple of 1024
+//   statistics  [clips][inputs]     FP16; `inputs` is a multiple of 32
 //   weights     [outputs][inputs]   FP16
 //   embeddings  [clips][outputs]    in pinned host memory
 //

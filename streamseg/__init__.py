@@ -50,6 +50,7 @@ from streamseg.sources.source import Source
 from streamseg.state import StreamState
 from streamseg.text import check_speaker_name, check_stream_name, fit_stream_name, printable, redact
 from streamseg.timeline import Attribution, Timeline
+from streamseg.voices.choice import settle_embedder
 from streamseg.voices.store import Voices
 
 __version__ = "0.1.0"
@@ -98,5 +99,6 @@ __all__ = [
     "printable",
     "redact",
     "retry_delays",
+    "settle_embedder",
     "write_events",
 ]

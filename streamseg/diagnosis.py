@@ -1,16 +1,19 @@
 """Checks what streamseg needs of a machine. Nothing is downloaded, recorded or published."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
 
 from streamseg.errors import StreamsegError
 from streamseg.settings import Settings, card_index, models_folder
 from streamseg.sinks.mqtt import MqttSink
 from streamseg.sources.microphone import microphones
+from streamseg.voices.choice import wanted_embedders
 from streamseg.voices.naming import open_voices
-from streamseg.voices.store import Voices
+from streamseg.voices.store import OtherModelError, Voices
 
 Status: TypeAlias = Literal["ok", "note", "failed"]
 
@@ -35,10 +38,17 @@ async def diagnose(settings: Settings) -> AsyncIterator[Finding]:
     thread = asyncio.to_thread
     yield await check("GPU", partial(thread, _gpu, settings), "failed" if "cuda" in settings.device else "note")
     yield await check("PortAudio", partial(thread, _microphones), "note")
-    for model in ["segmentation"] + ([] if settings.embedder == "none" else [settings.embedder]):
-        finding = await check(f"Model {model}", partial(thread, _model, model, settings), "failed")
+    yield await check("Model segmentation", partial(thread, _model, "segmentation", settings), "failed")
+    embedder, *fallbacks = best, *_ = await thread(wanted_embedders, settings)
+    while embedder != "none":
+        finding = await check(f"Model {embedder}", partial(thread, _model, embedder, settings, fallbacks), "failed")
         yield finding
-    yield await check("Voices", partial(thread, _voices, settings, finding.status == "ok"), "failed")
+        if finding.status != "note" or not fallbacks:
+            break
+        embedder = fallbacks.pop(0)
+    yield Finding("Embedder", "ok", embedder if embedder == best else f"{embedder}, until {best} is here")
+    usable = embedder if embedder != "none" and finding.status == "ok" else "none"
+    yield await check("Voices", partial(thread, _voices, settings, usable), "failed")
     yield await check("Broker", partial(_broker, settings), "failed")
 
 
@@ -55,18 +65,28 @@ def _microphones() -> tuple[Status, str]:
     return "ok", f"{len(found)} input device(s); `streamseg devices` lists them"
 
 
-def _model(model: str, settings: Settings) -> tuple[Status, str]:
+def _model(model: str, settings: Settings, fallbacks: Sequence[str] = ()) -> tuple[Status, str]:
+    from streamseg.models.catalogue import MissingModelError
     from streamseg.models.load import check_model
 
-    if path := check_model(model, models_folder(settings)):
-        return "ok", str(path)
+    try:
+        if path := check_model(model, models_folder(settings)):
+            return "ok", str(path)
+    except MissingModelError as error:
+        if not fallbacks:
+            raise
+        return "note", str(error)
     return "note", "The first use will download it. Without a network, name a folder with --models or STREAMSEG_MODELS."
 
 
-def _voices(settings: Settings, has_embedder: bool) -> tuple[Status, str]:
+def _voices(settings: Settings, embedder: str) -> tuple[Status, str]:
     store = Voices(settings.voices)
-    if has_embedder:
-        open_voices(settings, settings.embedder)
+    try:
+        open_voices(replace(settings, embedder=embedder, optional_voices=False), embedder)
+    except OtherModelError as error:
+        if settings.embedder != "auto" and not settings.optional_voices:
+            raise
+        return "note", f"Nobody will be named. {error}"
     return "ok", f"{len(list(store))} in {store.path}"
 
 

@@ -4,18 +4,19 @@ import math
 import re
 import socket
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 
 from streamseg.errors import SettingsError
 from streamseg.text import check_stream_name, fit_stream_name
-from streamseg.timebase import BLIND_FRAMES, FRAME_S
+from streamseg.timebase import PYANNOTE, Geometry
 
 MAX_LATENCY_S = 5.0
 MAX_SPEAKERS = 64
 CPU_HOP_S = 0.25
 GPU_HOP_S = 0.1
+Embedder: TypeAlias = Literal["auto", "campplus", "builtin", "resnet34", "none"]
 _SECRETS = {"token", "mqtt", "mqtt_password", "sources"}
 
 
@@ -24,12 +25,12 @@ def _require_range(key: str, value: float | None, least: float, most: float) -> 
         raise SettingsError(f"{key} is {value}. Give a value from {least:g} to {most:g}.")
 
 
-def frames_of(hop_s: float, latency_s: float) -> tuple[int, int]:
+def frames_of(hop_s: float, latency_s: float, geometry: Geometry = PYANNOTE) -> tuple[int, int]:
     """The hop and the latency in whole frames. The hop is rounded; the latency is never exceeded."""
-    hop_frames = max(1, round(hop_s / FRAME_S))
-    latency_frames = math.floor(latency_s / FRAME_S + 1e-6)
-    if latency_frames < hop_frames + BLIND_FRAMES:
-        least = math.ceil((hop_frames + BLIND_FRAMES) * FRAME_S * 1000) / 1000
+    hop_frames = max(1, round(hop_s / geometry.frame_s))
+    latency_frames = math.floor(latency_s / geometry.frame_s + 1e-6)
+    if latency_frames < hop_frames + geometry.blind_frames:
+        least = math.ceil((hop_frames + geometry.blind_frames) * geometry.frame_s * 1000) / 1000
         raise SettingsError(
             f"latency is {latency_s:g} s, but a hop of {hop_s:g} s needs at least {least:g} s (a hop and two frames). "
             "Raise the latency or shorten the hop."
@@ -68,10 +69,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     device: str = "auto"
     hop: float | None = None
     latency: float = 1.0
-    embedder: Literal["campplus", "resnet34", "none"] = "campplus"
+    embedder: Embedder = "auto"
     max_speakers: int = MAX_SPEAKERS
     models: str | None = None
     voices: str | None = None
+    optional_voices: bool = False
     threads: int = 0
     eager: bool = False
     max_lag: float = 2.0
@@ -110,10 +112,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", self.device):
             raise SettingsError(f"device is {self.device!r}. Give auto, cpu, cuda or cuda:N.")
-        if self.embedder not in ("campplus", "resnet34", "none"):
-            raise SettingsError(f"embedder is {self.embedder!r}. Give campplus, resnet34 or none.")
-        _require_range("hop", self.hop, FRAME_S / 2, MAX_LATENCY_S)
-        _require_range("latency", self.latency, (1 + BLIND_FRAMES) * FRAME_S - 1e-9, MAX_LATENCY_S)
+        if self.embedder not in get_args(Embedder):
+            raise SettingsError(f"embedder is {self.embedder!r}. Give auto, campplus, builtin, resnet34 or none.")
+        _require_range("hop", self.hop, PYANNOTE.frame_s / 2, MAX_LATENCY_S)
+        _require_range("latency", self.latency, (1 + PYANNOTE.blind_frames) * PYANNOTE.frame_s - 1e-9, MAX_LATENCY_S)
         if self.hop is not None:
             frames_of(self.hop, self.latency)
         _require_range("max_speakers", self.max_speakers, 1, MAX_SPEAKERS)

@@ -13,7 +13,7 @@ class Models:
     A name is one of `NAMES`, or a Whisper model as `--asr-model` takes it. Both methods block.
     """
 
-    NAMES = ("segmentation", "campplus", "resnet34")
+    NAMES = ("segmentation", "campplus", "builtin", "resnet34")
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self._folder = Path(folder).expanduser() if folder else None

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamseg.errors import ModelError
+from streamseg.models import builtin
 from streamseg.models.campplus import campplus_weights
 from streamseg.models.catalogue import MODELS, MissingModelError, cache_folder, file_names, find_published
 from streamseg.models.resnet import resnet_weights
@@ -22,7 +23,11 @@ log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 256 << 20
 OPTIONAL_ANSWER_S = 3.0
-_EMBEDDERS: dict[str, Callable[[Tensors], EmbedderWeights]] = {"campplus": campplus_weights, "resnet34": resnet_weights}
+_EMBEDDERS: dict[str, Callable[[Tensors], EmbedderWeights]] = {
+    "campplus": campplus_weights,
+    "builtin": builtin.builtin_weights,
+    "resnet34": resnet_weights,
+}
 _Weights = TypeVar("_Weights")
 
 
@@ -31,20 +36,20 @@ def load_segmentation(folder: Path | None) -> SegmentationWeights:
 
 
 def load_embedder(name: str, folder: Path | None) -> EmbedderWeights:
-    """`name` is `campplus` or `resnet34`."""
+    """`name` is `campplus`, `builtin` or `resnet34`."""
     return _read(name, _find_or_download(name, folder), _EMBEDDERS[name])
 
 
 def embedder_digest(name: str, folder: Path | None) -> str:
     """The SHA-256 of the file that `load_embedder` reads. Downloads nothing."""
-    path = None if folder is None else _locate(name, folder)
+    path = None if folder is None and name in MODELS else _locate(name, folder)
     if path is None:
         return MODELS[name][0].sha256
     return hashlib.sha256(_contents(path)).hexdigest()
 
 
 def check_model(model: str, folder: Path | None) -> Path | None:
-    """Where `segmentation`, `campplus` or `resnet34` is, after loading it to be sure. Downloads nothing.
+    """Where `segmentation` or an embedder is, after loading it to be sure. Downloads nothing.
 
     None means that the first use will download it. `ModelError` says why it cannot be used.
     """
@@ -69,6 +74,8 @@ def _find_or_download(model: str, folder: Path | None, patience_s: float | None 
 
 def _locate(model: str, folder: Path | None) -> Path | None:
     """The cache must hold a published file; a user's folder may hold other weights of the same shapes."""
+    if model == "builtin":
+        return builtin.PATH
     if folder is None:
         return find_published(model, cache_folder())
     folder = Path(os.path.expanduser(folder))
@@ -100,16 +107,14 @@ def _contents(path: Path) -> bytes:
 
 
 def _read(model: str, path: Path, build: Callable[[Tensors], _Weights]) -> _Weights:
-    (file,) = (file for file in MODELS[model] if file.name == path.name)
+    file = next((file for file in MODELS.get(model, ()) if file.name == path.name), None)  # None for our own
     data = _contents(path)
     try:
         with np.errstate(all="ignore"):  # what overflows is refused by its result
             weights = build(parse(data, path.suffix))
     except BadWeightsError as error:
-        raise ModelError(
-            f"The model file {path} is not usable: {printable(str(error))}. "
-            f"Replace it with the {file.size} bytes at {redact(file.url)}"
-        ) from error
-    if not file.matches(data):
+        remedy = f"Replace it with the {file.size} bytes at {redact(file.url)}" if file else "Install streamseg again."
+        raise ModelError(f"The model file {path} is not usable: {printable(str(error))}. {remedy}") from error
+    if file and not file.matches(data):
         log.warning("%s is not the published file. Unless these are weights of your own, it is damaged.", path)
     return weights

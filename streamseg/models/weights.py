@@ -1,4 +1,4 @@
-"""The three networks as plain arrays, ready for any backend.
+"""The networks as plain arrays, ready for any backend.
 
 Every array is float32, C-contiguous, finite and read-only. Layouts are PyTorch's: a weight is `[out, in, *kernel]`.
 Batch norms are folded into the convolution before them wherever there is one.
@@ -143,6 +143,17 @@ class ResNetWeights:
     stem: Layer  # [32, 1, 3, 3]
     residuals: tuple[ResidualBlock, ...]  # 3, 4, 6 and 3, of 32, 64, 128 and 256 channels
     output: Layer  # [256, 5120]
+
+
+@dataclass(frozen=True, eq=False)
+class BuiltinWeights(ResNetWeights):
+    """Our own ResNet, on CAM++'s filterbank. Its `residuals` are 1, 3 and 3, of 32, 64 and 128 channels.
+
+    They give [128, 10, ceil(T / 8)], and `output` is [192, 2560].
+    """
+
+    taper: ClassVar[str] = CampPlusWeights.taper
+    gain: ClassVar[float] = CampPlusWeights.gain
 
 
 EmbedderWeights: TypeAlias = CampPlusWeights | ResNetWeights

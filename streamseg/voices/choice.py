@@ -1,8 +1,51 @@
-"""Which embedder a run uses."""
+"""Which embedder `auto` stands for: the one that made the stored voices, else CAM++, else the built-in one."""
 
-from streamseg.settings import Settings
+import contextlib
+import logging
+
+from msgspec.structs import replace
+
+from streamseg.errors import VoiceError
+from streamseg.settings import Settings, models_folder
+from streamseg.voices.store import Voices
+
+log = logging.getLogger(__name__)
+
+_TITLES = {"campplus": "CAM++", "resnet34": "ResNet34"}
 
 
-def choose_embedder(settings: Settings) -> str:
-    """The name of the embedder that `settings` lead to."""
-    return settings.embedder
+def wanted_embedders(settings: Settings) -> list[str]:
+    """The embedders that would do, the best first. The first that can be had is used."""
+    if settings.embedder != "auto":
+        return [settings.embedder]
+    wanted = ["campplus", "builtin"]
+    with contextlib.suppress(VoiceError):  # opening the store reports that
+        if (model := Voices(settings.voices)._model()) and model.embedder in (*wanted, "resnet34"):
+            wanted.insert(0, model.embedder)
+    return list(dict.fromkeys(wanted[: wanted.index("builtin") + 1]))
+
+
+def settle_embedder(settings: Settings) -> Settings:
+    """`settings` with `auto` replaced by an embedder that is here, after a download if need be.
+
+    An engine does this itself. Call it first to give several processes the same embedder.
+    """
+    if settings.embedder != "auto":
+        return settings
+    from streamseg.models.catalogue import MissingModelError, file_names
+    from streamseg.models.load import obtain
+
+    notice = "the known voices were made with it."
+    for embedder in wanted_embedders(settings):
+        if embedder == "builtin":
+            log.info("Using the built-in embedder, because %s", notice)
+            break
+        try:
+            obtain(embedder, models_folder(settings))
+            break
+        except MissingModelError as error:
+            notice = (
+                f"{_TITLES[embedder]} cannot be had ({error.cause}). To get it, run `streamseg models download "
+                f"{embedder}` where its hub answers, or put {file_names(embedder)} in the folder of --models."
+            )
+    return replace(settings, embedder=embedder, optional_voices=True)

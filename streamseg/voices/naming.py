@@ -10,7 +10,7 @@ from streamseg.errors import SettingsError, VoiceError
 from streamseg.settings import Settings, models_folder
 from streamseg.timebase import Floats
 from streamseg.tracking.decision import Voiceprint
-from streamseg.voices.store import Model, Voices
+from streamseg.voices.store import Model, OtherModelError, Voices
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +27,28 @@ class Match(NamedTuple):
 
 
 class KnownVoices:
-    """The store as one embedder sees it, kept in memory and read again when the file changes."""
+    """The store as one embedder sees it, kept in memory and read again when the file changes.
 
-    def __init__(self, store: Voices, model: Model | None) -> None:
+    If they are `optional`, another embedder's voices are no error: nobody is named, and nobody can be enrolled.
+    """
+
+    def __init__(self, store: Voices, model: Model | None, *, optional: bool = False) -> None:
         self._store, self._model = store, model
         self._stamp: object = None
         self._checked_at = time.monotonic()
         self._table: tuple[list[str], Floats] = [], np.zeros((0, 0), np.float32)
-        self._load()
+        try:
+            self._load()
+        except OtherModelError as error:
+            if not optional:
+                raise
+            log.warning("Going on without names. %s", error)
 
     def require_embedder(self) -> Model:
         if self._model is None:
-            raise SettingsError("Voices need an embedder, and it is set to none. Use --embedder campplus.")
+            raise SettingsError("Voices need an embedder, and it is set to none. Use --embedder auto.")
+        if not self._table[0]:
+            self._store._entries(self._model)  # refuses another embedder's store before anyone has to speak
         return self._model
 
     def save(self, name: str, voiceprint: Voiceprint) -> None:
@@ -80,10 +90,10 @@ class KnownVoices:
 
 
 def open_voices(settings: Settings, embedder: str) -> KnownVoices:
-    """The user's voices, refused if another model made them. The embedder's file must be there by now."""
+    """The user's voices. The embedder's file must be there by now."""
     from streamseg.models.load import embedder_digest
 
     model = None
     if embedder != "none":
         model = Model(embedder, embedder_digest(embedder, models_folder(settings)))
-    return KnownVoices(Voices(settings.voices), model)
+    return KnownVoices(Voices(settings.voices), model, optional=settings.optional_voices or settings.embedder == "auto")

@@ -45,6 +45,10 @@ class Model(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class OtherModelError(VoiceError):
+    """A store is sound, but another embedder made it."""
+
+
 class _Header(msgspec.Struct, frozen=True):
     format: str
     version: int
@@ -80,6 +84,11 @@ class Voices:
             if contents := self._read():
                 self._write(contents.model, [entry for entry in contents.voices if entry.name != name])
 
+    def _model(self) -> Model | None:
+        """What made the voices, if there are any."""
+        contents = self._read()
+        return contents.model if contents else None
+
     def _entries(self, model: Model) -> list[Entry]:
         """Every voice, if `model` can use them."""
         contents = self._read()
@@ -88,7 +97,7 @@ class Voices:
         if contents.model != model:
             made_by = contents.model.embedder
             used = model.embedder if made_by != model.embedder else f"other weights of {made_by}"
-            raise VoiceError(
+            raise OtherModelError(
                 f"The voices in {self.path} were made by {made_by} and cannot be used with {used}. "
                 f"Use the embedder that made them (--embedder {made_by}), or name another store with --voices."
             )

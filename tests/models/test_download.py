@@ -14,7 +14,7 @@ import termios
 import pytest
 
 from streamseg.errors import ModelError
-from streamseg.models import catalogue, download, load
+from streamseg.models import builtin, catalogue, download, load
 from streamseg.models.load import check_model, load_embedder, load_segmentation, obtain
 from tests.support import free_port
 from tests.support.hub import Hub
@@ -221,6 +221,21 @@ def test_a_named_folder_never_downloads(hub, tmp_path):
     with pytest.raises(ModelError, match="lacks"):
         load_segmentation(tmp_path)
     assert hub.requests == []
+
+
+def test_the_builtin_embedder_is_the_same_with_any_folder_and_asks_no_hub(hub, tmp_path):
+    for folder in (None, tmp_path, tmp_path / "absent"):
+        assert obtain("builtin", folder) == check_model("builtin", folder) == builtin.PATH
+        assert load.embedder_digest("builtin", folder) == hashlib.sha256(builtin.PATH.read_bytes()).hexdigest()
+        assert load_embedder("builtin", folder).output.weight.shape[0] == 192
+    assert hub.tokens == set()
+
+
+def test_a_damaged_builtin_embedder_names_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(builtin, "PATH", tmp_path / builtin.PATH.name)
+    builtin.PATH.write_bytes(b"cut")
+    with pytest.raises(ModelError, match="Install streamseg again"):
+        load_embedder("builtin", None)
 
 
 def test_two_processes_download_once(hub, published):

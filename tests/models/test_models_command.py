@@ -29,6 +29,7 @@ def test_download_fetches_what_a_run_needs_and_the_list_says_where(hub, models):
     }
     listed, _ = run()
     assert fetched.items() < listed.items()
+    assert listed["builtin"].endswith(".safetensors")
     assert "`streamseg models download resnet34`" in listed["resnet34"]
     assert "not here" in listed["whisper base"]
     assert hub.requests == [SEGMENTATION.path, CAMPPLUS.path]
@@ -36,7 +37,8 @@ def test_download_fetches_what_a_run_needs_and_the_list_says_where(hub, models):
 
 def test_download_fills_a_named_folder_and_fails_only_for_a_model_that_is_needed(hub, models, tmp_path):
     hub.files[SEGMENTATION.path] = (models / SEGMENTATION.name).read_bytes()
-    run("download", "--models", tmp_path / "new", "--embedder", "none")
+    _, done = run("download", "--models", tmp_path / "new", "--embedder", "auto")
+    assert "HTTP 404" in done.stderr and "built-in embedder is used" in done.stderr
     assert (tmp_path / "new" / SEGMENTATION.name).is_file()
     run("download", "--models", tmp_path / "new", "--embedder", "campplus", status=1)
 

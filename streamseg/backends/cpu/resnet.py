@@ -1,4 +1,4 @@
-"""ResNet34, whose beginning and end CAM++ shares."""
+"""ResNet34 and the built-in embedder. CAM++ shares their beginning and end."""
 
 from collections.abc import Sequence
 
@@ -37,7 +37,7 @@ def pool_and_project(output: Layer) -> Network:
 
 
 class ResNet:
-    """Clips to `[clips, 256]`."""
+    """Clips to `[clips, dimensions]`."""
 
     def __init__(self, weights: ResNetWeights) -> None:
         self._filterbank = Filterbank(weights.taper, weights.gain)

@@ -14,11 +14,13 @@ from streamseg.backends.cuda.segmenter import FILES, Chain, DeviceWeights, Works
 from streamseg.backends.cuda.uploader import Uploader
 from streamseg.errors import DeviceError
 from streamseg.models.weights import POWERSET, EmbedderWeights, SegmentationWeights
-from streamseg.timebase import SLOTS, WINDOW_FRAMES, Floats
+from streamseg.timebase import PYANNOTE, SLOTS, WINDOW_FRAMES, Floats
 
 
 class CudaBackend:
     """See `Backend`. `eager` launches kernels one by one; `arch`, such as 75, runs an older card's variant."""
+
+    geometry = PYANNOTE
 
     @device_errors()
     def __init__(

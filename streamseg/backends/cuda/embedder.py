@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamseg.backends.cuda.device import Device, device_errors
-from streamseg.backends.cuda.embedder_networks import CampPlus, ResNet34, clips_per_pass
+from streamseg.backends.cuda.embedder_networks import CampPlus, ResNet, clips_per_pass
 from streamseg.backends.cuda.rings import Rings
 from streamseg.models.filterbank import frame_count
 from streamseg.models.weights import CampPlusWeights, EmbedderWeights
@@ -32,7 +32,7 @@ class CudaEmbedder:
 
     def __init__(self, device: Device, rings: Rings, weights: EmbedderWeights) -> None:
         self._device, self._rings = device, rings
-        self._network = CampPlus(device, weights) if isinstance(weights, CampPlusWeights) else ResNet34(device, weights)
+        self._network = CampPlus(device, weights) if isinstance(weights, CampPlusWeights) else ResNet(device, weights)
         self._table: Indices = device.pinned(TABLE_WORDS, np.int64)
         self._embeddings: Floats = device.pinned((MAX_CLIPS, len(weights.output.bias)), np.float32)
         self._graphs: dict[tuple[int, int], _Graph] = {}

@@ -1,4 +1,4 @@
-"""The layers that both embedders are made of. Each keeps its weights on the device, and queues its kernel when called.
+"""The layers that the embedders are made of. Each keeps its weights on the device, and queues its kernel when called.
 
 Arrays are flat workspaces; the header of each kernel's file gives the shapes that it sees in them.
 """

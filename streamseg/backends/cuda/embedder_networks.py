@@ -1,4 +1,4 @@
-"""CAM++ and ResNet34 as chains of kernels, from the rings to the embeddings."""
+"""CAM++ and the ResNets as chains of kernels, from the rings to the embeddings."""
 
 import math
 
@@ -10,7 +10,7 @@ from streamseg.backends.cuda.embedder_layers import Convolution, Filterbank, Poo
 from streamseg.backends.cuda.embedder_layout import channels_last
 from streamseg.backends.cuda.embedder_rounding import centre_tdnn, round_convolutions
 from streamseg.models.filterbank import MEL_BINS
-from streamseg.models.weights import CampPlusWeights, EmbedderWeights, Layer, ResNetWeights
+from streamseg.models.weights import BuiltinWeights, CampPlusWeights, EmbedderWeights, Layer, ResNetWeights
 from streamseg.timebase import Floats, Indices
 
 WORKSPACE_FRAMES = 64 * 120
@@ -24,7 +24,7 @@ def clips_per_pass(frames: int) -> int:
 
 
 class _Front:
-    """What both networks begin with: filterbank, stem and residual blocks, in two buffers that take turns."""
+    """What every network begins with: filterbank, stem and residual blocks, in two buffers that take turns."""
 
     def __init__(self, device: Device, weights: EmbedderWeights, file: str) -> None:
         self._filterbank = Filterbank(device, weights.taper, weights.gain)
@@ -82,9 +82,9 @@ class CampPlus:
         self._projection(statistics, embeddings, clips)
 
 
-class ResNet34:
+class ResNet:
     def __init__(self, device: Device, weights: ResNetWeights) -> None:
-        file = "conv2d_resnet34"
+        file = "conv2d_builtin" if isinstance(weights, BuiltinWeights) else "conv2d_resnet34"
         device.load(file, *COMMON_FILES)
         self._front = _Front(device, weights, file)
         means, deviations = (channels_last(part, self._front.bands) for part in np.hsplit(weights.output.weight, 2))

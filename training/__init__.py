@@ -1,0 +1,1 @@
+"""What made the weights and fitted numbers that ship. It is not installed."""
