@@ -32,7 +32,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
             pass  # reported below, with the others
     if args.action == "list":
         return _list(models, args.names or [*models.NAMES, settings.asr_model])
-    failed, embedder = False, str(settings.embedder)
+    failed, embedder = False, settings.embedder
     used = ["segmentation", *{"auto": ["campplus"], "none": []}.get(embedder, [embedder])]
     if args.asr_model or settings.asr_model != streamseg.Settings().asr_model:
         used.append(settings.asr_model)

@@ -5,9 +5,10 @@ import asyncio
 import contextlib
 import sys
 
-from streamseg import Settings, SettingsError
+from streamseg import Settings, SettingsError, settle_embedder
 
 from ..server.daemon import listening, serve
+from ..server.sockets import check_listening
 from .options import add_engine, add_mqtt, add_settings, check_mqtt, on_stop
 
 
@@ -32,6 +33,8 @@ async def run(args: argparse.Namespace, settings: Settings) -> int:
     elif sys.platform == "linux":
         from ..server.workers import serve_with_workers
 
+        check_listening(settings)
+        settings = await asyncio.to_thread(settle_embedder, settings)  # once, so that all workers take the same
         with on_stop(stop.set):
             await serve_with_workers(settings, stop)
     else:
