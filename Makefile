@@ -6,7 +6,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 GPU_EXTRA := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13))
 # A GPU test measures the whole card's memory, so nothing may run beside it.
-PROCESSES := $(if $(GPU_EXTRA),0,2)
+# Otherwise more processes than two cores still help, since many tests wait for audio in real time.
+PROCESSES := $(if $(GPU_EXTRA),0,3)
 comma := ,
 
 .PHONY: demo test test-all lint benchmark
@@ -14,10 +15,11 @@ comma := ,
 demo: .venv/installed
 	@$(BIN)/streamseg demo
 
+# Tests start streamseg hundreds of times, so its bytecode is kept even where the environment says otherwise.
 test: SELECT := --skip-slow
 test test-all: .venv/installed-test
 	$(BIN)/python -m tests.support.model_files
-	$(BIN)/python -m pytest -q -r fE -n $(PROCESSES) $(SELECT) $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist worksteal $(SELECT) $(ARGS)
 
 benchmark: .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""A second of a meeting on one CPU thread, end to end, against PyTorch's time for the networks alone.
+"""A second of a meeting on one CPU thread, end to end, against PyTorch's time for the networks alone; and a clip.
 
     python -m benchmarks.cpu [--models DIR] [--recording FILE]
 
@@ -10,16 +10,22 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import torch
+from safetensors.torch import load_file
 
 import streamseg
 from benchmarks.timing import Row, print_rows
 from reference import nets
-from streamseg.timebase import SAMPLE_RATE, WINDOW_SAMPLES
+from reference.builtin import builtin
+from streamseg.backends.base import Write
+from streamseg.backends.cpu.backend import CpuBackend
+from streamseg.models.load import check_model, load_embedder, load_segmentation
+from streamseg.timebase import FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
 from tests.support import model_files, recording
 
 RECORDING = recording("meeting")
@@ -27,22 +33,22 @@ ROUNDS, ROUND_S = 12, 5
 PEER_WINDOWS, PEER_CLIPS, PEER_CLIP_SAMPLES = 4, 3.4, 19_200
 
 
+def mean_ms(work: Callable[[], object]) -> float:
+    work()  # so that its weights are in the cache
+    started = time.process_time()
+    for _ in range(3):
+        work()
+    return (time.process_time() - started) * 1000 / 3
+
+
 def peer_clock(folder: Path, audio: np.ndarray) -> Callable[[], float]:
     """Times PyTorch's work for a second of audio, in ms: four windows and 3.4 clips, one at a time."""
-    torch.set_num_threads(1)
     window = torch.tensor(audio[None, :WINDOW_SAMPLES])
     checkpoint = folder / model_files.CHECKPOINT.name
     segmentation = nets.Segmentation(
         nets.read_checkpoint(checkpoint if checkpoint.exists() else model_files.original_checkpoint())
     )
     campplus = nets.read_checkpoint(folder / model_files.CAMPPLUS.name)
-
-    def mean_ms(work: Callable[[], object]) -> float:
-        work()  # it too starts with its weights in the cache
-        started = time.process_time()
-        for _ in range(3):
-            work()
-        return (time.process_time() - started) * 1000 / 3
 
     @torch.inference_mode()
     def clock() -> float:
@@ -56,7 +62,7 @@ async def measure(work: str, folder: Path, audio: np.ndarray, peer: Callable[[],
     """Feed the engine a round's audio at once, or else one hop at a time as a microphone would."""
     cycles: list = []
     ours_ms, peer_ms = [], []
-    settings = streamseg.Settings(device="cpu", threads=1, models=str(folder))
+    settings = streamseg.Settings(device="cpu", threads=1, embedder="campplus", models=str(folder))
     async with streamseg.Engine(settings) as engine:
         stream = engine.open("meeting")
         hop = round((await anext(stream.events)).hop * SAMPLE_RATE)
@@ -85,15 +91,37 @@ async def measure(work: str, folder: Path, audio: np.ndarray, peer: Callable[[],
     return Row(work, float(np.mean(ours_ms)), float(np.mean(peer_ms)), f"{clips:.1f} clips a second")
 
 
+@torch.inference_mode()
+def clip_rows(folder: Path, audio: np.ndarray) -> list[Row]:
+    """One clip through CAM++ and through the built-in embedder."""
+    clip = audio[-PEER_CLIP_SAMPLES:]
+    pieces, tensor = np.arange(0, len(clip), FRAME_SAMPLES)[None], torch.tensor(clip[None])
+    works = []
+    for name, network, read in ("campplus", nets.campplus, nets.read_checkpoint), ("builtin", builtin, load_file):
+        backend = CpuBackend(load_segmentation(folder), load_embedder(name, folder), threads=1)
+        ring = backend.open_ring(1 << 18)
+        backend.score([Write(ring, 0, clip)], [])
+        weights = {key: value.float() for key, value in read(check_model(name, folder)).items()}
+        works.append(partial(backend.embedder.embed, np.array([ring]), pieces, len(clip)))
+        works.append(partial(network, weights, tensor, torch.ones(1, 1, 1)))
+    campplus, ours = np.median([[mean_ms(work) for work in works] for _ in range(ROUNDS)], axis=0).reshape(2, 2)
+    return [
+        Row("CPU, CAM++, one clip", *campplus),
+        Row("CPU, built-in, one clip", *ours, f"{ours[0] / campplus[0]:.2f} of CAM++'s time"),
+    ]
+
+
 def rows(models: Path | None, path: Path = RECORDING) -> list[Row]:
     folder = models or model_files.fetch()
     audio, rate = soundfile.read(path, dtype="float32")
     if rate != SAMPLE_RATE or audio.ndim != 1 or len(audio) < 4 * ROUND_S * SAMPLE_RATE:
         raise SystemExit(f"{path} must hold at least {4 * ROUND_S} s of 16 kHz mono.")
+    torch.set_num_threads(1)
     peer = peer_clock(folder, audio)
     return [
         asyncio.run(measure("CPU, a second of a recorded meeting", folder, audio, peer, live=False)),
         asyncio.run(measure("CPU, a second of a live meeting, hop by hop", folder, audio, peer, live=True)),
+        *clip_rows(folder, audio),
     ]
 
 

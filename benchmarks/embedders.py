@@ -20,14 +20,17 @@ from safetensors.torch import load_file
 from benchmarks.audio import joined
 from benchmarks.timing import Row, print_rows, torch_graph, wall_ms
 from reference import nets
+from reference.builtin import builtin
 from streamseg.backends.cuda.device import Device
 from streamseg.backends.cuda.embedder import CudaEmbedder
 from streamseg.backends.cuda.rings import Rings
 from streamseg.models.load import check_model, load_embedder
 from streamseg.timebase import FRAME_SAMPLES, Floats
 from streamseg.tracking.tracker import CLIP_FRAMES
+from tests.support import model_files
 
-TITLES = {"campplus": "CAM++", "resnet34": "ResNet34"}
+TITLES = {"campplus": "CAM++", "builtin": "Built-in", "resnet34": "ResNet34"}
+PEERS = {"campplus": nets.campplus, "builtin": builtin, "resnet34": nets.resnet34}
 COUNTS = 1, 64
 SAMPLES = CLIP_FRAMES * FRAME_SAMPLES
 RING_SAMPLES = 1 << 20
@@ -63,15 +66,15 @@ def peer(name: str, models: Path | None, count: int) -> tuple[float, Floats]:
     """PyTorch's median time, and its embeddings."""
     path = check_model(name, models)
     weights = nets.read_checkpoint(path) if name == "campplus" else load_file(path)
-    weights = {key: value.cuda() for key, value in weights.items()}
+    weights = {key: value.float().cuda() for key, value in weights.items()}
     audio = torch.tensor(recording()[starts(count)[:, None] + np.arange(SAMPLES)]).cuda()
     mask, outputs = audio.new_ones(count, 1, 1), []
-    replay = torch_graph(lambda: outputs.append(getattr(nets, name)(weights, audio, mask)))
+    replay = torch_graph(lambda: outputs.append(PEERS[name](weights, audio, mask)))
     return float(np.median(wall_ms(replay, 30))), outputs[-1][:, 0].cpu().numpy()
 
 
 def rows(models: Path | None) -> list[Row]:
-    table = []
+    table, campplus_ms = [], {}
     for name, title in TITLES.items():
         call = ours(name, models)
         for count in COUNTS:
@@ -79,8 +82,12 @@ def rows(models: Path | None) -> list[Row]:
             times, found = wall_ms(call(count), 300), call(count)()
             cosines = (found * expected).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(expected, axis=1)
             note = f"p99 {np.percentile(times, 99):.3f} ms; least cosine to PyTorch {cosines.min():.6f}"
+            ours_ms = float(np.median(times))
+            if name == "builtin":
+                note += f"; {ours_ms / campplus_ms[count]:.2f} of CAM++'s time"
+            campplus_ms.setdefault(count, ours_ms)  # it comes first
             work = f"{title}, one clip" if count == 1 else f"{title}, {count} clips"
-            table.append(Row(work, float(np.median(times)), peer_ms, note))
+            table.append(Row(work, ours_ms, peer_ms, note))
     return table
 
 
@@ -130,7 +137,7 @@ def kernel_microseconds(work: Callable[[], object], repeats: int = 20) -> Counte
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, default=os.environ.get("STREAMSEG_MODELS"))
-    models = parser.parse_args().models
+    models = parser.parse_args().models or model_files.fetch()
     print_rows(rows(models))
     print_tolerance(models)
     for name, title in TITLES.items():

@@ -30,6 +30,7 @@ import psutil
 
 from benchmarks.audio import as_pcm, joined
 from benchmarks.load_players import END_WAIT_S, TAIL_S, Plan, Timings, play
+from streamseg import load_settings, settle_embedder
 from tests.support import SPEECH
 
 EXCERPT_S = 120
@@ -177,7 +178,7 @@ def main(arguments=None):
     parser.add_argument("--packet", type=float, default=0.1, help="seconds of audio in a packet (default: 0.1)")
     parser.add_argument("--hop", type=float, default=0.25)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--embedder", default="campplus")
+    parser.add_argument("--embedder", default="auto")
     parser.add_argument("--corpus", type=Path, default=SPEECH, help="a folder of other 16 kHz recordings")
     parser.add_argument(
         "--budget", type=float, default=math.inf, help="leave out counts that would end after this time"
@@ -185,11 +186,13 @@ def main(arguments=None):
     parser.add_argument("--json", type=Path, help="write the results here, after each count")
     args = parser.parse_args(arguments)
     deadline, rows = time.monotonic() + args.budget, []
-    settings = {"device": args.device, "hop": args.hop, "embedder": args.embedder}
+    embedder = settle_embedder(load_settings(embedder=args.embedder)).embedder
+    settings = {"device": args.device, "hop": args.hop, "embedder": embedder}
     with tempfile.TemporaryDirectory() as folder:
         speech = Path(folder) / "speech.npy"
         np.save(speech, as_pcm(joined(args.corpus, EXCERPT_S)))  # the players map this file
-        print("Times are in ms, memory is per stream.", "".join(f"{title:>10}" for title in COLUMNS.values()), sep="\n")
+        print(f"Embedder: {embedder}. Times are in ms, memory is per stream.")
+        print("".join(f"{title:>10}" for title in COLUMNS.values()))
         for through, streams, workers, seconds in args.streams:
             plan = Plan(
                 streams,

@@ -11,8 +11,11 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 
 from reference import nets
+from reference.builtin import builtin
+from streamseg.models.builtin import PATH as BUILTIN_PATH
 from tests.support import model_files, speech
 
 WINDOW = 160_000
@@ -32,12 +35,14 @@ def main():
     segmentation = nets.Segmentation(double(nets.read_checkpoint(model_files.original_checkpoint()))).double()
     campplus = double(nets.read_checkpoint(model_files.fetch() / model_files.CAMPPLUS.name))
     resnet = double(model_files.seeded_resnet())
+    ours = double(load_file(BUILTIN_PATH))
     goldens = {
         "log_probabilities": segmentation(windows),
         "lstm_input": segmentation.front(windows[2:3])[0],
         "fbank_povey": nets.fbank(clips[0], "povey")[0],
         "fbank_hamming": nets.fbank(clips[0] * 32768, "hamming")[0],
         "campplus": torch.cat([nets.campplus(campplus, clip)[0] for clip in clips]),
+        "builtin": torch.cat([builtin(ours, clip, clip.new_ones(1, 1, 1))[0] for clip in clips]),
         "resnet34_seeded": torch.cat([nets.resnet34(resnet, clip, clip.new_ones(1, 1, 1))[0] for clip in clips]),
     }
     arrays = {name: value.float().numpy() for name, value in goldens.items()}

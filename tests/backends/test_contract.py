@@ -7,7 +7,7 @@ import pytest
 
 from streamseg.backends.base import Window, Write
 from streamseg.models.load import load_embedder, load_segmentation
-from tests.support import exact, speech
+from tests.support import embedder_oracle, exact, speech
 
 WINDOW = 160_000
 
@@ -154,7 +154,9 @@ def test_results_are_the_callers_to_keep(backend):
     assert all(map(np.array_equal, kept, copies))
 
 
-@pytest.mark.parametrize(("embedder", "key"), [("campplus", "campplus"), ("resnet34", "resnet34_seeded")])
+@pytest.mark.parametrize(
+    ("embedder", "key"), [("campplus", "campplus"), ("builtin", "builtin"), ("resnet34", "resnet34_seeded")]
+)
 def test_embeddings_meet_the_goldens(backend_with, goldens, embedder, key):
     backend = backend_with(embedder)
     ring = ring_of(backend, speech())
@@ -162,6 +164,14 @@ def test_embeddings_meet_the_goldens(backend_with, goldens, embedder, key):
         (found,) = embed(backend, ring, [start], end - start)
         assert cosine(found, expected) >= 0.9999
         assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(expected), rel=0.01)
+
+
+@pytest.mark.parametrize("samples", [8001, 19_440, 32_400])
+def test_the_builtin_embedder_equals_float64_all_through_a_meeting(backend_with, samples):
+    backend, audio, starts = backend_with("builtin"), speech("meeting"), range(0, 900_000, 130_000)
+    weights = load_embedder("builtin", None)
+    expected = np.array([embedder_oracle.embed(audio[start : start + samples], weights) for start in starts])
+    assert cosine(embed(backend, ring_of(backend, audio), starts, samples), expected).min() >= 0.9999
 
 
 def test_a_clip_is_its_pieces_joined(backend):
@@ -180,7 +190,7 @@ def test_any_number_of_clips(backend):
     assert backend.embedder.embed(np.zeros(0, np.int64), np.zeros((0, 72), np.int64), 19_200).shape == (0, 192)
 
 
-@pytest.mark.parametrize("embedder", ["campplus", "resnet34"])
+@pytest.mark.parametrize("embedder", ["campplus", "builtin", "resnet34"])
 def test_silence_and_the_loudest_audio_give_finite_embeddings(backend_with, embedder):
     backend = backend_with(embedder)
     audio = np.concatenate([np.zeros(8100, np.float32), 32768 * np.sign(speech(start_s=11, end_s=12))])

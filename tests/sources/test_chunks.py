@@ -89,11 +89,11 @@ async def test_no_bytes_are_no_audio():
 
 @pytest.mark.parametrize("kind", ["webm", "ogg"])
 async def test_endless_junk_is_refused_within_the_limit(kind):
-    sent = 0
+    sent, data = 0, recording(kind)
 
     async def client():
         nonlocal sent
-        yield recording(kind)
+        yield data
         while True:
             sent += 65536
             yield bytes(65536)
@@ -118,11 +118,11 @@ async def test_damaged_bytes_give_finite_audio_or_a_clear_error(kind):
 
 
 async def test_a_reader_that_waits_holds_the_sender_back():
-    taken = 0
+    taken, data = 0, recording("webm")
 
     async def client():
         nonlocal taken
-        async for chunk in chunked(recording("webm"), 500):
+        async for chunk in chunked(data, 500):
             taken += 1
             yield chunk
 
@@ -133,8 +133,10 @@ async def test_a_reader_that_waits_holds_the_sender_back():
 
 
 async def test_the_senders_failure_comes_after_its_audio():
+    data = recording("webm")
+
     async def client():
-        yield recording("webm")
+        yield data
         raise ConnectionResetError
 
     heard = Heard()
@@ -146,8 +148,10 @@ async def test_the_senders_failure_comes_after_its_audio():
 
 
 async def test_leaving_a_silent_client_ends_the_thread():
+    data = recording("webm")
+
     async def client():
-        yield recording("webm")
+        yield data
         await asyncio.Event().wait()
 
     before = set(threading.enumerate())

@@ -58,7 +58,9 @@ def test_a_window_gives_the_same_bits_in_any_batch_and_company(weights, audio, f
     np.testing.assert_array_equal(np.concatenate(scores), fresh_scores)
 
 
-@pytest.mark.parametrize(("embedder", "samples"), [("campplus", 19_440), ("campplus", 33_000), ("resnet34", 8000)])
+@pytest.mark.parametrize(
+    ("embedder", "samples"), [("campplus", 19_440), ("campplus", 33_000), ("builtin", 19_440), ("resnet34", 8000)]
+)
 def test_a_clip_gives_the_same_bits_in_any_batch(weights, models, audio, embedder, samples):
     pieces = np.arange(0, samples, 270) + np.arange(0, 250_000, 50_000)[:, None]
     results = []

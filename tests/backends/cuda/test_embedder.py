@@ -15,7 +15,7 @@ from tests.support import embedder_oracle as oracle
 from tests.support import speech
 
 CLIP = CLIP_FRAMES * FRAME_SAMPLES
-GOLDENS = {"campplus": "campplus", "resnet34": "resnet34_seeded"}
+GOLDENS = {"campplus": "campplus", "builtin": "builtin", "resnet34": "resnet34_seeded"}
 CAPACITY = 1 << 20
 gpu = pytest.mark.gpu
 both_variants = pytest.mark.parametrize("arch", [None, 75], ids=["native", "sm_75"])

@@ -86,6 +86,12 @@ CONVOLUTIONS = [
     ("campplus", 32, 20, 32, (3, 3), (1, 1), False),
     ("campplus", 32, 20, 32, (3, 3), (2, 1), False),
     ("campplus", 320, 1, 128, (1, 5), (1, 2), False),
+    ("builtin", 32, 80, 32, (3, 3), (2, 2), True),
+    ("builtin", 32, 40, 32, (3, 3), (1, 1), False),
+    ("builtin", 32, 40, 64, (3, 3), (2, 2), True),
+    ("builtin", 64, 20, 64, (3, 3), (1, 1), False),
+    ("builtin", 64, 20, 128, (3, 3), (2, 2), True),
+    ("builtin", 128, 10, 128, (3, 3), (1, 1), False),
     ("resnet34", 32, 80, 32, (3, 3), (1, 1), False),
     ("resnet34", 32, 80, 64, (3, 3), (2, 2), True),
     ("resnet34", 64, 40, 64, (3, 3), (1, 1), False),
@@ -177,7 +183,9 @@ def test_pooling(device, layers, random, frames, masked):
     assert_holds(device, output, expected, atol=3e-4)
 
 
-@pytest.mark.parametrize(("clips", "inputs", "outputs"), [(1, 1024, 192), (19, 1024, 192), (9, 5120, 256)])
+@pytest.mark.parametrize(
+    ("clips", "inputs", "outputs"), [(1, 1024, 192), (19, 1024, 192), (9, 2560, 192), (9, 5120, 256)]
+)
 def test_projection(device, layers, random, clips, inputs, outputs):
     layer, x = random_layer(random, outputs, inputs), random.normal(size=(clips, inputs)).astype(np.float16)
     expected = oracle.dense(x.T.astype(float), layer).T
