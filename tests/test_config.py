@@ -15,7 +15,7 @@ def test_arguments_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     monkeypatch.setenv("STREAMSEG_LATENCY", "3")
     monkeypatch.setenv("STREAMSEG_MAX_SPEAKERS", "4")
     settings = load_settings(path, max_speakers="5", hop=None)
-    assert (settings.hop, settings.latency, settings.max_speakers, settings.embedder) == (0.5, 3.0, 5, "campplus")
+    assert (settings.hop, settings.latency, settings.max_speakers, settings.embedder) == (0.5, 3.0, 5, "auto")
 
 
 @pytest.mark.parametrize(
