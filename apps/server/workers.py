@@ -23,7 +23,7 @@ from streamseg import DeviceError, Settings, StreamsegError
 from .connection import first_of
 from .daemon import announce, listening, tune_process
 from .peers import Count, Peers
-from .sockets import BACKLOG, bind, check_listening
+from .sockets import BACKLOG, bind
 
 STOP_WAIT_S = 40.0
 _READY = "ready"
@@ -32,18 +32,18 @@ _spawn = multiprocessing.get_context("spawn")
 
 async def serve_with_workers(settings: Settings, stop: asyncio.Event) -> None:
     """Serve until `stop` is set. The first fault of any worker stops them all, and is raised."""
-    check_listening(settings)
     if settings.audiosocket_port:
         bind(settings.host, settings.audiosocket_port).close()
     with bind(settings.host, settings.port) as probe:  # not shared, so that it fails if the port is in use
         settings = replace(settings, port=probe.getsockname()[1])
     counts = _spawn.RawArray("i", settings.workers * len(Count))
     workers: list[_Worker] = []
+    notices: set[str] = set()
     with _private_folder() as folder, bind(settings.host, settings.port, shared=True):
         try:
             for index in range(settings.workers):
                 peers = Peers(index, folder, counts)
-                workers.append(_Worker(_worker_settings(settings, index), peers, stop))
+                workers.append(_Worker(_worker_settings(settings, index), peers, stop, notices))
             await first_of(stop.wait(), _announce_when_ready(workers, settings))
         finally:
             await asyncio.gather(*(worker.stop() for worker in workers))
@@ -82,10 +82,11 @@ def _private_folder() -> Iterator[Path]:
 class _Worker:
     """A worker process, which reports through a pipe: its log records, that it is ready, and its fault."""
 
-    def __init__(self, settings: Settings, peers: Peers, stop: asyncio.Event) -> None:
+    def __init__(self, settings: Settings, peers: Peers, stop: asyncio.Event, notices: set[str]) -> None:
         self.ready = asyncio.Event()
         self.failure: StreamsegError | None = None
         self._peers, self._stop_all, self._gone = peers, stop, asyncio.Event()
+        self._notices = notices  # what any worker has logged while starting, which the others need not repeat
         self._pipe, worker_end = _spawn.Pipe()
         for table in settings.sources:
             peers.claim(table.name)
@@ -116,7 +117,10 @@ class _Worker:
             self._peers.set_count(Count.STREAMS, 0)  # or the others would wait for its streams to end
             message = None if self._stop_all.is_set() else DeviceError("A worker process has died. Restart the server.")
         if isinstance(message, logging.LogRecord):
-            logging.getLogger(message.name).handle(message)
+            if self.ready.is_set() or message.msg not in self._notices:
+                logging.getLogger(message.name).handle(message)
+            if not self.ready.is_set():
+                self._notices.add(message.msg)
         elif isinstance(message, StreamsegError):
             self.failure = self.failure or message
             self._stop_all.set()

@@ -87,9 +87,9 @@ async def test_after_a_device_fault_health_fails_and_the_process_exits_with_1(mo
     assert "Traceback" not in server.log()
 
 
-@pytest.mark.parametrize("embedder", ["campplus", "none"])
-async def test_health_and_each_stream_name_the_embedder(models, embedder):
-    async with serving(embedder=embedder) as server:
+@pytest.mark.parametrize(("asked", "embedder"), [("auto", "campplus"), ("builtin", "builtin"), ("none", "none")])
+async def test_health_and_each_stream_name_the_embedder(models, asked, embedder):
+    async with serving(embedder=asked) as server:
         assert (await server.get("/healthz")).json() == {"status": "ok", "embedder": embedder}
         assert (await server.stream("room", b""))[0]["embedder"] == embedder
 

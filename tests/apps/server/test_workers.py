@@ -9,7 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from streamseg import Voices
 from streamseg.apps.server.connection import MAX_MESSAGE_BYTES
+from streamseg.voices.store import Model
+from tests.support.model_files import SAFETENSORS
 from tests.support.server import daemon, of_type, pcm, silence, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -65,6 +68,21 @@ async def test_two_workers_keep_the_contract(tmp_path):
     assert "Stream room ended" in server.log()
     assert "Traceback" not in server.log()
     assert key not in server.log()
+
+
+async def test_under_auto_all_workers_take_one_embedder_and_its_notices_come_once(models, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    (folder / SAFETENSORS.name).symlink_to(models / SAFETENSORS.name)
+    Voices(tmp_path / "voices")._save(Model("campplus", "abc"), "Ann", [0.0] * 191 + [1.0], 5.0)
+    environment = {"STREAMSEG_MODELS": str(folder), "STREAMSEG_VOICES": str(tmp_path / "voices")}
+    async with daemon(tmp_path, "--workers", "2", **environment) as server:
+        clients = [await server.connect(f"/v1/streams/s{number}") for number in range(TRIES)]
+        assert {(await client.read())["embedder"] for client in clients} == {"builtin"}
+        assert len({state["node"] for state in (await server.get("/v1/streams")).json()}) == 2
+        assert (await server.get("/healthz")).json() == {"status": "ok", "embedder": "builtin"}
+        await clients[0].play(pcm(11, 13))
+        assert list((await clients[0].finish())[-1]["talk_time"]) == ["S1"]
+    assert [server.log().count(notice) for notice in ("Using the built-in embedder", "without names")] == [1, 1]
 
 
 async def test_a_message_that_is_too_big_ends_a_resumed_stream_on_any_worker(tmp_path):
