@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +20,10 @@ from streamseg.tracking.decision import Decisions
 
 STEPS_PER_TURN = 64
 """While a batch is published, the loop's other work gets a turn after this many steps, a few milliseconds."""
+HOLD_S = 0.003
+"""While the tracker works, the loop gets a turn this often."""
+FEW_HOPS = 4
+"""A smaller batch is tracked too quickly for holding the loop to be worth it."""
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +118,8 @@ class Scheduler:
             del self._due[run]
             self.mark_due(run)
         began = time.monotonic()
-        result = asyncio.get_running_loop().run_in_executor(self._thread, _decide, self.pipeline, plan)
+        loop = asyncio.get_running_loop()
+        result = loop.run_in_executor(self._thread, _decide, self.pipeline, plan, loop)
         return _Batch(plan, len(shares), began, result)
 
     def _share_out(self) -> dict[Run, int]:
@@ -150,7 +156,27 @@ class Scheduler:
         self.abort(error)
 
 
-def _decide(pipeline: Pipeline, plan: Plan) -> Result:
+@contextmanager
+def _holding(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Hold the loop still between its turns, so that this thread has the interpreter to itself.
+
+    NumPy gives up the interpreter at every operation on a large array, and a loop that is busy with sockets would take
+    it each time. Those hand-overs cost more than the operations.
+    """
+    done = threading.Event()
+
+    def hold() -> None:
+        if not done.wait(HOLD_S):
+            loop.call_soon(hold)
+
+    loop.call_soon_threadsafe(hold)
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _decide(pipeline: Pipeline, plan: Plan, loop: asyncio.AbstractEventLoop) -> Result:
     """Runs on the pipeline's thread. A run gets its slot in its first batch and gives it back in its last."""
     samples, rows = [], []
     for run, step in plan:
@@ -161,7 +187,8 @@ def _decide(pipeline: Pipeline, plan: Plan) -> Result:
             rows.append((run.slot, step.position, step.start, step.end, step.silent, step.last_sample is not None))
     if rows:
         slots, positions, starts, ends, silent, cuts = np.array(rows, np.int64).T
-        result = pipeline.step(Hops(slots, samples, positions, starts, ends, silent != 0, cuts != 0))
+        hops = Hops(slots, samples, positions, starts, ends, silent != 0, cuts != 0)
+        result = pipeline.step(hops, lambda: _holding(loop)) if len(rows) >= FEW_HOPS else pipeline.step(hops)
     else:
         result = Result(Decisions.join([]), 0, 0)
     for run, step in plan:

@@ -1,7 +1,8 @@
 """One call for many streams: audio into rings, windows through the network, clips through the embedder, identities."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -69,8 +70,8 @@ class Pipeline:
         self._tracker.open(slot, options)
         return slot
 
-    def step(self, hops: Hops) -> Result:
-        """Decide at least one hop, with one call to each network."""
+    def step(self, hops: Hops, tracking: Callable[[], AbstractContextManager[None]] = nullcontext) -> Result:
+        """Decide at least one hop, with one call to each network. The tracker works inside `with tracking()`."""
         for hop in (hops.positions == hops.starts).nonzero()[0].tolist():  # its window has no earlier audio
             self._tracker.restart(int(hops.slots[hop]), self.geometry.frames_covering(int(hops.starts[hop])))
         writes, windows = self._writes_and_windows(hops)
@@ -78,8 +79,11 @@ class Pipeline:
         if len(windows) < len(hops.slots):
             scores, heard = np.zeros((len(hops.slots), *scores.shape[1:]), np.float32), scores
             scores[~hops.silent] = heard
-        clips = self._tracker.observe(hops.slots, hops.ends, hops.cuts, scores)
-        return Result(self._tracker.decide(self._embed(clips)), len(windows), len(clips.slots))
+        with tracking():
+            clips = self._tracker.observe(hops.slots, hops.ends, hops.cuts, scores)
+        embeddings = self._embed(clips)
+        with tracking():
+            return Result(self._tracker.decide(embeddings), len(windows), len(clips.slots))
 
     def merge(self, slot: int, speaker: int, into: int) -> None:
         self._tracker.merge(slot, speaker, into)

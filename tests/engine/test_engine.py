@@ -31,7 +31,7 @@ from streamseg import (
 )
 from tests.support import speech
 from tests.support.contract import check_run, comparable, of
-from tests.support.scripted_pipeline import ScriptedBackend, scripted, voices
+from tests.support.scripted_pipeline import ScriptedBackend, ScriptedTracker, scripted, voices
 
 
 @pytest.fixture
@@ -332,6 +332,18 @@ async def test_the_device_has_the_next_batch_while_the_last_is_published(engine,
     await stream.write(dialogue(3))
     await finish(stream)
     assert overlapped == [True]
+
+
+async def test_the_loop_gets_its_turns_while_the_tracker_works(engine, monkeypatch):
+    observe, loop, answered = ScriptedTracker.observe, asyncio.get_running_loop(), []
+
+    def asking_observe(self, slots, *rest):
+        answered.append((len(slots), asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01, "yes"), loop).result(10)))
+        return observe(self, slots, *rest)
+
+    monkeypatch.setattr(ScriptedTracker, "observe", asking_observe)
+    assert (await run(engine, dialogue(3)))[-1].reason == "end"
+    assert answered[0] == (ScriptedBackend.batch, "yes")
 
 
 async def test_a_voice_is_saved_after_its_stream_has_given_its_slot_to_another(models, tmp_path):
