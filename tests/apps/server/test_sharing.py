@@ -6,6 +6,7 @@ import socket
 import sys
 
 import psutil
+import pytest
 
 from streamseg import Stream
 from streamseg.apps.server import backlog, producer
@@ -113,6 +114,7 @@ async def test_clients_killed_inside_a_message_leave_nothing():
         assert (server.service.streams, server.service.resumable) == ({}, {})
 
 
+@pytest.mark.slow
 async def test_a_thousand_connections_leave_no_stream_task_or_memory():
     async def visit(number):
         path = ["/v1/streams/room", f"/v1/streams/s{number}", "/v1/events", "/v1/streams/a?rate=0", "/v1/twilio"][
