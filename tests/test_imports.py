@@ -75,4 +75,4 @@ def test_only_code_for_one_network_knows_its_geometry():
     assert names <= set(vars(timebase))
     constants = {("streamseg.timebase", name) for name in (*names, "PYANNOTE")}
     users = {part_of(module) for module, pairs in IMPORTS.items() if pairs & constants}
-    assert users <= {"backends", "models", "tracking", "settings", "pipeline"}
+    assert users <= {"backends", "models", "tracking", "settings"}

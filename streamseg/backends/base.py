@@ -7,7 +7,7 @@ newest `capacity` of them, at `position % capacity`.
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from streamseg.timebase import Floats, Indices
+from streamseg.timebase import Floats, Geometry, Indices
 
 
 class Write(NamedTuple):
@@ -43,6 +43,10 @@ class Backend(Protocol):
     @property
     def device(self) -> str:
         """`cpu` or `cuda:N`."""
+
+    @property
+    def geometry(self) -> Geometry:
+        """The shape of its segmentation network."""
 
     @property
     def batch(self) -> int:

@@ -52,7 +52,7 @@ class Run:
         backlog: int,
     ) -> None:
         default_hop_s = CPU_HOP_S if pipeline.device == "cpu" else GPU_HOP_S
-        hop_frames, latency_frames = frames_of(settings.hop or default_hop_s, settings.latency)
+        hop_frames, latency_frames = frames_of(settings.hop or default_hop_s, settings.latency, pipeline.geometry)
         self.name, self.id, self.live, self.bulk = name, secrets.token_hex(4), live, bulk
         self.options = StreamOptions(hop_frames, latency_frames, settings.max_speakers)
         self.inbox = Inbox(hop_frames, pipeline.geometry)

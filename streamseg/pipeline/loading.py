@@ -3,7 +3,6 @@
 from streamseg.backends.select import open_backend
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import Settings
-from streamseg.timebase import PYANNOTE
 from streamseg.tracking.adapter import TrackerPerStream
 from streamseg.voices.choice import settle_embedder
 
@@ -11,4 +10,4 @@ from streamseg.voices.choice import settle_embedder
 def open_pipeline(settings: Settings) -> Pipeline:
     settings = settle_embedder(settings)
     backend = open_backend(settings)
-    return Pipeline(backend, TrackerPerStream(PYANNOTE, settings.embedder), settings.embedder)
+    return Pipeline(backend, TrackerPerStream(backend.geometry, settings.embedder), settings.embedder)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamseg.backends.base import Backend, Window, Write
-from streamseg.timebase import PYANNOTE, Flags, Floats, Indices
+from streamseg.timebase import Flags, Floats, Indices
 from streamseg.tracking.base import Clips, StreamOptions, Tracker
 from streamseg.tracking.decision import Decisions, Voiceprint
 
@@ -49,7 +49,7 @@ class Pipeline:
     """
 
     def __init__(self, backend: Backend, tracker: Tracker, embedder: str) -> None:
-        self.geometry, self.device, self.batch = getattr(backend, "geometry", PYANNOTE), backend.device, backend.batch
+        self.geometry, self.device, self.batch = backend.geometry, backend.device, backend.batch
         self.embedder = embedder
         self._backend, self._tracker = backend, tracker
         self._rings: dict[int, int] = {}  # by slot

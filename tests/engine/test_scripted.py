@@ -41,7 +41,7 @@ async def test_the_engine_follows_the_geometry_of_another_model():
     geometry = Geometry(frame_samples=320, window_samples=64_000, window_frames=199, blind_frames=1, local_speakers=3)
     events = await events_of(voices(*TURNS), lambda settings: scripted(geometry=geometry))
     check_turns(events, within_s=0.04)
-    assert events[1].step == 0.02
+    assert (events[0].hop, events[1].step) == (0.24, 0.02)
 
 
 def test_a_subprocess_is_scripted_by_its_environment():
