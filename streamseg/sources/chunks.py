@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from streamseg.errors import SourceError
 from streamseg.sources import headers
 from streamseg.sources.base import Piece
+from streamseg.sources.decode import decode
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.reader import READ_BYTES, Reader
 from streamseg.sources.request import Request
@@ -13,7 +14,7 @@ from streamseg.sources.worker import Worker
 MAX_BYTES_WITHOUT_AUDIO = 4 << 20
 """Bounds what a header or a single block can make the demuxer hold."""
 
-_DEMUXERS = {headers.MATROSKA: "matroska", headers.OGG: "ogg"}
+_DEMUXERS = {headers.MATROSKA: "matroska", headers.OGG: "ogg", b"RIFF": "wav"}
 _CODECS = ("opus", "vorbis", "flac", "aac", "mp3float", "pcm_f32le", "pcm_s16le", "pcm_s24le", "pcm_mulaw", "pcm_alaw")
 _OPTIONS = {"codec_whitelist": ",".join(_CODECS), "max_streams": "16", "analyzeduration": "1", "probesize": "32"}
 
@@ -30,13 +31,15 @@ async def convert_chunks(chunks: AsyncIterable[bytes], format: AudioFormat) -> A
 
 
 def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
-    """WebM or Ogg from `worker.request_chunk`. The format is never guessed, so no other demuxer sees the bytes."""
+    """WebM, Ogg, MP4 or WAV from `worker.request_chunk`. Nothing is guessed, so no other demuxer sees the bytes."""
     worker.set_open()
     heard_at = 0
 
     def fetch() -> bytes:
         if reader.position - heard_at > MAX_BYTES_WITHOUT_AUDIO:
-            raise SourceError(f"{MAX_BYTES_WITHOUT_AUDIO >> 20} MiB came without any audio. Send WebM or Ogg audio.")
+            raise SourceError(
+                f"{MAX_BYTES_WITHOUT_AUDIO >> 20} MiB came without any audio. Send WebM, Ogg, fragmented MP4 or WAV."
+            )
         return worker.request_chunk()
 
     reader = Reader(fetch)
@@ -53,20 +56,25 @@ def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
 def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]:
     if not (signature := reader.peek(4)):
         return
-    if signature not in _DEMUXERS:
-        raise _no_header("does not start with a WebM or Ogg header")
+    if not (demuxer := "mov" if headers.is_mp4(reader) else _DEMUXERS.get(signature)):
+        raise _no_header("does not start with a WebM, Ogg, MP4 or WAV header")
+    if (wav := headers.wav_header(reader)) and wav.encoding:
+        yield from decode(worker, reader, request)
+        return
 
     from streamseg.sources import media
 
     try:
-        container = media.open_input(reader, "none", _OPTIONS, _DEMUXERS[signature])
+        container = media.open_input(reader, "none", _OPTIONS, demuxer)
     except OSError:
-        raise _no_header("has a WebM or Ogg header that is incomplete or damaged") from None
+        raise _no_header("has a header that is incomplete or damaged") from None
     with container:
         recording = media.Recording(container, request, timed=False)
         if recording.codec not in _CODECS:
             raise SourceError(f"The codec {recording.codec} is not accepted. Send Opus, Vorbis, FLAC, AAC, MP3 or PCM.")
         yield from recording.pieces(worker)
+    if demuxer == "mov" and recording.duration and not recording.decoded_s:
+        raise SourceError("The audio is an MP4 file whose index comes last. Send fragmented MP4, or a whole file.")
     if recording.failure is not None and reader.peek(1):
         raise SourceError(f"The audio cannot be decoded after {recording.decoded_s:.1f} s. Send every byte, in order.")
 

@@ -14,6 +14,7 @@ KINDS = {
     "webm": "-f webm -live 1 -c:a libopus -b:a 24k -cluster_time_limit 500",
     "ogg": "-f ogg -c:a libopus -page_duration 100000",
     "vorbis": "-f ogg -ar 44100 -ac 2 -page_duration 100000",
+    "mp4": "-f mp4 -c:a aac -ar 48000 -movflags frag_keyframe+empty_moov+default_base_moof -frag_duration 500000",
     "pcm": "-f matroska -live 1 -c:a pcm_f32le",
 }
 
@@ -72,10 +73,24 @@ async def test_ogg_pages_without_the_first_are_refused():
 @pytest.mark.parametrize(
     "data", [b"ffconcat version 1.0\nfile a.wav\n", b"#EXTM3U\n#EXTINF:1,\na.ts\n", b"RIFF....WAVE"]
 )
-@pytest.mark.parametrize("disguise", [b"", b"OggS", b"\x1a\x45\xdf\xa3"])
+@pytest.mark.parametrize("disguise", [b"", b"OggS", b"\x1a\x45\xdf\xa3", b"\0\0\0\x08ftyp", b"RIFF"])
 async def test_no_other_format_is_opened(data, disguise):
-    with pytest.raises(SourceError, match="WebM or Ogg"):
+    with pytest.raises(SourceError, match="does not start with a WebM|header that is incomplete"):
         await read(chunked(disguise + data, 7), format=CONTAINER)
+
+
+@pytest.mark.parametrize("options", [KINDS["mp4"], "-f wav -ar 44100", "-f wav -c:a pcm_s24le"])
+async def test_safaris_mp4_and_wav_are_containers_too(options):
+    heard = await read(chunked(encode(talk(2), "-", options), 777), format=CONTAINER)
+    assert heard.seconds == pytest.approx(2, abs=0.05)
+    assert match(talk(1), heard.audio) == pytest.approx((0, 1), abs=0.05)
+    assert not heard.notices
+
+
+async def test_an_mp4_whose_index_comes_last_is_refused_for_that(tmp_path):
+    encode(talk(12), tmp_path / "a.mp4", "-c:a aac -ar 48000 -b:a 128k")
+    with pytest.raises(SourceError, match="index comes last"):
+        await read(chunked((tmp_path / "a.mp4").read_bytes(), 4000), format=CONTAINER)
 
 
 async def test_an_unusual_codec_is_refused():
