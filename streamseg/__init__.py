@@ -8,6 +8,7 @@
 The names in `__all__` are public and stay. Submodules are not.
 """
 
+from streamseg.blocking import diarize
 from streamseg.config import load_settings
 from streamseg.diagnosis import diagnose
 from streamseg.engine.engine import Engine
@@ -39,6 +40,9 @@ from streamseg.events import (
     decode_event,
     encode_event,
 )
+from streamseg.meeting.file import Turn, Word
+from streamseg.meeting.meeting import Meeting
+from streamseg.meeting.recorder import MeetingRecorder
 from streamseg.models.inventory import Models
 from streamseg.retry import retry_delays
 from streamseg.settings import Settings, StandingSource
@@ -65,6 +69,8 @@ __all__ = [
     "FloorChanged",
     "Frames",
     "Gap",
+    "Meeting",
+    "MeetingRecorder",
     "ModelError",
     "Models",
     "MqttSink",
@@ -84,14 +90,17 @@ __all__ = [
     "StreamsegError",
     "Subscription",
     "Timeline",
+    "Turn",
     "TurnEnded",
     "TurnStarted",
     "VoiceError",
     "Voices",
+    "Word",
     "check_speaker_name",
     "check_stream_name",
     "decode_event",
     "diagnose",
+    "diarize",
     "encode_event",
     "fit_stream_name",
     "load_settings",

@@ -8,6 +8,8 @@ from streamseg.errors import SettingsError
 MAX_NAME_CHARACTERS = 200
 _STREAM_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*://)(?P<user>\S*@)?(?P<place>[^\s?#]*)(?P<query>[?#][^\s'\"]*)?")
+_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"  # Hangul's fillers and Braille's blank
+_RAW_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -35,12 +37,27 @@ def check_speaker_name(name: str) -> str:
         raise SettingsError(f"A name takes 1 to {MAX_NAME_CHARACTERS} characters; this one has {len(name)}.")
     if any(unicodedata.category(c) == "Cs" for c in name):
         raise SettingsError("The name is not valid Unicode. Give it in UTF-8.")
+    if not is_visible(name):
+        raise SettingsError("The name has only control or invisible characters. Give one that can be read.")
     return name
+
+
+def is_visible(text: str) -> bool:
+    """Whether `text` shows anything. Characters that are newer than this Python are taken to."""
+    unseen = ("Cc", "Cf", "Cs", "Zs", "Zl", "Zp", "Mn")
+    return any(unicodedata.category(c) not in unseen and c not in _BLANK_LETTERS for c in text)
 
 
 def printable(text: str) -> str:
     """`text` on one line, with nothing that a terminal would obey: control characters become spaces."""
     return _UNPRINTABLE.sub(" ", text)
+
+
+def printable_json(data: bytes) -> bytes:
+    """The same JSON value, with escapes for what a terminal would obey and JSON itself leaves raw."""
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _RAW_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
 
 
 def redact(text: str) -> str:

@@ -10,15 +10,16 @@ from streamseg import timebase
 from tests.support import ROOT
 
 LIBRARY = [
-    "errors timebase retry",
+    "errors timebase retry files",
     "text events",
     "settings state",
     "config timeline sources models",
-    "backends tracking",
+    "backends tracking meeting",
     "voices",
     "pipeline",
+    "hindsight",
     "engine",
-    "sinks",
+    "sinks blocking",
     "diagnosis",
 ]
 APPS = ["apps.captions apps.evaluation apps.monitor", "apps.server", "apps.ray apps.cli"]

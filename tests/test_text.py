@@ -2,7 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamseg import SettingsError, check_speaker_name, check_stream_name, fit_stream_name, printable, redact
+from streamseg import (
+    SettingsError,
+    SpeakerNamed,
+    check_speaker_name,
+    check_stream_name,
+    decode_event,
+    fit_stream_name,
+    printable,
+    redact,
+)
+from streamseg.sinks.files import jsonl
 
 
 @given(st.text())
@@ -45,3 +55,18 @@ def test_printable_text_moves_no_cursor():
 )
 def test_urls_lose_their_secrets(text, shown):
     assert redact(text) == shown
+
+
+@pytest.mark.parametrize("name", ["\x01\x1b", "\u200b\u200d", "\u202e", "\ufeff \u2060", "\u3164", "\ufe0f", "\xad"])
+def test_a_name_must_show_something(name):
+    with pytest.raises(SettingsError, match="invisible"):
+        check_speaker_name(name)
+    assert check_speaker_name(f"A{name}B") == f"A{name}B"
+
+
+def test_json_lines_hold_nothing_that_a_terminal_obeys():
+    event = SpeakerNamed(speaker="S1", name="".join(map(chr, range(0x2100))), score=1.0)
+    line = jsonl(event).decode().removesuffix("\n")
+    assert printable(line) == line
+    assert "é" in line
+    assert decode_event(line) == event

@@ -12,6 +12,7 @@ log = logging.getLogger("streamseg.enroll")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="any text; a voice of the same name is replaced")
+    parser.add_argument("--add", action="store_true", help="add this sample to the voice instead of replacing it")
     add_source(parser)
     add_engine(parser)
 
@@ -19,10 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     name, source = streamseg.check_speaker_name(args.name), open_source(args)
     store = streamseg.Voices(settings.voices)
-    verb = "Replaced" if any(voice.name == name for voice in store) else "Enrolled"
+    known = any(voice.name == name for voice in store)
+    verb = ("Added to" if args.add else "Replaced") if known else "Enrolled"
     async with streamseg.Engine(settings) as engine:
         if source.live:
             log.info("Listening. Please talk for about ten seconds.")
-        speech_s = await engine.enroll(name, source)
+        speech_s = await engine.enroll(name, source, add=args.add)
     print(streamseg.printable(f"{verb} {name} from {speech_s:.1f} s of speech, in {store.path}"))
     return 0

@@ -33,5 +33,13 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         log.info("No voices are in %s. `streamseg enroll NAME SOURCE` adds one.", store.path)
     else:
         for voice in voices:
-            print(streamseg.printable(f"{voice.enrolled[:10]}  {voice.seconds:6.1f} s  {voice.name}"))
+            print(streamseg.printable(f"{voice.enrolled[:10]}  {voice.seconds:6.1f} s  {_shown(voice.name)}"))
     return 0
+
+
+def _shown(name: str) -> str:
+    """A stored name that shows nothing is listed in escapes, which `remove` takes too."""
+    try:
+        return streamseg.check_speaker_name(name)
+    except streamseg.SettingsError:
+        return name.encode("unicode_escape").decode()

@@ -10,19 +10,25 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from numpy.typing import NDArray
 
 from streamseg.config import load_settings, override
 from streamseg.engine.readers import Readers
+from streamseg.engine.recording import diarize_source
 from streamseg.engine.run import Run
 from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
 from streamseg.engine.subscription import Subscription
 from streamseg.errors import SettingsError, StreamsegError
-from streamseg.events import Event
+from streamseg.events import Event, StreamWarning
+from streamseg.hindsight.base import speaker_counts
+from streamseg.meeting.meeting import Meeting
 from streamseg.pipeline.loading import open_pipeline
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import Settings
+from streamseg.sources.arrays import array_chunks
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
@@ -32,6 +38,9 @@ from streamseg.voices.naming import KnownVoices, open_voices
 
 BACKLOG_EVENTS = 16_384
 QUEUE_EVENTS = 4096
+
+Audio: TypeAlias = str | os.PathLike[str] | Source | NDArray[Any]
+"""An array comes with its `rate`."""
 
 log = logging.getLogger(__name__)
 
@@ -171,8 +180,9 @@ class Engine:
 
     def play(
         self,
-        source: str | os.PathLike[str] | Source,
+        source: Audio,
         *,
+        rate: int | None = None,
         name: str | None = None,
         hop: float | None = None,
         latency: float | None = None,
@@ -184,7 +194,7 @@ class Engine:
         If the source or the device fails, the stream ends with the reason `error`, and leaving raises the failure.
         `on_audio(start, samples)` sees the audio, as 16 kHz mono that it must not change.
         """
-        source = _as_source(source)
+        source = _as_source(source, rate)
         settings = override(self.settings, {"hop": hop, "latency": latency, "max_speakers": max_speakers})
         wanted = source.name if name is None else name
 
@@ -201,17 +211,19 @@ class Engine:
 
     def listen(
         self,
-        source: str | os.PathLike[str] | Source,
+        source: Audio,
         *,
+        rate: int | None = None,
         name: str | None = None,
         hop: float | None = None,
         latency: float | None = None,
         max_speakers: int | None = None,
     ) -> AsyncGenerator[Event]:
-        """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, or a `Source`."""
+        """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, a `Source` or an array."""
 
         async def events() -> AsyncGenerator[Event]:
-            async with self.play(source, name=name, hop=hop, latency=latency, max_speakers=max_speakers) as stream:
+            playing = self.play(source, rate=rate, name=name, hop=hop, latency=latency, max_speakers=max_speakers)
+            async with playing as stream:
                 # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
                 stream._abandoned = lambda: reference() is None
                 async for event in stream:
@@ -233,12 +245,35 @@ class Engine:
         queue.events.extend(each.state for each in self._streams.values() if stream in (None, each.name))
         return Subscription(queue)
 
-    async def enroll(self, name: str, source: str | os.PathLike[str] | Source) -> float:
-        """Store the voice in `source` under `name`, replacing any of that name. Returns the seconds of speech used.
+    async def diarize(
+        self,
+        source: Audio,
+        *,
+        rate: int | None = None,
+        speakers: int | None = None,
+        min_speakers: int | None = None,
+        max_speakers: int | None = None,
+        on_audio: Callable[[float, Floats], None] | None = None,
+        on_warning: Callable[[StreamWarning], None] = lambda warning: log.warning("%s", warning.message),
+    ) -> Meeting:
+        """Who spoke when in a whole recording. Running streams go first.
+
+        `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work.
+        """
+        counts = speaker_counts(speakers, min_speakers, max_speakers, self.settings.max_speakers)
+        scheduler, _, voices = self._context
+        if self._closing:
+            raise StreamsegError("The engine has stopped. Use it inside its `async with`.")
+        return await diarize_source(_as_source(source, rate), counts, voices, scheduler, on_audio, on_warning)
+
+    async def enroll(self, name: str, source: Audio, *, rate: int | None = None, add: bool = False) -> float:
+        """Store the voice in `source` under `name`. Returns the seconds of speech used.
+
+        It replaces any voice of that name or, with `add`, becomes one more sample of it.
 
         Five seconds of one person's speech are enough. Less, or a second person, raises `VoiceError`.
         """
-        name, source = check_speaker_name(name), _as_source(source)
+        name, source = check_speaker_name(name), _as_source(source, rate)
         self._context.voices.require_embedder()
         settings = override(self.settings, enrolment.SETTINGS)
         async with AsyncExitStack() as stack:
@@ -250,7 +285,8 @@ class Engine:
                     stream.end()
         talk_time = stream.state.talk_time
         speaker = enrolment.only_speaker(talk_time)
-        await stream.save_voice(speaker, name)
+        voiceprint = enrolment.check_enough(stream._run.voiceprint(speaker), talk_time[speaker])
+        await asyncio.to_thread(self._context.voices.save, name, voiceprint, add=add)
         return talk_time[speaker]
 
     @property
@@ -334,7 +370,12 @@ class Engine:
                 self.on_cycle = None
 
 
-def _as_source(source: str | os.PathLike[str] | Source) -> Source:
-    if isinstance(source, Source):
-        return source
-    return Source(source if isinstance(source, str) else Path(source))
+def _as_source(source: Audio, rate: int | None) -> Source:
+    if hasattr(source, "__array__"):
+        chunks, format = array_chunks(source, rate)
+        return Source(chunks, format=format)
+    if not isinstance(source, str | os.PathLike | Source):
+        raise SettingsError(f"The audio is a {type(source).__name__}. Give a path, a URL, a Source or a NumPy array.")
+    if rate is not None:
+        raise SettingsError("rate is for an array. For a headerless file, give Source(path, format=AudioFormat(...)).")
+    return source if isinstance(source, Source) else Source(source if isinstance(source, str) else Path(source))

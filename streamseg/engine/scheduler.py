@@ -84,6 +84,20 @@ class Scheduler:
             self._pauses -= 1
             self._wake.set()
 
+    @asynccontextmanager
+    async def spare_time(self) -> AsyncIterator[Executor]:
+        """The pipeline's thread between two batches, once no stream at the pace of real time is behind."""
+        while not self.failure and any(run.inbox.hops > 1 and not (run.ahead or run.held_back) for run in self._due):
+            await asyncio.sleep(HOLD_S)
+        async with self.between_batches():
+            if self.failure:
+                raise self.failure
+            try:
+                yield self._thread
+            except DeviceError as error:
+                self._fail(error)
+                raise
+
     async def serve(self) -> None:
         """Run batches until cancelled. A failure ends every stream."""
         try:

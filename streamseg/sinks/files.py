@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from streamseg.events import Event, TurnEnded, encode_event
+from streamseg.text import printable_json
 
 
 def jsonl(event: Event) -> bytes:
     """One line for every event."""
-    return encode_event(event) + b"\n"
+    return printable_json(encode_event(event)) + b"\n"
 
 
 def rttm(event: Event) -> bytes:

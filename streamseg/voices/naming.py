@@ -51,8 +51,8 @@ class KnownVoices:
             self._store._entries(self._model)  # refuses another embedder's store before anyone has to speak
         return self._model
 
-    def save(self, name: str, voiceprint: Voiceprint) -> None:
-        self._store._save(self.require_embedder(), name, voiceprint.vector.tolist(), voiceprint.seconds)
+    def save(self, name: str, voiceprint: Voiceprint, *, add: bool = False) -> None:
+        self._store._save(self.require_embedder(), name, voiceprint.vector.tolist(), voiceprint.seconds, add=add)
         self._load()
 
     def any(self) -> bool:

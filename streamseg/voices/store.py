@@ -7,20 +7,24 @@ leaves no copy behind. It is one JSON object, replaced whole under a lock, so a 
 import contextlib
 import math
 import os
+import unicodedata
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import platformdirs
 
 from streamseg.errors import VoiceError
-from streamseg.text import check_speaker_name
+from streamseg.files import give_to_owner, replace_file
 
 FORMAT_VERSION = 1
 MAX_VOICES = 10_000
+MAX_FILE_BYTES = 96 << 20
+"""The most voices, with the longest names and vectors, take 68 MiB."""
 LOCK_TIMEOUT_S = 30
+VECTOR_LENGTHS = {"campplus": 192, "builtin": 192, "resnet34": 256}
 
 
 class Voice(NamedTuple):
@@ -31,11 +35,12 @@ class Voice(NamedTuple):
     enrolled: str
 
 
-class Entry(msgspec.Struct, frozen=True):
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     seconds: float
     enrolled: str
     vector: list[float]
+    samples: Annotated[int, msgspec.Meta(ge=1, le=1 << 30)] = 1
 
 
 class Model(msgspec.Struct, frozen=True):
@@ -70,15 +75,19 @@ class Voices:
         place = Path(named).expanduser() if named else platformdirs.user_data_path("streamseg") / "voices.json"
         is_folder = place.is_dir() or str(named).endswith(("/", os.sep))
         self.path = (place / "voices.json" if is_folder else place).resolve()
+        self._draft = Path(f"{self.path}.new")  # one fixed name, so that what a killed writer left can be found
 
     def __iter__(self) -> Iterator[Voice]:
+        self._remove_draft()
         contents = self._read()
         return iter([Voice(entry.name, entry.seconds, entry.enrolled) for entry in contents.voices] if contents else [])
 
     def remove(self, name: str) -> None:
-        """Forget a voice for good. The file goes with the last one."""
-        name = check_speaker_name(name)
-        if name not in {voice.name for voice in self}:
+        """Forget a voice for good. The file goes with the last one. What cannot be typed may be given as `\\u200b`."""
+        stored = [voice.name for voice in self]
+        spellings = {_escaped(each): each for each in stored} | {each: each for each in stored}
+        name = spellings.get(name) or unicodedata.normalize("NFC", name).strip()
+        if name not in stored:
             raise VoiceError(f"No voice named {name!r} is in {self.path}. `streamseg voices` lists them.")
         with self._locked():
             if contents := self._read():
@@ -101,12 +110,21 @@ class Voices:
                 f"The voices in {self.path} were made by {made_by} and cannot be used with {used}. "
                 f"Use the embedder that made them (--embedder {made_by}), or name another store with --voices."
             )
+        wanted = VECTOR_LENGTHS.get(model.embedder)
+        if contents.voices and wanted not in (None, length := len(contents.voices[0].vector)):
+            raise VoiceError(
+                f"{self.path} is damaged: its vectors have {length} numbers, and those of {model.embedder} have "
+                f"{wanted}. Restore it, remove its voices, or name another store with --voices."
+            )
         return contents.voices
 
-    def _save(self, model: Model, name: str, vector: list[float], seconds: float) -> None:
+    def _save(self, model: Model, name: str, vector: list[float], seconds: float, *, add: bool = False) -> None:
         entry = Entry(name, round(seconds, 2), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), vector)
         with self._locked():
-            others = [other for other in self._entries(model) if other.name != name]
+            entries = self._entries(model)
+            others = [other for other in entries if other.name != name]
+            if add and (earlier := next((other for other in entries if other.name == name), None)):
+                entry = _combined(earlier, entry)
             if len(others) >= MAX_VOICES:
                 raise VoiceError(f"{self.path} holds {MAX_VOICES} voices, which is the limit. Remove one first.")
             self._write(model, [*others, entry])
@@ -120,7 +138,10 @@ class Voices:
 
     def _read(self) -> _Contents | None:
         try:
-            data = self.path.read_bytes()
+            with self.path.open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+            if len(data) > MAX_FILE_BYTES:
+                raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
             if not data:
                 return None
             header = msgspec.json.decode(data, type=_Header)
@@ -143,12 +164,16 @@ class Voices:
         return contents
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, timeout_s: float | None = None) -> Iterator[None]:
         import filelock
 
         try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with filelock.FileLock(f"{self.path}.lock", timeout=LOCK_TIMEOUT_S, mode=0o600):
+            for folder in reversed([folder for folder in self.path.parents if not folder.exists()]):
+                folder.mkdir(mode=0o700, exist_ok=True)
+                give_to_owner(folder, folder.parent)
+            lock = Path(f"{self.path}.lock")
+            with filelock.FileLock(lock, timeout=LOCK_TIMEOUT_S if timeout_s is None else timeout_s, mode=0o600):
+                give_to_owner(lock, self.path if self.path.exists() else self.path.parent)
                 yield
         except filelock.Timeout:
             raise VoiceError(f"Another program has held {self.path} for {LOCK_TIMEOUT_S} s. Try again.") from None
@@ -156,14 +181,27 @@ class Voices:
             raise VoiceError(f"Cannot write {self.path}: {error.strerror}. Name another store with --voices.") from None
 
     def _write(self, model: Model, entries: list[Entry]) -> None:
-        # One fixed name for the draft, so that what a killed writer left cannot outlive the next write.
-        draft = Path(f"{self.path}.new")
-        draft.unlink(missing_ok=True)
-        if not entries:
+        if entries:
+            data = msgspec.json.encode(_Contents("streamseg-voices", FORMAT_VERSION, model, entries))
+            replace_file(self.path, data, self._draft, private=True)
+        else:
+            self._draft.unlink(missing_ok=True)
             self.path.unlink()
-            return
-        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(msgspec.json.encode(_Contents("streamseg-voices", FORMAT_VERSION, model, entries)))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, self.path)
+
+    def _remove_draft(self) -> None:
+        """One that no writer holds the lock for was left by a kill, with a voiceprint that no list would show."""
+        if os.path.exists(self._draft):
+            with contextlib.suppress(VoiceError), self._locked(timeout_s=0):
+                self._draft.unlink(missing_ok=True)
+
+
+def _combined(earlier: Entry, new: Entry) -> Entry:
+    """Samples count alike, whatever their lengths: a short one from another microphone must not be drowned out."""
+    total = [earlier.samples * old + value for old, value in zip(earlier.vector, new.vector, strict=True)]
+    length = math.hypot(*total)
+    vector = [value / length for value in total]
+    return Entry(new.name, round(earlier.seconds + new.seconds, 2), new.enrolled, vector, earlier.samples + 1)
+
+
+def _escaped(name: str) -> str:
+    return name.encode("unicode_escape").decode()

@@ -113,7 +113,7 @@ class ScriptedTracker:
         speakers |= {voice: into for voice, number in speakers.items() if number == speaker}
 
     def voiceprints(self, slot):
-        vectors = np.eye(len(TONES_HZ), dtype=np.float32)
+        vectors = np.eye(len(TONES_HZ), 192, dtype=np.float32)
         return {number: Voiceprint(vectors[voice], 10.0) for voice, number in self._streams[slot].speakers.items()}
 
     def _decide(self, slot, end, cut, scores):

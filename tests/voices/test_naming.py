@@ -8,7 +8,7 @@ from streamseg.voices import naming
 from streamseg.voices.naming import KnownVoices
 from streamseg.voices.store import Model
 
-MODEL = Model("campplus", "abc")
+MODEL = Model("short vectors", "abc")
 
 
 def voiceprint(*vector, seconds=5.0):

@@ -1,0 +1,85 @@
+"""Takes a whole recording through the second pass, on an engine whose live streams must not notice."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+import numpy as np
+
+from streamseg.engine.scheduler import Scheduler
+from streamseg.errors import SettingsError
+from streamseg.events import StreamWarning
+from streamseg.hindsight.base import SpeakerCounts
+from streamseg.hindsight.second_pass import second_pass
+from streamseg.meeting.file import Turn
+from streamseg.meeting.meeting import Meeting
+from streamseg.sources.base import Loss, Notice
+from streamseg.sources.source import Source
+from streamseg.timebase import SAMPLE_RATE, Floats, seconds
+from streamseg.tracking.decision import speaker_id
+from streamseg.voices.naming import KnownVoices
+
+_Result = TypeVar("_Result")
+SILENCE_SAMPLES = 10 * SAMPLE_RATE
+"""Missing audio is heard as silence, this much at a time."""
+
+
+class SharedDevice:
+    """The second pass's `Device`."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.pipeline, self._scheduler = scheduler.pipeline, scheduler
+
+    @property
+    def shared(self) -> bool:
+        return bool(self._scheduler.runs)
+
+    async def run(self, step: Callable[[], _Result]) -> _Result:
+        async with self._scheduler.spare_time() as thread:
+            running = asyncio.get_running_loop().run_in_executor(thread, step)
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                await asyncio.wait([running])
+                raise
+
+
+async def diarize_source(
+    source: Source,
+    counts: SpeakerCounts,
+    voices: KnownVoices,
+    scheduler: Scheduler,
+    on_audio: Callable[[float, Floats], None] | None,
+    on_warning: Callable[[StreamWarning], None],
+) -> Meeting:
+    if source.live:
+        raise SettingsError("A live source has no end to look back from. Use `streamseg run SOURCE --save FILE`.")
+    heard = 0
+
+    def hear(samples: Floats) -> Floats:
+        nonlocal heard
+        if on_audio:
+            on_audio(seconds(heard), samples)
+        heard += len(samples)
+        return samples
+
+    async def audio() -> AsyncIterator[Floats]:
+        async for piece in source:
+            if isinstance(piece, Notice):
+                on_warning(StreamWarning(code=piece.code, message=piece.message))
+            elif isinstance(piece, Loss):
+                for done in range(0, piece.samples, SILENCE_SAMPLES):
+                    await asyncio.sleep(0)
+                    yield hear(np.zeros(min(SILENCE_SAMPLES, piece.samples - done), np.float32))
+            elif len(piece):
+                yield hear(piece)
+
+    async with source:
+        found = await second_pass(audio(), counts, voices, SharedDevice(scheduler))
+    ids: dict[int, str] = {}  # in order of appearance
+    turns = [
+        Turn(ids.setdefault(speaker, speaker_id(len(ids) + 1)), seconds(start), seconds(min(end, heard)))
+        for speaker, start, end in sorted(found.turns, key=lambda turn: turn[1:])
+        if start < min(end, heard)
+    ]
+    return Meeting(seconds(heard), turns, {ids[who]: name for who, name in found.names.items() if who in ids})

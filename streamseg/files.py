@@ -1,0 +1,34 @@
+"""Writing a file so that a kill or a full disk leaves the old one whole."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+
+def replace_file(path: Path, data: bytes, draft: Path, *, private: bool = False) -> None:
+    """Write `draft` and move it over `path`, whose owner and, unless it is `private`, whose mode it takes.
+
+    Raises OSError, and then leaves no draft behind.
+    """
+    try:
+        draft.unlink(missing_ok=True)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+            with contextlib.suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), 0o600 if private else stat.S_IMODE(path.stat().st_mode))
+            give_to_owner(file.fileno(), path if path.exists() or not private else path.parent)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def give_to_owner(file: int | Path, model: Path) -> None:
+    """What root writes for another user must stay that user's. `file` gets the owner of `model`, if that exists."""
+    if os.geteuid() == 0:
+        with contextlib.suppress(OSError):
+            status = model.stat()
+            os.chown(file, status.st_uid, status.st_gid, follow_symlinks=isinstance(file, int))

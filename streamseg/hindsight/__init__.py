@@ -1,0 +1,1 @@
+"""The second pass: who spoke when, given the whole recording."""

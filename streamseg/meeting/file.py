@@ -1,0 +1,104 @@
+"""The meeting file: one JSON object, which every later release must open. See docs/meetings.md."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import msgspec
+
+from streamseg.errors import SettingsError, StreamsegError
+from streamseg.files import replace_file
+from streamseg.text import printable_json
+
+FORMAT = "streamseg-meeting"
+VERSION = 1
+MAX_FILE_BYTES = 256 << 20
+"""Ten hours with their words take about 10 MiB."""
+MAX_TIME_S = 1e9
+
+_Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
+_Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w .-]{0,63}\Z")]
+_WHERE_FROM = "`streamseg diarize --format json` and --save write one."
+
+
+class Turn(msgspec.Struct, frozen=True, gc=False):
+    """One speaker's stretch of speech, in seconds. `speaker` is an id, such as S1."""
+
+    speaker: _Id
+    start: _Seconds
+    end: _Seconds
+
+    def __post_init__(self) -> None:
+        if self.end < self.start:
+            raise SettingsError(f"The turn ends at {self.end:g} s, before it starts at {self.start:g} s")
+
+
+class Word(msgspec.Struct, frozen=True, gc=False):
+    """A word and who said it. `speaker` is None where nobody was heard."""
+
+    word: str
+    start: _Seconds
+    end: _Seconds
+    speaker: _Id | None = None
+
+
+class Speaker(msgspec.Struct, frozen=True):
+    name: Annotated[str, msgspec.Meta(max_length=1000)] | None = None
+    talk_time: float = 0.0
+
+
+class _Header(msgspec.Struct, frozen=True):
+    format: object = None
+    version: int = 0
+
+
+class Contents(msgspec.Struct, frozen=True, omit_defaults=True):
+    format: str
+    version: int
+    duration: _Seconds
+    speakers: dict[_Id, Speaker]
+    turns: list[Turn]
+    words: list[Word] = []
+
+
+def encode(contents: Contents) -> bytes:
+    return printable_json(msgspec.json.encode(contents)) + b"\n"
+
+
+def write(path: str | os.PathLike[str], data: bytes) -> None:
+    place = Path(path).expanduser()
+    try:
+        if place.exists() and not place.is_file():  # a pipe or a device cannot be replaced
+            place.write_bytes(data)
+        else:
+            place = place.resolve()
+            replace_file(place, data, place.with_name(f".streamseg-{secrets.token_hex(4)}.new"))
+    except OSError as error:
+        raise StreamsegError(f"Cannot write {path}: {error.strerror}. Make room, or name another file.") from None
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}. Name a meeting file.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise SettingsError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no meeting file. {_WHERE_FROM}")
+    try:
+        text = data.decode(json.detect_encoding(data)).encode()
+        header = msgspec.json.decode(text, type=_Header)
+    except UnicodeError:
+        raise SettingsError(f"{path} is not UTF-8 text. Name a meeting file, saved as UTF-8.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SettingsError(f"{path} is damaged or is no meeting file ({error}). {_WHERE_FROM}") from None
+    if header.format != FORMAT:
+        raise SettingsError(f'{path} is no meeting file: its "format" is not "{FORMAT}". {_WHERE_FROM}')
+    if header.version > VERSION:
+        raise SettingsError(f"{path} has version {header.version}, from a newer streamseg. Upgrade to open it.")
+    try:
+        return msgspec.json.decode(text, type=Contents)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SettingsError(f"{path} is damaged: {error}. Correct that place.") from None

@@ -1,0 +1,193 @@
+"""Who spoke when in a whole meeting, and what they said."""
+
+import importlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from streamseg.errors import SettingsError, StreamsegError
+from streamseg.events import TurnEnded
+from streamseg.meeting import file
+from streamseg.meeting.drawing import draw
+from streamseg.meeting.file import MAX_TIME_S, Turn, Word
+from streamseg.text import check_speaker_name, is_visible, printable
+from streamseg.timeline import Timeline
+
+
+class Meeting:
+    """`streamseg.diarize`, `Meeting.load` and a `MeetingRecorder` give one. Times are seconds, to the millisecond.
+
+    `turns` are in the order of their starts, and those of different speakers may overlap. `names` holds the ids that
+    have a name. `words` are in the order of their transcript.
+    """
+
+    def __init__(
+        self,
+        duration: float = 0.0,
+        turns: Iterable[Turn] = (),
+        names: Mapping[str, str] | None = None,
+        words: Iterable[Word] = (),
+    ) -> None:
+        self.turns = _joined(turns)
+        self.duration = max([round(duration, 3), *(turn.end for turn in self.turns)])
+        self.names = dict(names or {})
+        self.words = list(words)
+        self._merged: dict[str, str] = {}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a meeting file. Raises `SettingsError` for any other."""
+        contents = file.read(path)
+        names = {id: speaker.name for id, speaker in contents.speakers.items() if speaker.name}
+        return cls(contents.duration, contents.turns, names, contents.words)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the meeting file. After a kill or on a full disk, an earlier one is still whole."""
+        file.write(path, self.to_json())
+
+    @property
+    def talk_time(self) -> dict[str, float]:
+        """Seconds by id, in the order in which they first spoke."""
+        talked: dict[str, float] = {}
+        for turn in self.turns:
+            talked[turn.speaker] = talked.get(turn.speaker, 0.0) + turn.end - turn.start
+        silent = [*(word.speaker for word in self.words if word.speaker), *self.names]
+        return {id: round(talked.get(id, 0.0), 3) for id in dict.fromkeys([*talked, *silent])}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What to call each id: its name on one line, or else the id. Ids of the same name are one person."""
+        names = {id: " ".join(printable(name).split()) for id, name in self.names.items() if is_visible(name)}
+        labels = {id: names.get(id, id) for id in self.talk_time}
+        people = {(id in names, label) for id, label in labels.items()}
+        # Two people must never share a label, even with underscores for spaces, as in RTTM.
+        uses = Counter(label.replace(" ", "_") for _, label in people)
+        first = {(id in names, label): id for id, label in reversed(labels.items())}
+        return {
+            id: f"{label} ({first[True, label]})" if id in names and uses[label.replace(" ", "_")] > 1 else label
+            for id, label in labels.items()
+        }
+
+    def rename(self, speaker: str, name: str) -> Self:
+        """Name a speaker, given by id or by present name. Changes this meeting, and returns it."""
+        name = check_speaker_name(name)
+        self.names |= dict.fromkeys(self._find(speaker), name)
+        return self
+
+    def merge(self, speaker: str, into: str) -> Self:
+        """Give all that `speaker` said to `into`, and the name too if `into` has none. Changes this meeting."""
+        target = self._find(into)[0]
+        gone = [id for id in self._find(speaker) if id != target]
+        if not gone:
+            raise SettingsError(f"{speaker} and {into} are one speaker already. Name two different speakers.")
+        self.turns = _joined(replace(turn, speaker=target) if turn.speaker in gone else turn for turn in self.turns)
+        self.words = [replace(word, speaker=target) if word.speaker in gone else word for word in self.words]
+        for id in gone:
+            self._merged[id] = target
+            if id in self.names:
+                self.names.setdefault(target, self.names.pop(id))
+        return self
+
+    def add_words(self, words: Iterable[Any]) -> Self:
+        """Append words, each to whoever spoke then. `word`, `start` and `end` may be keys or attributes."""
+        timeline = Timeline(MAX_TIME_S)
+        for turn in self.turns:
+            timeline.add(TurnEnded(speaker=turn.speaker, start=turn.start, end=turn.end))
+        self.words += [replace(word, speaker=who.speaker) for word, who in timeline.label(map(as_word, words))]
+        return self
+
+    def to_json(self) -> bytes:
+        """The meeting file."""
+        speakers = {id: file.Speaker(self.names.get(id), talk_s) for id, talk_s in self.talk_time.items()}
+        return file.encode(file.Contents(file.FORMAT, file.VERSION, self.duration, speakers, self.turns, self.words))
+
+    def to_dataframe(self) -> Any:
+        """The turns as a pandas DataFrame of `start`, `end` and `speaker`, which is the name if there is one."""
+        labels = self.labels
+        rows = [(turn.start, turn.end, labels[turn.speaker]) for turn in self.turns]
+        frame = _optional("pandas").DataFrame(rows, columns=["start", "end", "speaker"])
+        return frame.astype({"start": float, "end": float})
+
+    def to_annotation(self) -> Any:
+        """The turns as a pyannote.core Annotation, labelled as in `to_dataframe`."""
+        core, labels = _optional("pyannote.core"), self.labels
+        annotation = core.Annotation()
+        for turn in self.turns:
+            annotation[core.Segment(turn.start, turn.end), turn.speaker] = labels[turn.speaker]
+        return annotation
+
+    def by_person(self) -> "Meeting":
+        """A copy in which ids of the same name are merged."""
+        labels = self.labels
+        first = {label: id for id, label in reversed(labels.items())}
+        person = {id: first[label] for id, label in labels.items()}
+        return Meeting(
+            self.duration,
+            (replace(turn, speaker=person[turn.speaker]) for turn in self.turns),
+            {id: name for id, name in self.names.items() if person[id] == id},
+            (replace(word, speaker=word.speaker and person[word.speaker]) for word in self.words),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Meeting) and self.to_json() == other.to_json()
+
+    def __repr__(self) -> str:
+        people = ", ".join(dict.fromkeys(self.labels.values())) or "nobody"
+        return f"<Meeting of {self.duration:g} s with {people}: {len(self.turns)} turns, {len(self.words)} words>"
+
+    def _repr_html_(self) -> str:
+        meeting = self.by_person()
+        return draw(meeting.duration, meeting.turns, meeting.labels, meeting.talk_time)
+
+    def _find(self, speaker: str) -> list[str]:
+        while speaker in self._merged:
+            speaker = self._merged[speaker]
+        labels = self.labels
+        if speaker in labels:
+            return [speaker]
+        if named := [id for id, name in self.names.items() if speaker in (name, labels[id])]:
+            return named
+        listed = ", ".join(id if label == id else f"{id} ({label})" for id, label in labels.items()) or "none"
+        raise SettingsError(f"The meeting has no speaker {speaker!r:.80}. Its speakers: {listed:.2000}.")
+
+
+def as_word(item: Any) -> Word:
+    """A recogniser's word, without its speaker."""
+    try:
+        text, start, end = (
+            item[k] if isinstance(item, Mapping) else getattr(item, k) for k in ("word", "start", "end")
+        )
+        start, end = float(start), float(end)
+        if abs(start) <= MAX_TIME_S and abs(end) <= MAX_TIME_S:  # NaN fails too
+            text = str(text).strip().encode(errors="replace").decode()
+            return Word(text, round(max(start, 0.0), 3), round(max(start, end, 0.0), 3))
+    except (KeyError, AttributeError, TypeError, ValueError):
+        pass
+    raise SettingsError(f"The word {item!r:.200} is not usable. Give it `word`, and `start` and `end` in seconds.")
+
+
+def _joined(turns: Iterable[Turn]) -> list[Turn]:
+    """In order and in whole milliseconds, with one speaker's turns joined where they touch."""
+    joined: list[Turn] = []
+    last: dict[str, int] = {}
+    for start, end, speaker in sorted((round(turn.start, 3), round(turn.end, 3), turn.speaker) for turn in turns):
+        if speaker in last and start <= (before := joined[last[speaker]]).end:
+            joined[last[speaker]] = Turn(speaker, before.start, max(before.end, end))
+        elif end > start:
+            last[speaker] = len(joined)
+            joined.append(Turn(speaker, start, end))
+    return sorted(joined, key=lambda turn: (turn.start, turn.end, turn.speaker))
+
+
+def _optional(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise _NotInstalled(f"This needs {module}. Run `pip install {module}`.") from error
+
+
+class _NotInstalled(StreamsegError, ImportError):
+    pass

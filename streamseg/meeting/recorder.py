@@ -1,0 +1,79 @@
+"""Keeps a live stream's events as a meeting. No I/O and no clock."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from streamseg.events import Event, Frames
+from streamseg.meeting.file import Turn, Word
+from streamseg.meeting.meeting import Meeting, as_word
+from streamseg.timeline import Timeline
+
+WORDS_PER_CALL = 200
+"""How many words one event or one `add_words` gives their speakers, so that neither takes long."""
+_WORD_OVERHEAD = 150
+
+
+class MeetingRecorder(Timeline):
+    """Give it a stream's events with `add`; `meeting()` is the meeting so far.
+
+    It keeps the turns of the last `history` seconds, and the newest words that fit in about `word_bytes`. `offset` is
+    added to every time of the meeting, to put it on a player's clock.
+    """
+
+    def __init__(self, history: float = math.inf, *, word_bytes: float = math.inf, offset: float = 0.0) -> None:
+        self.offset, self._most_word_bytes = offset, word_bytes
+        super().__init__(history)
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._labelled: deque[Word] = deque()
+        self._unlabelled: deque[Word] = deque()
+        self._word_bytes = 0
+
+    def add(self, event: Event | None) -> None:
+        if type(event) is not Frames:
+            super().add(event)
+        elif event.final and self._follow(event):  # turn events say the same as frames, at a fraction of the cost
+            self._state.add(event)
+        if self._unlabelled:
+            self._label_decided()
+
+    def add_words(self, words: Iterable[Any]) -> None:
+        """Append words on the stream's clock, ahead of their audio or behind it."""
+        for word in map(as_word, words):
+            self._unlabelled.append(word)
+            self._word_bytes += _WORD_OVERHEAD + len(word.word)
+        while self._word_bytes > self._most_word_bytes:
+            self._word_bytes -= _WORD_OVERHEAD + len((self._labelled or self._unlabelled).popleft().word)
+        self._label_decided()
+
+    def meeting(self) -> Meeting:
+        """What is decided so far. Open turns end there, and words whose audio is still to come are left out."""
+        at, offset = self.decided, self.offset
+        turns = [
+            Turn(speaker, start + offset, min(end, at) + offset)
+            for speaker, start, end in self._spans(0.0, at)
+            if start < at
+        ]
+        heard = [word for word in self._unlabelled if self.ended or word.start < at]
+        words = [*self._labelled, *(replace(word, speaker=who.speaker) for word, who in self.label(heard))]
+        speakers = {id: id and self.resolve(id) for id in {word.speaker for word in words}}
+        if offset or any(id != now for id, now in speakers.items()):
+            words = [
+                Word(w.word, round(w.start + offset, 3), round(w.end + offset, 3), speakers[w.speaker]) for w in words
+            ]
+        return Meeting(at + offset, turns, self._state.names, words)
+
+    def _label_decided(self) -> None:
+        for _ in range(min(WORDS_PER_CALL, len(self._unlabelled))):
+            if self._unlabelled[0].end > self.decided:
+                return
+            ((word, who),) = self.label([self._unlabelled[0]])
+            if who.status == "undecided":
+                return
+            self._unlabelled.popleft()
+            self._labelled.append(replace(word, speaker=who.speaker))
