@@ -7,7 +7,9 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\(
 GPU_EXTRA := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13))
 # A GPU test measures the whole card's memory, so nothing may run beside it.
 # Otherwise more processes than two cores still help, since many tests wait for audio in real time.
-PROCESSES := $(if $(GPU_EXTRA),0,3)
+PROCESSES := $(if $(GPU_EXTRA),0,4)
+# Tests start streamseg hundreds of times, so they keep its bytecode. Idle BLAS threads would spin on the others' cores.
+TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= $(if $(GPU_EXTRA),,OPENBLAS_NUM_THREADS=1)
 comma := ,
 
 .PHONY: demo test test-all lint benchmark
@@ -15,11 +17,10 @@ comma := ,
 demo: .venv/installed
 	@$(BIN)/streamseg demo
 
-# Tests start streamseg hundreds of times, so its bytecode is kept even where the environment says otherwise.
 test: SELECT := --skip-slow
 test test-all: .venv/installed-test
 	$(BIN)/python -m tests.support.model_files
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist worksteal $(SELECT) $(ARGS)
+	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
 
 benchmark: .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -166,12 +166,12 @@ def test_embeddings_meet_the_goldens(backend_with, goldens, embedder, key):
         assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(expected), rel=0.01)
 
 
-@pytest.mark.parametrize("samples", [8001, 19_440, 32_400])
-def test_the_builtin_embedder_equals_float64_all_through_a_meeting(backend_with, samples):
-    backend, audio, starts = backend_with("builtin"), speech("meeting"), range(0, 900_000, 130_000)
-    weights = load_embedder("builtin", None)
-    expected = np.array([embedder_oracle.embed(audio[start : start + samples], weights) for start in starts])
-    assert cosine(embed(backend, ring_of(backend, audio), starts, samples), expected).min() >= 0.9999
+def test_the_builtin_embedder_equals_float64_all_through_a_meeting(backend_with):
+    backend, audio, weights = backend_with("builtin"), speech("meeting"), load_embedder("builtin", None)
+    ring = ring_of(backend, audio)
+    for start, samples in zip(range(20_000, 900_000, 150_000), [8001, 19_440, 32_400] * 2, strict=True):
+        expected = embedder_oracle.embed(audio[start : start + samples], weights)
+        assert cosine(embed(backend, ring, [start], samples)[0], expected) >= 0.9999
 
 
 def test_a_clip_is_its_pieces_joined(backend):

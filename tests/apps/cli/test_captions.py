@@ -217,10 +217,10 @@ def test_without_the_extra_the_remedy_is_named(clip, no_networks):
     assert "--words" in errors
 
 
-def test_the_manuals_ten_lines_add_speakers_to_words(clip, models):
+def test_the_manuals_ten_lines_add_speakers_to_words(tones, no_networks):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/captions.md").read_text(), re.DOTALL)
     assert len([line for line in code.splitlines() if line]) <= 10
     exec(code, daemon := {})
     shown = []
-    asyncio.run(daemon["add_speakers"](clip, deque(WORDS), lambda *pair: shown.append(pair)))
+    asyncio.run(daemon["add_speakers"](tones, deque(WORDS), lambda *pair: shown.append(pair)))
     assert by_speaker(shown) == {"S1": FIRST, "S2": SECOND}
