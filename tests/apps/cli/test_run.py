@@ -128,9 +128,12 @@ def test_the_file_in_the_working_folder_is_read_and_flags_beat_it(wav, no_networ
 
 
 def test_a_missing_model_gets_one_line(wav, tmp_path, models):
-    done = streamseg("run", wav, "--models", tmp_path)
+    done = streamseg("run", wav, "--models", tmp_path, "--embedder", "campplus")
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
     assert b"segmentation-3.0.safetensors" in done.stderr
+    auto = streamseg("run", wav, "--models", tmp_path)  # which may first say what embedder it chose
+    assert (auto.returncode, auto.stderr.count(b"error:")) == (1, 1)
+    assert auto.stderr.endswith(done.stderr)
 
 
 def test_auto_says_why_it_chose_the_cpu_and_cuda_never_falls_back(wav, models):
