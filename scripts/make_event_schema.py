@@ -6,8 +6,8 @@ import msgspec
 
 from streamseg.events import KnownEvent
 
-ADDED_FIELDS = {"embedder"}
-"""Stored logs of earlier releases lack these."""
+ADDED_FIELDS = {"embedder", "offset", "outage", "talk_change"}
+"""These are not always there, and stored logs of earlier releases lack them."""
 
 
 def schema():

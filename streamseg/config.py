@@ -17,7 +17,7 @@ from streamseg.settings import Settings
 
 MAX_FILE_BYTES = 1 << 20
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings)}
-_PATHS = ("models", "voices", "mqtt_ca", "mqtt_cert", "mqtt_key", "tls_cert", "tls_key")
+_PATHS = ("models", "voices", "calibration", "mqtt_ca", "mqtt_cert", "mqtt_key", "tls_cert", "tls_key")
 _SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _TAKES: dict[object, str] = {
     **dict.fromkeys((float, float | None), "a number of seconds, such as 0.5"),

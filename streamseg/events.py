@@ -19,7 +19,10 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", gc=Fals
 
 
 class StreamStarted(Event, frozen=True, kw_only=True, tag="stream_started"):
-    """Always first. `time` is UTC in ISO 8601. `embedder` is absent only from logs of the first release."""
+    """Always first. `time` is UTC in ISO 8601. `embedder` is absent only from logs of the first release.
+
+    `offset` is there if the sound begins that many seconds into its file: add it to times for a player's clock.
+    """
 
     version: int = 1
     time: str
@@ -27,6 +30,7 @@ class StreamStarted(Event, frozen=True, kw_only=True, tag="stream_started"):
     latency: float
     device: str
     embedder: str | msgspec.UnsetType = msgspec.UNSET
+    offset: float | msgspec.UnsetType = msgspec.UNSET
 
 
 class Frames(Event, frozen=True, kw_only=True, tag="frames"):
@@ -79,6 +83,23 @@ class SpeakerMerged(Event, frozen=True, kw_only=True, tag="speaker_merged"):
     into: str
 
 
+class RevisedTurn(msgspec.Struct, frozen=True, gc=False):
+    """A turn as hindsight has it."""
+
+    speaker: str
+    start: float
+    end: float
+
+
+class Revised(Event, frozen=True, kw_only=True, tag="revised"):
+    """Replaces every turn between `start` and `end`. `talk_change` is what that adds to each speaker's talk time."""
+
+    start: float
+    end: float
+    turns: list[RevisedTurn]
+    talk_change: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
+
+
 class Gap(Event, frozen=True, kw_only=True, tag="gap"):
     """Audio was lost or skipped. The clock runs on."""
 
@@ -95,7 +116,10 @@ class StreamWarning(Event, frozen=True, kw_only=True, tag="warning"):
 
 
 class State(Event, frozen=True, kw_only=True, tag="state"):
-    """A snapshot for late joiners, decided up to `at`. It repeats the `seq` of the last event that it reflects."""
+    """A snapshot for late joiners, decided up to `at`. It repeats the `seq` of the last event that it reflects.
+
+    `outage` is there, and true, while the stream's source is down.
+    """
 
     at: float
     speaking: list[str]
@@ -104,6 +128,7 @@ class State(Event, frozen=True, kw_only=True, tag="state"):
     talk_time: dict[str, float]
     node: str
     ended: bool
+    outage: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 class StreamEnded(Event, frozen=True, kw_only=True, tag="stream_ended"):
@@ -132,6 +157,7 @@ KnownEvent: TypeAlias = (
     | FloorChanged
     | SpeakerNamed
     | SpeakerMerged
+    | Revised
     | Gap
     | StreamWarning
     | State

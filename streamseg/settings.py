@@ -3,6 +3,7 @@
 import math
 import re
 import socket
+from enum import IntEnum
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
@@ -18,6 +19,20 @@ CPU_HOP_S = 0.25
 GPU_HOP_S = 0.1
 Embedder: TypeAlias = Literal["auto", "campplus", "builtin", "resnet34", "none"]
 _SECRETS = {"token", "mqtt", "mqtt_password", "sources"}
+
+
+class _Default(IntEnum):
+    """Reads as its number, and can still be told from the same number given by the user."""
+
+    MAX_SPEAKERS = MAX_SPEAKERS
+
+    def __repr__(self) -> str:
+        return str(self.value)
+
+
+def id_limit(settings: "Settings") -> int | None:
+    """`max_speakers` if it was given. Otherwise ids that are merged away use nothing up."""
+    return None if isinstance(settings.max_speakers, _Default) else settings.max_speakers
 
 
 def _require_range(key: str, value: float | None, least: float, most: float) -> None:
@@ -55,9 +70,11 @@ class StandingSource(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     rate: int | None = None
     channels: int | None = None
     channel: int | None = None
+    split_channels: bool = False
     hop: float | None = None
     latency: float | None = None
     max_speakers: int | None = None
+    speakers: int | None = None
 
     def __post_init__(self) -> None:
         check_stream_name(self.name)
@@ -70,7 +87,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     hop: float | None = None
     latency: float = 1.0
     embedder: Embedder = "auto"
-    max_speakers: int = MAX_SPEAKERS
+    max_speakers: int = _Default.MAX_SPEAKERS
+    speakers: int | None = None
+    calibration: str | None = None
     models: str | None = None
     voices: str | None = None
     optional_voices: bool = False
@@ -119,6 +138,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if self.hop is not None:
             frames_of(self.hop, self.latency)
         _require_range("max_speakers", self.max_speakers, 1, MAX_SPEAKERS)
+        _require_range("speakers", self.speakers, 1, MAX_SPEAKERS)
+        if self.speakers and self.speakers > self.max_speakers:
+            raise SettingsError(f"speakers is {self.speakers}, but max_speakers is {self.max_speakers}. Give only one.")
         _require_range("threads", self.threads, 0, 256)
         _require_range("max_lag", self.max_lag, 0.5, 60)
         _require_range("port", self.port, 0, 65535)

@@ -5,10 +5,13 @@ The page has the same in JavaScript, in state.js. tests/state_cases.json holds b
 
 from typing import Any
 
+from msgspec import UNSET
+
 from streamseg.events import (
     Event,
     FloorChanged,
     Frames,
+    Revised,
     SpeakerMerged,
     SpeakerNamed,
     State,
@@ -19,6 +22,8 @@ from streamseg.events import (
 
 MOST_KEPT = 512
 """Of speakers, names and merges. A stream has far fewer, but anyone can publish to a broker. The oldest go first."""
+NO_TALK_S = 0.005
+"""Whoever a revision leaves with less than this has not talked."""
 
 
 class StreamState:
@@ -45,10 +50,7 @@ class StreamState:
     @property
     def talk_time(self) -> dict[str, float]:
         """Seconds by speaker, open turns included."""
-        talked = dict(self._talked)
-        for speaker, start in self.turns.items():
-            talked[speaker] = talked.get(speaker, 0.0) + self.at - start
-        return {speaker: round(total, 3) for speaker, total in talked.items()}
+        return {speaker: round(total, 3) for speaker, total in self._totals().items()}
 
     def resolve(self, speaker: str) -> str:
         """The id that `speaker` goes by now, after any merges."""
@@ -77,6 +79,8 @@ class StreamState:
                 self.names[self.resolve(event.speaker)] = event.name
             case SpeakerMerged() if self.resolve(event.speaker) != self.resolve(event.into):
                 self._merge(self.resolve(event.speaker), self.resolve(event.into))
+            case Revised() if new:
+                self._revise(event)
             case State() if event.seq >= self._seq:
                 speaking = map(self.resolve, event.speaking)
                 self.turns = {speaker: self.turns.get(speaker, event.at) for speaker in speaking}
@@ -103,6 +107,26 @@ class StreamState:
             self._talked[speaker] = total - (at - self.turns.get(speaker, at))
         if ended:
             self.ended, self.provisional = True, None
+
+    def _revise(self, revised: Revised) -> None:
+        """No turns are kept here, so without `talk_change` only a revision of the whole stream can be counted."""
+        self.at = max(self.at, revised.end)
+        if revised.talk_change is not UNSET:
+            changes = list(revised.talk_change.items())
+        elif revised.start <= 0 and revised.end >= self.at:
+            changes = [(speaker, -total) for speaker, total in self._totals().items()]
+            changes += [(turn.speaker, turn.end - turn.start) for turn in revised.turns]
+        else:
+            changes = []
+        for speaker, change in changes:
+            self._talked[self.resolve(speaker)] = self._talked.get(self.resolve(speaker), 0.0) + change
+        self._talked = {speaker: total for speaker, total in self._talked.items() if abs(total) >= NO_TALK_S}
+
+    def _totals(self) -> dict[str, float]:
+        talked = dict(self._talked)
+        for speaker, start in self.turns.items():
+            talked[speaker] = talked.get(speaker, 0.0) + self.at - start
+        return talked
 
     def _merge(self, speaker: str, into: str) -> None:
         self._merged[speaker] = into

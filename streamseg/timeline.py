@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from streamseg.errors import SettingsError
-from streamseg.events import Event, Frames, SpeakerMerged, State, TurnEnded, TurnStarted
+from streamseg.events import Event, Frames, Revised, SpeakerMerged, State, TurnEnded, TurnStarted
 from streamseg.state import StreamState
 
 _AnyWord = TypeVar("_AnyWord")
@@ -21,8 +21,8 @@ class Attribution(NamedTuple):
     """Who spoke in a span of time.
 
     `speaker` spoke most in it (None: nobody), and `talk_time` has the seconds of all who did, most first.
-    `status` is "decided" when only a merge or a name can still change the answer, "undecided" while it is a guess
-    from provisional frames, and "forgotten" when the span starts before the history, or before the first event.
+    `status` is "decided" when only a merge, a name or a revision can still change the answer, "undecided" while it is
+    a guess from provisional frames, and "forgotten" when the span starts before the history or the first event.
     """
 
     speaker: str | None
@@ -52,6 +52,7 @@ class Timeline:
         self._joined_s: float | None = None
         self._frames_end_s: float | None = None
         self._swept_s = 0.0
+        self._revised_s, self._revised_seq = -math.inf, 0  # up to there, frames and turn events no longer count
 
     @property
     def decided(self) -> float:
@@ -82,7 +83,9 @@ class Timeline:
             case Frames(final=True):
                 self._add_final_frames(event)
             case TurnEnded():
-                self._mark(event.speaker, event.start, event.end)
+                self._mark_heard(event.speaker, event.start, event.end)
+            case Revised() if event.seq >= self._revised_seq:
+                self._revise(event)
             case SpeakerMerged():
                 edges = self._edges.pop(self.resolve(event.speaker), [])
                 for start, end in zip(edges[::2], edges[1::2], strict=True):
@@ -101,6 +104,15 @@ class Timeline:
         Recognisers' times are rough, so a word that falls in silence goes to the nearest speech within a second.
         """
         return [(word, self._attribute(*_times(word), reach_s=_WORD_REACH_S)) for word in words]
+
+    def talk_change(self, revised: Revised) -> dict[str, float]:
+        """The seconds that each speaker would gain or lose by a revision that has not been added yet."""
+        change: dict[str, float] = {}
+        for sign, spans in ((-1, self._spans(revised.start, revised.end)), (1, self._turns_of(revised))):
+            for speaker, start, end in spans:
+                shared_s = max(min(end, revised.end) - max(start, revised.start), 0.0)
+                change[speaker] = change.get(speaker, 0.0) + sign * shared_s
+        return {speaker: round(change_s, 6) for speaker, change_s in change.items() if abs(change_s) > _TOUCH_S}
 
     def _follow(self, event: Event) -> bool:
         """Start afresh if `event` opens another run. False for a straggler from an earlier one."""
@@ -123,10 +135,31 @@ class Timeline:
     def _add_final_frames(self, frames: Frames) -> None:
         if self._frames_end_s is None or frames.start > self._frames_end_s + _TOUCH_S:
             for speaker, start in self._state.turns.items():  # frames were missed: only the turns know
-                self._mark(speaker, start, frames.start)
+                self._mark_heard(speaker, start, frames.start)
         for speaker, start, end in _speech(frames):
-            self._mark(speaker, start, end)
+            self._mark_heard(speaker, start, end)
         self._frames_end_s = max(self.decided, frames.end)
+
+    def _revise(self, revised: Revised) -> None:
+        if self._frames_end_s is None:
+            for speaker, start in self._state.turns.items():
+                self._mark_heard(speaker, start, revised.end)
+        if revised.start < revised.end:
+            for edges in self._edges.values():
+                first, last = bisect_left(edges, revised.start - _TOUCH_S), bisect_right(edges, revised.end + _TOUCH_S)
+                edges[first:last] = [revised.start] * (first % 2) + [revised.end] * (last % 2)
+        for turn in self._turns_of(revised):
+            self._mark(*turn)
+        self._revised_s, self._revised_seq = max(self._revised_s, revised.end), revised.seq
+        if self._joined_s is None or revised.start < self._joined_s <= revised.end:
+            self._joined_s = revised.start
+
+    def _turns_of(self, revised: Revised) -> Iterator[tuple[str, float, float]]:
+        for turn in revised.turns:
+            yield self.resolve(turn.speaker), max(turn.start, revised.start), min(turn.end, revised.end)
+
+    def _mark_heard(self, speaker: str, start: float, end: float) -> None:
+        self._mark(speaker, max(start, self._revised_s), end)
 
     def _mark(self, speaker: str, start: float, end: float) -> None:
         """Join a span to a speaker's speech. An even index into the edges lies in silence."""
@@ -150,7 +183,9 @@ class Timeline:
         provisional = self._state.provisional
         if self._frames_end_s is None:
             for speaker, began in self._state.turns.items():
-                yield speaker, began, self.decided if self.ended or provisional else math.inf
+                until = self.decided if self.ended or provisional else math.inf
+                if began >= self._revised_s or until > self._revised_s:
+                    yield speaker, max(began, self._revised_s), until
         if provisional is not None and end > self.decided:
             for speaker, began, stopped in _speech(provisional):
                 if stopped > self.decided:

@@ -19,6 +19,7 @@ FORMAT_1 = """\
 {"type":"floor_changed","speaker":"S1","at":0.016875,@}
 {"type":"speaker_named","speaker":"S1","name":"Zoë","score":0.8,@}
 {"type":"speaker_merged","speaker":"S2","into":"S1",@}
+{"type":"revised","start":0.0,"end":2.0,"turns":[{"speaker":"S1","start":0.5,"end":2.0}],"talk_change":{"S1":-0.5},@}
 {"type":"gap","start":2.0,"end":5.0,"reason":"overload",@}
 {"type":"warning","code":"pace","message":"Too fast.",@}
 {"type":"state","at":5.0,"speaking":[],"floor":null,"names":{},"talk_time":{"S1":1.98},"node":"n","ended":false,@}

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
-    if args.source in _STDIN and args.words in _STDIN:
+    if set(args.source) & set(_STDIN) and args.words in _STDIN:
         raise streamseg.SettingsError("Audio and words cannot both come from stdin. Give --words a file or a FIFO.")
     source = open_source(args)
     name = source.name if args.name is None else streamseg.check_stream_name(args.name)

@@ -33,7 +33,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
 
 def _feed(args: argparse.Namespace, settings: streamseg.Settings) -> AbstractAsyncContextManager[Feed]:
     """Only the flag --mqtt chooses a broker: one in the config file is for `run` and `serve` to publish to."""
-    if sum(choice is not None for choice in (args.source, args.server, args.mqtt)) > 1:
+    if sum(choice is not None for choice in (args.source or None, args.server, args.mqtt)) > 1:
         raise streamseg.SettingsError("The monitor watches one thing. Give a SOURCE, or --server, or --mqtt.")
     if args.stream is not None:
         streamseg.check_stream_name(args.stream)
@@ -43,7 +43,7 @@ def _feed(args: argparse.Namespace, settings: streamseg.Settings) -> AbstractAsy
         return watch_broker(settings, args.stream)
     if args.stream is not None:
         raise streamseg.SettingsError("--stream picks a stream that runs elsewhere. Give --server or --mqtt with it.")
-    if args.source == "-" and os.isatty(0):
+    if "-" in args.source and os.isatty(0):
         raise streamseg.SettingsError("Standard input is the keyboard. Pipe audio into it, or name another source.")
     args.realtime = args.realtime or has_screen()
-    return listen(settings, open_source(args), streamseg.redact(args.source or "the microphone"))
+    return listen(settings, open_source(args), " + ".join(map(streamseg.redact, args.source)) or "the microphone")

@@ -18,7 +18,9 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
         "auto|campplus|builtin|resnet34|none",
         "the voiceprint model (default: auto, which is campplus if it can be had, else builtin)",
     ),
-    "max_speakers": ("N", "never use more ids than this (default and limit: 64)"),
+    "max_speakers": ("N", "never use more ids than this, up to 64"),
+    "speakers": ("N", "how many people will speak, if you know"),
+    "calibration": ("FILE", "the tracker's numbers, as `streamseg tune` wrote them"),
     "models": ("DIR", "a folder of model files; then nothing is downloaded"),
     "voices": ("PATH", "the store of known voices (default: in your data folder)"),
     "threads": ("N", "CPU threads for the networks (default: chosen for the machine)"),
@@ -65,8 +67,8 @@ def add_settings(parser: argparse.ArgumentParser, *keys: str, title: str = "sett
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
-    keys = "device", "hop", "latency", "embedder", "max_speakers", "models", "voices", "threads", "eager", "max_lag"
-    add_settings(parser, *keys, title="engine")
+    keys = "device", "hop", "latency", "embedder", "speakers", "max_speakers", "calibration", "models", "voices"
+    add_settings(parser, *keys, "threads", "eager", "max_lag", title="engine")
 
 
 def add_mqtt(parser: argparse.ArgumentParser) -> None:
@@ -81,8 +83,11 @@ def check_mqtt(settings: streamseg.Settings) -> None:
 
 
 def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
-    help = "mic, mic:NAME, a media file, a URL (rtsp, rtp, http, https, tcp, udp), or - for stdin"
-    parser.add_argument("source", metavar="SOURCE", nargs="?" if optional else None, help=help)
+    help = (
+        "mic, mic:NAME, system (what the computer plays), a media file, a URL (rtsp, rtp, http, https, tcp, udp), "
+        "or - for stdin. Several are heard apart, in one stream"
+    )
+    parser.add_argument("source", metavar="SOURCE", nargs="*" if optional else "+", help=help)
     group = parser.add_argument_group("audio")
     group.add_argument(
         "--encoding", choices=["s16le", "f32le", "mulaw", "alaw"], help="of headerless audio (default: s16le)"
@@ -90,6 +95,8 @@ def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> No
     group.add_argument("--rate", type=int, metavar="HZ", help="of headerless audio (default: 16000)")
     group.add_argument("--channels", type=int, metavar="N", help="of headerless audio (default: 1)")
     group.add_argument("--channel", type=int, metavar="N", help="use this channel, from 1, instead of mixing all")
+    group.add_argument("--split-channels", action="store_true", help="hear each channel and track apart")
+    group.add_argument("--track", type=int, metavar="N", help="use this sound track of a file, from 1")
     group.add_argument("--realtime", action="store_true", help="play a file at its own pace")
     group.add_argument("--live", action="store_true", default=None, help="skip ahead rather than fall behind")
 
@@ -98,11 +105,13 @@ def open_source(args: argparse.Namespace) -> streamseg.Source:
     """The source that the flags of `add_source` describe; the microphone if none is named."""
     given = {key: value for key in ("encoding", "rate", "channels") if (value := getattr(args, key)) is not None}
     return streamseg.Source(
-        "mic" if args.source is None else args.source,
+        args.source if len(args.source) > 1 else (args.source or ["mic"])[0],
         format=streamseg.AudioFormat(**given) if given else None,
         channel=args.channel,
         realtime=args.realtime,
         live=args.live,
+        split_channels=args.split_channels,
+        track=args.track,
     )
 
 

@@ -13,8 +13,8 @@ from .refusal import Refusal
 from .relay import relay
 from .service import Service
 
-_FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int}
-_TUNING = {"hop": float, "latency": float, "max_speakers": int}
+_FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
+_TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int}
 _CONNECTION = {"live": bool, "resume": str, "after": int}
 
 

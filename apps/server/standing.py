@@ -37,7 +37,7 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
     try:
         for table in service.settings.sources:
             try:
-                tuning = {"hop": table.hop, "latency": table.latency, "max_speakers": table.max_speakers}
+                tuning = {key: getattr(table, key) for key in ("hop", "latency", "max_speakers", "speakers")}
                 start = Start([table.name], live=_TableSource(table).live, tuning=tuning)
                 served = await service.open(table.name, start, "standing")
             except (Refusal, StreamsegError) as error:
@@ -64,7 +64,9 @@ class _TableSource(Source):
         layout: dict[str, Any] = {"encoding": table.encoding, "rate": table.rate, "channels": table.channels}
         layout = {key: value for key, value in layout.items() if value is not None}
         format = AudioFormat(**layout) if layout else None
-        super().__init__(table.source, format=format, channel=table.channel, realtime=True)
+        super().__init__(
+            table.source, format=format, channel=table.channel, realtime=True, split_channels=table.split_channels
+        )
         self._on_open = on_open
 
     async def __aenter__(self) -> Self:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from streamseg.config import load_settings, override
@@ -167,6 +168,7 @@ class Engine:
         hop: float | None = None,
         latency: float | None = None,
         max_speakers: int | None = None,
+        speakers: int | None = None,
         backlog: int = BACKLOG_EVENTS,
     ) -> Stream:
         """Start a stream for audio that you write yourself, by default 16 kHz mono.
@@ -174,7 +176,7 @@ class Engine:
         A `live` stream skips ahead when the device is behind; any other makes its writer wait. `backlog` is how many
         of its events may be unread.
         """
-        settings = override(self.settings, {"hop": hop, "latency": latency, "max_speakers": max_speakers})
+        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers)
         converter = Converter(format or AudioFormat())
         return self._start(name, settings, converter, live=live, backlog=backlog)
 
@@ -187,6 +189,7 @@ class Engine:
         hop: float | None = None,
         latency: float | None = None,
         max_speakers: int | None = None,
+        speakers: int | None = None,
         on_audio: Callable[[float, Floats], None] | None = None,
     ) -> AbstractAsyncContextManager[Stream]:
         """A stream that `source` feeds in the background and ends. Leaving the block ends it too.
@@ -195,14 +198,15 @@ class Engine:
         `on_audio(start, samples)` sees the audio, as 16 kHz mono that it must not change.
         """
         source = _as_source(source, rate)
-        settings = override(self.settings, {"hop": hop, "latency": latency, "max_speakers": max_speakers})
+        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers)
         wanted = source.name if name is None else name
 
         async def enter(stack: AsyncExitStack) -> Stream:
             await stack.enter_async_context(source)
             if (last := self._streams.get(wanted)) and last.ended:
                 await last._finished()
-            stream = self._start(wanted, settings, Converter(AudioFormat()), live=source.live, bulk=not source.paced)
+            converter, bulk = Converter(AudioFormat()), not source.paced
+            stream = self._start(wanted, settings, converter, live=source.live, bulk=bulk, offset=source.offset)
             stream._run.on_audio = on_audio
             stream._feed_in_background(source, stack)
             return stream
@@ -218,11 +222,14 @@ class Engine:
         hop: float | None = None,
         latency: float | None = None,
         max_speakers: int | None = None,
+        speakers: int | None = None,
     ) -> AsyncGenerator[Event]:
         """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, a `Source` or an array."""
 
         async def events() -> AsyncGenerator[Event]:
-            playing = self.play(source, rate=rate, name=name, hop=hop, latency=latency, max_speakers=max_speakers)
+            playing = self.play(
+                source, rate=rate, name=name, hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers
+            )
             async with playing as stream:
                 # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
                 stream._abandoned = lambda: reference() is None
@@ -275,7 +282,7 @@ class Engine:
         """
         name, source = check_speaker_name(name), _as_source(source, rate)
         self._context.voices.require_embedder()
-        settings = override(self.settings, enrolment.SETTINGS)
+        settings = override(replace(self.settings, speakers=None), enrolment.SETTINGS)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(source)
             stream = self._start(None, settings, Converter(AudioFormat()), live=False)
@@ -295,6 +302,11 @@ class Engine:
             raise StreamsegError("The engine has not started. Use it in `async with streamseg.Engine() as engine:`.")
         return self._started
 
+    def _tuned(self, **tuning: object) -> Settings:
+        """The settings of one stream. Its own `max_speakers` replaces the engine's `speakers`."""
+        speakers = None if tuning["max_speakers"] else self.settings.speakers
+        return override(replace(self.settings, speakers=speakers), tuning)
+
     def _start(
         self,
         name: str | None,
@@ -304,6 +316,7 @@ class Engine:
         live: bool,
         bulk: bool = False,
         backlog: int = QUEUE_EVENTS,
+        offset: float = 0.0,
     ) -> Stream:
         """Start a stream. One without a name is an enrolment, which subscribers and `streams` do not show."""
         if name is not None and (other := self._streams.get(check_stream_name(name))):
@@ -325,7 +338,7 @@ class Engine:
         else:
             self._enrolments.add(stream)
         scheduler.runs.add(run)
-        run.start(datetime.now(UTC))
+        run.start(datetime.now(UTC), offset)
         return stream
 
     def _forget(self, stream: Stream) -> None:

@@ -56,6 +56,8 @@ class Inbox:
         self.hops = 0
         """How many hops wait."""
         self.ended = False
+        self.shape: tuple[int, ...] = ()
+        """Of one sample: `(channels,)` where they are heard apart."""
         self._hop_frames, self._geometry = hop_frames, geometry
         self._steps: deque[Step] = deque()
         self._parts: list[Floats] = []  # audio that does not fill a hop yet
@@ -73,6 +75,10 @@ class Inbox:
     def waiting_since(self) -> float | None:
         """When the oldest waiting hop was complete."""
         return next((step.arrived for step in self._steps if isinstance(step, Hop)), None)
+
+    @property
+    def begun(self) -> bool:
+        return self._cut or self.received > 0
 
     def add(self, samples: Floats, now: float) -> None:
         """Append audio. The array is kept, not copied."""
@@ -103,7 +109,7 @@ class Inbox:
         if not self._cut and samples < BRIDGED_GAP_SAMPLES:
             if samples:
                 self._steps.append(Gap(start=seconds(start), end=seconds(start + samples), reason=reason))
-                self.add(np.zeros(samples, np.float32), now)
+                self.add(np.zeros((samples, *self.shape), np.float32), now)
             return
         self.cut(now)
         # The zeros that padded the cut are in the ring for good, so audio cannot return before their end.
@@ -156,13 +162,13 @@ class Inbox:
 
     def _queue_cut(self, now: float, last_sample: int) -> None:
         end = self._geometry.frames_covering(self.received) + self._geometry.blind_frames
-        self._parts.append(np.zeros(end * self._geometry.frame_samples - self.received, np.float32))
+        self._parts.append(np.zeros((end * self._geometry.frame_samples - self.received, *self.shape), np.float32))
         self._queue_hop(end, now, last_sample)
 
     def _queue_hop(self, end: int, now: float, last_sample: int | None = None) -> None:
         samples = self._parts[0] if len(self._parts) == 1 else np.concatenate(self._parts)
         end_sample = end * self._geometry.frame_samples
-        if samples[-1] or samples.any():
+        if samples.item(-1) or samples.any():
             self._sound_until = end_sample
         start = max(self._start, end_sample - self._geometry.window_samples)
         self._steps.append(Hop(self._position, samples, start, end, self._sound_until <= start, now, last_sample))

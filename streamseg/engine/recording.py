@@ -72,7 +72,7 @@ async def diarize_source(
                     await asyncio.sleep(0)
                     yield hear(np.zeros(min(SILENCE_SAMPLES, piece.samples - done), np.float32))
             elif len(piece):
-                yield hear(piece)
+                yield hear(piece if piece.ndim == 1 else piece.mean(axis=1))
 
     async with source:
         found = await second_pass(audio(), counts, voices, SharedDevice(scheduler))

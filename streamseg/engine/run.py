@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
+from streamseg.engine.channels import Channels
 from streamseg.engine.inbox import Finish, Hop, Inbox, Restart, Step
 from streamseg.engine.names import recognise
 from streamseg.engine.narrator import Narrator
@@ -20,8 +22,9 @@ from streamseg.engine.readers import Readers
 from streamseg.errors import SettingsError, StreamsegError
 from streamseg.events import Event, SpeakerNamed, State, StreamEnded, StreamStarted, StreamWarning, TurnEnded
 from streamseg.pipeline.pipeline import Pipeline
-from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of
+from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of, id_limit
 from streamseg.sources.base import Loss, Notice, Piece
+from streamseg.sources.mixing import fit_channels
 from streamseg.state import StreamState
 from streamseg.timebase import SAMPLE_RATE, Floats, seconds
 from streamseg.tracking.base import StreamOptions
@@ -54,13 +57,13 @@ class Run:
         default_hop_s = CPU_HOP_S if pipeline.device == "cpu" else GPU_HOP_S
         hop_frames, latency_frames = frames_of(settings.hop or default_hop_s, settings.latency, pipeline.geometry)
         self.name, self.id, self.live, self.bulk = name, secrets.token_hex(4), live, bulk
-        self.options = StreamOptions(hop_frames, latency_frames, settings.max_speakers)
+        self.options = StreamOptions(hop_frames, latency_frames, id_limit(settings), settings.speakers)
         self.inbox = Inbox(hop_frames, pipeline.geometry)
         self.queue = readers.queue(backlog, wait=True)
         self.state, self.voices = StreamState(), voices
-        self.slot: int | None = None
-        """Its place in the pipeline, from its first batch to its last."""
-        self.last_voiceprints: dict[int, Voiceprint] = {}
+        self.slots: list[int] = []
+        """The place of each of its channels in the pipeline, from its first batch to its last."""
+        self.last_voiceprints: list[dict[int, Voiceprint]] = [{}]
         self.newest_audio: Floats = np.zeros(1, np.float32)
         self.hop_time_s = 0.0
         self.on_audio: Callable[[float, Floats], None] | None = None
@@ -70,7 +73,9 @@ class Run:
 
         self._settings, self._pipeline, self._readers = settings, pipeline, readers
         self._narrator, self._pace = Narrator(pipeline.geometry), Pace()
+        self._channels: Channels | None = None
         self._seq, self._state_sent_at = -1, 0.0
+        self._outage = self._outage_sent = False
         self._hop_samples = hop_frames * pipeline.geometry.frame_samples
         self._batch_hops = pipeline.most_hops(hop_frames, bulk=bulk)
         self._lag_hops = math.ceil(settings.max_lag * SAMPLE_RATE / self._hop_samples)
@@ -126,9 +131,10 @@ class Run:
             talk_time=state.talk_time,
             node=self._settings.node or "",
             ended=state.ended,
+            outage=self._outage or UNSET,
         )
 
-    def start(self, utc: datetime) -> None:
+    def start(self, utc: datetime, offset: float = 0.0) -> None:
         self.publish(
             StreamStarted(
                 time=utc.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
@@ -136,8 +142,16 @@ class Run:
                 latency=self._settings.latency,
                 device=self._pipeline.device,
                 embedder=self._pipeline.embedder,
+                offset=offset or UNSET,
             )
         )
+
+    def split(self, channels: int) -> None:
+        """Hear this many channels apart, unless the stream has begun otherwise."""
+        if channels > 1 and not self._channels and not self.inbox.begun:
+            limit = self.options.speakers or self.options.max_speakers
+            self.inbox.shape, self._channels = (channels,), Channels(channels, self._pipeline.geometry, limit)
+            self.options = self.options._replace(max_speakers=limit, speakers=None)  # a channel may hold only some
 
     def accept(self, piece: Piece, now: float, declared_rate: int | None = None) -> None:
         inbox = self.inbox
@@ -149,14 +163,17 @@ class Run:
         elif isinstance(piece, Notice):
             if piece.outage:
                 inbox.cut(now)
+            self._outage |= piece.outage or (piece.code == "source_lost" and not inbox.received)
             inbox.warn(piece.code, piece.message)
         elif len(piece):
+            if piece.ndim > 1 or inbox.shape:
+                piece = self._fit(piece)
             if self.live:
                 self._keep_up(len(piece), declared_rate, now)
             inbox.add(piece, now)
-            self.newest_audio = piece
+            self.newest_audio, self._outage = piece, False
             if self.on_audio:
-                self.on_audio(seconds(inbox.received - len(piece)), piece)
+                self.on_audio(seconds(inbox.received - len(piece)), piece.mean(axis=1) if inbox.shape else piece)
 
     def end(self, reason: str, now: float) -> None:
         if not self.ended:
@@ -166,12 +183,18 @@ class Run:
     def take(self, hops: int) -> list[Step]:
         """Hand the oldest steps to a batch. Each comes back to `complete`, in order."""
         self._progress()
+        if self.inbox.shape:
+            hops = max(1, hops // self.inbox.shape[0])
         return self.inbox.take(min(hops, self._batch_hops))
 
     def complete(self, step: Step, decisions: Iterator[Decision]) -> None:
-        """Publish the events of a step. A hop takes the next of `decisions`."""
+        """Publish the events of a step. A hop takes the next of `decisions` for each of its channels."""
         if isinstance(step, Hop):
-            decision = next(decisions)
+            if self._channels:
+                each = [next(decisions) for _ in range(step.samples.shape[1])]
+                decision = self._channels.join(step.samples, step.position, each)
+            else:
+                decision = next(decisions)
             self._publish_all(self._narrator.tell(decision, step.last_sample))
             for speaker, heard in decision.learned.items():
                 if speaker in self.speakers and (named := recognise(self.voices, speaker, heard, self.state.names)):
@@ -203,20 +226,28 @@ class Run:
         self._require_running(speaker, into)
         if speaker == into:
             raise SettingsError(f"{speaker} cannot be merged into itself. Name two different speakers.")
-        assert self.slot is not None
-        self._pipeline.merge(self.slot, speaker_number(speaker), speaker_number(into))
+        if self._channels:
+            self._channels.merge(speaker, into)
+        else:
+            self._pipeline.merge(self.slots[0], speaker_number(speaker), speaker_number(into))
         self._publish_all(self._narrator.merge(speaker, into))
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:
         """Only between batches, as it reads the pipeline."""
         self._require(speaker)
-        voiceprints = self.last_voiceprints if self.slot is None else self._pipeline.voiceprints(self.slot)
-        return voiceprints.get(speaker_number(speaker))
+        found = [self._pipeline.voiceprints(slot) for slot in self.slots] or self.last_voiceprints
+        return (self._channels.voiceprints(found) if self._channels else found[0]).get(speaker_number(speaker))
 
     def publish(self, event: Event) -> None:
         """Number an event and send it to every reader."""
         if not self.finished:
             self._call_back(self._send(event))
+
+    def _fit(self, audio: Floats) -> Floats:
+        """`audio` with the stream's channels. The first audio says how many there are."""
+        if audio.ndim > 1:
+            self.split(audio.shape[1])
+        return fit_channels(audio, self.inbox.shape[0]) if self.inbox.shape else audio.mean(axis=1)
 
     def _publish_all(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -237,8 +268,8 @@ class Run:
         event = self._stamp(event)
         self._seq = event.seq
         changed = self.state.add(event) or not event.seq or self.state.at - self._state_sent_at >= STATE_EVERY_S
-        if changed:
-            self._state_sent_at = self.state.at
+        if changed := changed or self._outage != self._outage_sent:
+            self._state_sent_at, self._outage_sent = self.state.at, self._outage
         self.queue.put(event, can_wait=not self.live)
         self._readers.send(event, self.snapshot if changed else None, can_wait=not self.live)
         return event

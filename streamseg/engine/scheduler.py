@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -16,6 +17,7 @@ from streamseg.engine.narrator import rounded
 from streamseg.engine.run import Run
 from streamseg.errors import DeviceError, StreamsegError
 from streamseg.pipeline.pipeline import Hops, Pipeline, Result
+from streamseg.timebase import Indices
 from streamseg.tracking.decision import Decisions
 
 STEPS_PER_TURN = 64
@@ -44,7 +46,7 @@ class _Batch(NamedTuple):
     plan: Plan
     streams: int
     began: float
-    result: asyncio.Future[Result]
+    result: asyncio.Future[tuple[Result, Indices | None]]
 
 
 class Scheduler:
@@ -116,9 +118,9 @@ class Scheduler:
         running = self._start_batch()
         try:
             while batch := running:
-                result = await batch.result
+                result, order = await batch.result
                 running = None if self._pauses else self._start_batch()
-                await self._publish(batch, result)
+                await self._publish(batch, result, order)
         finally:
             if running:
                 running.result.cancel()
@@ -147,8 +149,10 @@ class Scheduler:
         spare = size if len(self.runs) == 1 else max(1, size // 2)
         return shares | {run: max(1, spare // len(ahead)) for run in ahead[:spare]}
 
-    async def _publish(self, batch: _Batch, result: Result) -> None:
+    async def _publish(self, batch: _Batch, result: Result, order: Indices | None) -> None:
         decisions, lag = rounded(result.decisions), 0.0
+        if order is not None:
+            decisions = map(list(decisions).__getitem__, order.argsort().tolist())
         for count, (run, step) in enumerate(batch.plan, 1):
             run.complete(step, decisions)
             if isinstance(step, Hop):
@@ -156,7 +160,7 @@ class Scheduler:
                 run.hop_time_s, lag = now - batch.began, max(lag, now - step.arrived)
             elif isinstance(step, Finish):
                 self.runs.remove(run)
-            if not count % STEPS_PER_TURN:
+            if not count % STEPS_PER_TURN or run.inbox.shape:  # joining channels takes a millisecond or more
                 await asyncio.sleep(0)
         self._on_cycle(Cycle(time.monotonic() - batch.began, batch.streams, result.windows, result.clips, lag))
 
@@ -190,24 +194,36 @@ def _holding(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         done.set()
 
 
-def _decide(pipeline: Pipeline, plan: Plan, loop: asyncio.AbstractEventLoop) -> Result:
-    """Runs on the pipeline's thread. A run gets its slot in its first batch and gives it back in its last."""
-    samples, rows = [], []
+def _decide(pipeline: Pipeline, plan: Plan, loop: asyncio.AbstractEventLoop) -> tuple[Result, Indices | None]:
+    """Runs on the pipeline's thread. A run gets its slots in its first batch and gives them back in its last.
+
+    The hops of a slot must be adjacent. If a run has several, this also returns the order that the hops were put in.
+    """
+    samples, rows, order, any_split = [], [], None, False
     for run, step in plan:
         if isinstance(step, Hop):
-            if run.slot is None:
-                run.slot = pipeline.open(run.options, bulk=run.bulk)
-            samples.append(step.samples)
-            rows.append((run.slot, step.position, step.start, step.end, step.silent, step.last_sample is not None))
+            if not run.slots:
+                run.slots = [pipeline.open(run.options, bulk=run.bulk) for _ in range(math.prod(run.inbox.shape))]
+            if step.samples.ndim == 1:
+                samples.append(step.samples)
+            else:
+                samples.extend(np.ascontiguousarray(step.samples.T))
+                any_split = True
+            for slot in run.slots:
+                rows.append((slot, step.position, step.start, step.end, step.silent, step.last_sample is not None))
     if rows:
-        slots, positions, starts, ends, silent, cuts = np.array(rows, np.int64).T
+        table = np.array(rows, np.int64)
+        if any_split:
+            order = table[:, 0].argsort(kind="stable")
+            table, samples = table[order], [samples[row] for row in order]
+        slots, positions, starts, ends, silent, cuts = table.T
         hops = Hops(slots, samples, positions, starts, ends, silent != 0, cuts != 0)
         result = pipeline.step(hops, lambda: _holding(loop)) if len(rows) >= FEW_HOPS else pipeline.step(hops)
     else:
         result = Result(Decisions.join([]), 0, 0)
     for run, step in plan:
-        if isinstance(step, Finish) and run.slot is not None:
-            run.last_voiceprints = pipeline.voiceprints(run.slot)
-            pipeline.release(run.slot)
-            run.slot = None
-    return result
+        if isinstance(step, Finish) and run.slots:
+            run.last_voiceprints = [pipeline.voiceprints(slot) for slot in run.slots]
+            while run.slots:
+                pipeline.release(run.slots.pop())
+    return result, order

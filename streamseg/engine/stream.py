@@ -44,6 +44,8 @@ class Stream:
         self._feeders: set[asyncio.Task[None]] = set()
         self._abandoned: Callable[[], bool] = lambda: False
         run.on_progress = self._on_progress
+        if converter.format.split_channels:
+            run.split(converter.format.channels)
 
     def __aiter__(self) -> AsyncIterator[Event]:
         return self.events

@@ -24,4 +24,4 @@ class Notice(NamedTuple):
 
 
 Piece: TypeAlias = Floats | Loss | Notice
-"""Arrays are 16 kHz mono and finite."""
+"""Arrays are 16 kHz and finite: mono, or `[samples, channels]` where channels are split."""

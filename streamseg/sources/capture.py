@@ -3,9 +3,12 @@
 PortAudio fixes its list of devices when it starts, restarting it closes every stream in the process, and its calls can
 hang when a device vanishes. A process per microphone sees today's devices, and can be killed.
 
+`capture.py --system` records what the computer plays, through the PulseAudio library, which PipeWire serves too.
+
 It writes a line of JSON, then blocks of float32, each after a BLOCK header. It imports nothing of streamseg.
 """
 
+import ctypes
 import json
 import os
 import queue
@@ -21,6 +24,10 @@ _BLOCK_S = 0.02
 _QUEUE_BLOCKS = 100
 _VIRTUAL_CHANNELS = 32  # sound servers offer this many or more, whatever the device behind them has
 _CARD_NUMBER = re.compile(r" \(hw:\d+,\d+\)$")  # may change when a device is plugged in again
+_LOOPBACKS = {
+    "darwin": "On macOS, install the loopback device BlackHole, play through it, and give mic:BlackHole.",
+    "win32": "On Windows, install the loopback device VB-CABLE, play through it, and give mic:CABLE.",
+}
 
 
 def choose(wanted: str, microphones: list[dict[str, Any]]) -> dict[str, Any]:
@@ -89,7 +96,33 @@ def _record(sounddevice: Any, mic: dict[str, Any], channel: int) -> None:
                 return
 
 
+def _record_system() -> None:
+    try:
+        pulse = ctypes.CDLL("libpulse-simple.so.0")
+    except OSError:
+        remedy = _LOOPBACKS.get(sys.platform, "Install it: apt install libpulse0.")
+        return _say({"error": "it takes the library of PulseAudio or PipeWire", "remedy": remedy})
+    rate, channels, float32le, record, unset = 48_000, 2, 5, 2, 0xFFFFFFFF
+    block, code = ctypes.create_string_buffer(round(rate * _BLOCK_S) * channels * 4), ctypes.c_int()
+    format = struct.pack("iIBxxx", float32le, rate, channels)
+    buffering = struct.pack("5I", unset, unset, unset, unset, len(block))  # by default it hands over 2 s at a time
+    pulse.pa_simple_new.restype, pulse.pa_strerror.restype = ctypes.c_void_p, ctypes.c_char_p
+    stream = pulse.pa_simple_new(
+        None, b"streamseg", record, b"@DEFAULT_MONITOR@", b"system", format, None, buffering, ctypes.byref(code)
+    )
+    if not stream:
+        remedy = "It takes PulseAudio, or PipeWire with pipewire-pulse, running for this user."
+        return _say({"error": pulse.pa_strerror(code).decode(), "remedy": remedy})
+    _say({"name": "the computer's output", "rate": rate, "channels": channels})
+    while pulse.pa_simple_read(ctypes.c_void_p(stream), block, ctypes.c_size_t(len(block)), None) == 0:
+        sys.stdout.buffer.write(BLOCK.pack(0, len(block)) + block.raw)
+        sys.stdout.buffer.flush()
+    return None
+
+
 def main(arguments: list[str]) -> None:
+    if arguments == ["--system"]:
+        return _record_system()
     try:
         import sounddevice
     except OSError:

@@ -1,6 +1,7 @@
 """Audio that the caller hands over as chunks of bytes. They may come from an untrusted client."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from dataclasses import replace
 
 from streamseg.errors import SourceError
 from streamseg.sources import headers
@@ -59,7 +60,7 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
     if not (demuxer := "mov" if headers.is_mp4(reader) else _DEMUXERS.get(signature)):
         raise _no_header("does not start with a WebM, Ogg, MP4 or WAV header")
     if (wav := headers.wav_header(reader)) and wav.encoding:
-        yield from decode(worker, reader, request)
+        yield from decode(worker, reader, replace(request, from_stranger=True))
         return
 
     from streamseg.sources import media

@@ -12,6 +12,8 @@ from streamseg.sources.reader import READ_BYTES, Reader
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
+_TAG_BYTES = 1 << 14
+
 
 def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool = False) -> Iterator[Piece]:
     """All the audio in `reader`. A header counts for more than a format given by hand."""
@@ -34,12 +36,13 @@ def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -
         raise SourceError(f"{request.label} is empty. Check the program that should give the audio.")
     if request.format is not None:
         if not headers.has_signature(reader):
+            request.require_track(1)
             yield from _headerless(worker, reader, request.format)
             return
         yield Notice("format_ignored", f"{request.label} has a header, which is used instead of the format given.")
-    wav = headers.wav_header(reader)
-    if wav is not None and wav.encoding is not None:
-        yield from _wav(worker, reader, request, request.stated_format(wav.encoding, wav.rate, wav.channels), wav)
+    if wav := headers.wav_header(reader):
+        request.require_track(1)
+        yield from _wav_slices(worker, reader, request, wav)
         return
 
     from streamseg.sources import media
@@ -53,8 +56,7 @@ def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -
         raise SourceError(
             f"{request.label} is an MP4 file whose index comes last. Give it as a file, not through a pipe."
         )
-    wav_is_cut = wav is not None and wav.data_end is not None and reader.position < wav.data_end and not reader.peek(1)
-    if wav_is_cut or (is_ogg and headers.ogg_is_cut(reader.tail)) or recording.is_cut:
+    if (is_ogg and headers.ogg_is_cut(reader.tail)) or recording.is_cut:
         yield request.truncated()
 
 
@@ -67,20 +69,57 @@ def _headerless(worker: Worker, reader: Reader, format: AudioFormat) -> Iterator
     yield from converter.flush()
 
 
-def _wav(
-    worker: Worker, reader: Reader, request: Request, format: AudioFormat, wav: headers.WavHeader
-) -> Iterator[Piece]:
-    end = wav.data_end
-    if reader.size is not None:
-        worker.duration = (min(reader.size, end or reader.size) - wav.data_start) // format.frame_bytes / format.rate
-    reader.read(wav.data_start)
-    converter = Converter(format)
-    while data := reader.read(READ_BYTES if end is None else min(READ_BYTES, end - reader.position)):
-        yield from converter.convert(data)
-        if reader.position == end and not headers.is_metadata(reader.peek(8)):
-            end = None
+def _wav_slices(worker: Worker, reader: Reader, request: Request, first: headers.WavHeader) -> Iterator[Piece]:
+    """A WAV file, and any that were appended to it. Slices of one format are resampled as one."""
+    wav: headers.WavHeader | None = first
+    converter: Converter | None = None
+    while wav:
+        audio = _WavAudio(reader, wav)
+        format = request.stated_format(wav.encoding, wav.rate, wav.channels) if wav.encoding else None
+        if converter and converter.format != format:
+            yield from converter.flush()
+            converter = None
+        if reader.size is not None and wav.bytes_per_s:
+            worker.duration = _wav_bytes(reader.size, first) / wav.bytes_per_s
+        if format:
+            converter = converter or Converter(format)
+            reader.read(wav.data_start)
+            while data := audio.read():
+                yield from converter.convert(data)
+        elif request.from_stranger:
+            raise SourceError(f"{request.label} goes on as WAV of another encoding. Keep to 16-bit, float or G.711.")
+        else:
+            from streamseg.sources import media
+
+            with media.open_reader(Reader(audio.read), request, ignore_length="1") as container:
+                yield from media.Recording(container, request).pieces(worker, gather_s=0 if reader.size is None else 2)
+        if audio.is_longer:
             yield Notice("damaged", f"{request.label} is longer than its header says. All of it is read.")
-    rest = converter.flush()
-    if end is not None and reader.position < end:
+        wav = headers.next_wav(reader)
+    rest = converter.flush() if converter else []
+    if audio.end is not None and reader.position < audio.end:
         rest = [*(piece for piece in rest if isinstance(piece, np.ndarray)), request.truncated()]
     yield from rest
+
+
+def _wav_bytes(size: int, first: headers.WavHeader) -> int:
+    """How much of a file is audio. More than tags could fill after the first slice is taken for further slices."""
+    end = first.data_end if first.data_end and 0 <= size - first.data_end < _TAG_BYTES else size
+    return end - first.data_start
+
+
+class _WavAudio:
+    """The bytes of one WAV file from its start to the end of its audio, even if that is later than it says."""
+
+    def __init__(self, reader: Reader, wav: headers.WavHeader) -> None:
+        self._reader = reader
+        self.end = wav.data_end and reader.position + wav.data_end
+        self.is_longer = False
+
+    def read(self) -> bytes:
+        reader = self._reader
+        if reader.position == self.end:
+            if headers.is_metadata(reader.peek(8)):
+                return b""
+            self.end, self.is_longer = None, True
+        return reader.read(READ_BYTES if self.end is None else min(READ_BYTES, self.end - reader.position))

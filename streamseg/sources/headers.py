@@ -1,9 +1,12 @@
 """What the first and last bytes of a recording say about it."""
 
+import os
+import re
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamseg.sources.reader import Reader
+from streamseg.sources.reader import READ_BYTES, Reader
 
 MATROSKA = b"\x1a\x45\xdf\xa3"
 OGG = b"OggS"
@@ -13,6 +16,7 @@ _MP3_OR_AAC_FRAME = tuple(bytes([0xFF, second]) for second in (0xFB, 0xFA, 0xF3,
 _TS_PACKET_BYTES = 188
 
 _WAV_ENCODINGS = {(1, 16): "s16le", (3, 32): "f32le", (6, 8): "alaw", (7, 8): "mulaw"}
+_WAV_START = re.compile(b"RIFF....WAVE", re.DOTALL)
 _WAV_EXTENSIBLE = 0xFFFE
 _WAV_HEADER_BYTES = 1 << 20
 _WAV_ENDLESS = 0x7FFF0000  # programs that write to a pipe state a size near 2 or 4 GiB
@@ -45,6 +49,7 @@ class WavHeader(NamedTuple):
     encoding: str | None
     rate: int
     channels: int
+    bytes_per_s: int
     data_start: int
     data_end: int | None
 
@@ -64,15 +69,44 @@ def wav_header(reader: Reader) -> WavHeader | None:
         if name == b"fmt ":
             fmt = reader.peek(offset + min(size, 26))[offset:]
         elif name == b"data" and len(fmt) >= 16:
-            tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", fmt)
+            tag, channels, rate, bytes_per_s, _, bits = struct.unpack_from("<HHIIHH", fmt)
             if tag == _WAV_EXTENSIBLE:
                 tag = int.from_bytes(fmt[24:], "little")
             data_end = offset + size if 0 < size < _WAV_ENDLESS else None
-            return WavHeader(_WAV_ENCODINGS.get((tag, bits)), rate, channels, offset, data_end)
+            return WavHeader(_WAV_ENCODINGS.get((tag, bits)), rate, channels, bytes_per_s, offset, data_end)
         elif not name.isascii() or not name.decode().isprintable():
             break
         offset += size + size % 2
     return None
+
+
+def next_wav(reader: Reader) -> WavHeader | None:
+    """Read on, past the tags of a WAV file, to the header of one that was appended to it."""
+    while len(head := reader.peek(12)) == 12:
+        if _WAV_START.match(head) and (wav := wav_header(reader)):
+            return wav
+        ahead = reader.buffered(READ_BYTES)
+        found = _WAV_START.search(ahead, 1)
+        reader.read(found.start() if found else len(ahead) - 11)
+    return None
+
+
+def appended_files(descriptor: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each AIFF or MP4 file in a file, of which FFmpeg would read the first. As a rule one."""
+    size, start, at = os.fstat(descriptor).st_size, 0, 0
+    first = os.pread(descriptor, 8, 0)
+    while at < size and len(head := os.pread(descriptor, 16, at)) == 16:
+        if first[:4] == head[:4] == b"FORM":
+            begins, length = True, 8 + int.from_bytes(head[4:8])
+        elif first[4:] == b"ftyp":
+            begins, length = head[4:8] == b"ftyp", int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4])
+        else:
+            break
+        if begins and at:
+            yield start, at
+            start = at
+        at += length if length >= 8 else size
+    yield start, size
 
 
 def is_metadata(head: bytes) -> bool:

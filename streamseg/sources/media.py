@@ -20,6 +20,7 @@ from streamseg.sources.repeats import Repeats
 from streamseg.sources.request import Request
 from streamseg.sources.timestamps import HoleFinder
 from streamseg.sources.worker import Worker
+from streamseg.text import printable
 from streamseg.timebase import SAMPLE_RATE
 
 QUICK_START = {"analyzeduration": "100000", "max_probe_packets": "1"}
@@ -28,6 +29,10 @@ QUICK_START = {"analyzeduration": "100000", "max_probe_packets": "1"}
 _QUICK_REFUSAL = {"formatprobesize": "65536"}  # by default it searches 1 MiB for a format: half a minute of speech
 _STATE_THEIR_LENGTH = {"flac", "mov", "matroska", "aiff", "caf", "wv", "mp3"}  # for others FFmpeg may estimate it
 _LENGTH_SLACK_S = 0.25
+_LEAST_OFFSET_S = 0.05
+_AMR_PAUSE_BYTES = 7  # a frame of comfort noise, or of no data. Those of speech have 13 or more
+_AMR_FRAME_S = 0.02
+_LISTED_TRACKS = 8
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 """PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 without this. Later ones lack the option."""
 
@@ -53,12 +58,11 @@ def open_input(
     return opened
 
 
-def open_reader(reader: Reader, request: Request) -> InputContainer:
+def open_reader(reader: Reader, request: Request, **options: str) -> InputContainer:
     """Open bytes of any format. A playlist among them can reach no other file or URL."""
     is_mp4 = headers.is_mp4(reader)
-    options = {}
     if reader.size is None:
-        options = QUICK_START if headers.has_signature(reader) else QUICK_START | _QUICK_REFUSAL
+        options |= QUICK_START if headers.has_signature(reader) else QUICK_START | _QUICK_REFUSAL
     try:
         return open_input(reader, "none", options)
     except OSError:
@@ -71,7 +75,7 @@ def open_reader(reader: Reader, request: Request) -> InputContainer:
 
 
 class Recording:
-    """The main audio stream of a container.
+    """The audio track of a container that was asked for, or else its main one.
 
     With `datagrams`, packets may be lost and the sender may start anew. Without `timed`, timestamps are ignored.
     What `repeats` has seen already is left out.
@@ -89,7 +93,10 @@ class Recording:
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
             raise SourceError(f"{request.label} has no sound track that can be decoded. Give a source with audio.")
-        best = container.streams.best("audio")
+        request.require_track(len(container.streams.audio))
+        best = container.streams.audio[request.track - 1] if request.track else container.streams.best("audio")
+        if request.track and best not in streams:
+            raise SourceError(f"Track {request.track} of {request.label} cannot be decoded. Choose another.")
         self._stream = next((stream for stream in streams if stream is best), streams[0])
         for stream in container.streams:
             if stream is not self._stream:
@@ -120,6 +127,8 @@ class Recording:
         """The audio, `gather_s` of it at a time: converting a frame alone can cost more than decoding it."""
         frames = _FrameConverter(self._request, gather_s, _oversampling(self._stream.codec_context.extradata))
         for frame, after_damage in self._frames(worker):
+            if not self.decoded_s:
+                yield from self._introduce(worker, frame)
             length_s = frame.samples / max(frame.sample_rate, 1)
             start_s = frame.pts * self._tick_s if self._tick_s and frame.pts is not None else None
             hole_s = self._holes.before(start_s, length_s, self.last_packet_at)
@@ -135,12 +144,34 @@ class Recording:
             yield from frames.add(frame)
         yield from frames.flush()
 
+    def _introduce(self, worker: Worker, first: av.AudioFrame) -> list[Notice]:
+        """Say what else the container holds, and where the sound begins on a player's clock."""
+        container, label, notices = self._container, self._request.label, []
+        if self._kind == "hls":  # its tracks are as a rule the same sound in other qualities
+            return []
+        if len(container.streams) > 1 and self._tick_s and first.pts is not None and not self._datagrams:
+            offset_s = first.pts * self._tick_s - (container.start_time or 0) / av.time_base
+            worker.offset = round(offset_s, 3) if offset_s >= _LEAST_OFFSET_S else 0.0
+            if worker.offset and worker.is_open:  # too late for `stream_started`
+                message = f"The sound of {label} starts {worker.offset:g} s late. Events count from its first sample."
+                notices.append(Notice("late_sound", message))
+        tracks = list(container.streams.audio)
+        worker.tracks = len(tracks)
+        if len(tracks) > 1 and self._request.track is None:
+            listed = ", ".join(f"{n} ({_describe(track)})" for n, track in enumerate(tracks[:_LISTED_TRACKS], 1))
+            message = (
+                f"{label} has {len(tracks)} sound tracks: {listed}. Only track {tracks.index(self._stream) + 1} is "
+                "heard. Choose one with --track N, or hear all of a file's with --split-channels."
+            )
+            notices.append(Notice("several_tracks", message))
+        return notices
+
     def _frames(self, worker: Worker) -> Iterator[tuple[av.AudioFrame, bool]]:
         """Each frame, and whether packets before it were unusable."""
         for packet in self._packets():
             worker.raise_if_stopped()
             try:
-                frames = self._stream.decode(packet)
+                frames = self._decode(packet)
             except av.FFmpegError:
                 self._ends_damaged = True
                 continue
@@ -148,6 +179,14 @@ class Recording:
                 yield frame, self._ends_damaged and packet.size > 0
                 self._ends_damaged &= packet.size == 0
             self._ends_damaged |= packet.is_corrupt
+
+    def _decode(self, packet: "av.Packet[Any]") -> list[av.AudioFrame]:
+        if not (self.codec.startswith("amr") and 0 < packet.size <= _AMR_PAUSE_BYTES):
+            return self._stream.decode(packet)
+        rate = self._stream.rate  # FFmpeg's decoder refuses the frames that stand for a pause
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, round(rate * _AMR_FRAME_S)), np.float32), "fltp", "mono")
+        silence.sample_rate, silence.pts = rate, packet.pts
+        return [silence]
 
     def _packets(self) -> Iterator["av.Packet[Any]"]:
         """The stream's packets, then the empty one that makes the decoder give up what it holds."""
@@ -179,6 +218,13 @@ class Recording:
             return float(stream.duration * stream.time_base), stated
         is_only_stream = len(container.streams) == 1 and (container.start_time or 0) / av.time_base < _LENGTH_SLACK_S
         return (container.duration / av.time_base if container.duration else None), stated and is_only_stream
+
+
+def _describe(track: av.AudioStream) -> str:
+    codec = track.codec_context
+    facts = [f"{codec.name}, {codec.channels} channel(s)" if codec else "an unknown codec"]
+    facts += [track.metadata.get(key, "")[:40] for key in ("language", "title")]
+    return printable(", ".join(fact for fact in facts if fact not in ("", "und")))
 
 
 def _oversampling(header: bytes | None) -> int:

@@ -1,4 +1,4 @@
-"""Headerless audio in, 16 kHz mono out. No I/O, and the result does not depend on how the input is cut."""
+"""Headerless audio in, 16 kHz out. No I/O, and the result does not depend on how the input is cut."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +8,21 @@ from numpy.typing import NDArray
 
 from streamseg.errors import SettingsError, SourceError
 from streamseg.sources.base import Notice, Piece
+from streamseg.sources.mixing import MAX_SPLIT_CHANNELS, Mixer
+from streamseg.sources.outliers import Cleaner
 from streamseg.sources.resample import Resampler
 from streamseg.timebase import SAMPLE_RATE, Floats
 
 MIN_RATE = 1_000
 MAX_RATE = 768_000
 MAX_CHANNELS = 255
-MAX_AMPLITUDE = 32768.0
-"""Floats on the scale of 16-bit integers pass; anything larger could overflow in a model."""
 
 _DTYPES = {"s16le": "<i2", "f32le": "<f4", "mulaw": "u1", "alaw": "u1"}
 _INT16_STEP = np.float32(1 / 32768)
 _BAD_SAMPLES = Notice(
     "bad_samples",
-    "The audio holds NaN or infinite samples, which are taken as silence. Check its encoding. This is said only once.",
+    "The audio holds NaN, infinite or wildly large samples, which are taken as silence. Check its encoding. "
+    "This is said only once.",
 )
 
 
@@ -50,13 +51,15 @@ def _require_whole(key: str, value: object, least: int, most: int) -> None:
 class AudioFormat:
     """How to read bytes. Channels are interleaved, and are mixed unless `channel` (from 1) picks one.
 
-    The encoding `container` is WebM or Ogg, which state their own rate and channels.
+    With `split_channels`, each is heard apart. The encoding `container` is WebM, Ogg, fragmented MP4 or WAV, which
+    state their own rate and channels.
     """
 
     encoding: str = "s16le"
     rate: int = SAMPLE_RATE
     channels: int = 1
     channel: int | None = None
+    split_channels: bool = False
 
     def __post_init__(self) -> None:
         if self.encoding not in (*_DTYPES, "container"):
@@ -65,6 +68,15 @@ class AudioFormat:
         _require_whole("channels", self.channels, 1, MAX_CHANNELS)
         if self.channel is not None:
             _require_whole("channel", self.channel, 1, MAX_CHANNELS if self.encoding == "container" else self.channels)
+            if self.split_channels:
+                raise SettingsError(
+                    "channel picks one channel, and split_channels hears them all. Give one of the two."
+                )
+        if self.split_channels and self.channels > MAX_SPLIT_CHANNELS:
+            raise SettingsError(
+                f"The audio has {self.channels} channels, and at most {MAX_SPLIT_CHANNELS} are heard apart. "
+                "Mix them, or pick one."
+            )
 
     @property
     def frame_bytes(self) -> int:
@@ -82,34 +94,41 @@ class Converter:
         self._dtype = np.dtype(_DTYPES[format.encoding])
         self._frame_bytes = format.frame_bytes
         self._table = _G711.get(format.encoding)
-        self._resampler = Resampler(format.rate)
-        self._rest = b""
-        self._taken = 0
-        self._given = 0
+        self._channels = 1 if format.channel else format.channels
+        self._mixer = Mixer(self._channels, format.rate) if self._channels > 1 and not format.split_channels else None
         self._seen_bad = False
-        self._notice_at: int | None = None
+        self._begin()
 
     def convert(self, data: bytes | bytearray | memoryview | NDArray[Any]) -> list[Piece]:
         """The audio that `data` completes. Bytes may be cut anywhere; arrays are float or int16, [n, channels]."""
         samples = self._from_array(data) if isinstance(data, np.ndarray) else self._from_bytes(data)
         if not samples.size:
             return []
-        mono = self._to_mono(samples)
-        self._taken += len(mono)
-        return self._give(self._resampler.resample(mono))
+        if channel := self.format.channel:
+            samples = samples[channel - 1 :: self.format.channels]
+        samples = samples.reshape(-1, self._channels)
+        if samples.dtype.kind == "f":
+            return self._take(self._clean(samples))
+        floats = samples.astype(np.float32)
+        floats *= _INT16_STEP
+        return self._take(floats)
 
     def flush(self) -> list[Piece]:
-        """What the resampler holds back, before a gap or the end. The converter can be used again afterwards."""
+        """What is held back, before a gap or the end. The converter can be used again afterwards."""
         pieces: list[Piece] = []
-        if self._taken:
-            pieces = self._give(self._resampler.resample(np.empty(0, np.float32), last=True))
-            self._resampler = Resampler(self.format.rate)
-        if self._notice_at is not None:
-            pieces.append(_BAD_SAMPLES)
+        if self._cleaner or self._taken:
+            held = self._clean(np.zeros((0, self._channels), np.float32), last=True)
+            pieces = self._take(held, last=True) + [notice for _, notice in self._notices]
         if self._rest:
             pieces.append(Notice("truncated", "The audio stops inside a sample. Check its encoding and channels."))
-        self._rest, self._taken, self._given, self._notice_at = b"", 0, 0, None
+        self._begin()
         return pieces
+
+    def _begin(self) -> None:
+        self._resamplers = [Resampler(self.format.rate) for _ in range(1 if self._mixer else self._channels)]
+        self._cleaner: Cleaner | None = None
+        self._rest, self._taken, self._given = b"", 0, 0
+        self._notices: list[tuple[int, Notice]] = []  # each with its place in the output
 
     def _from_bytes(self, data: bytes | bytearray | memoryview) -> NDArray[Any]:
         if self._rest or not isinstance(data, bytes):
@@ -131,38 +150,34 @@ class Converter:
             )
         return array.reshape(-1)
 
-    def _to_mono(self, interleaved: NDArray[Any]) -> Floats:
-        channels, channel = self.format.channels, self.format.channel
-        if channel is not None:
-            interleaved, channels = interleaved[channel - 1 :: channels], 1
-        if interleaved.dtype.kind == "f":
-            floats = self._clean(interleaved, channels)
+    def _clean(self, samples: NDArray[Any], *, last: bool = False) -> Floats:
+        self._cleaner = self._cleaner or Cleaner(self._channels)
+        cleaned, first_bad = self._cleaner.clean(samples, last=last)
+        if first_bad is not None and not self._seen_bad:
+            self._seen_bad = True
+            self._note(first_bad, _BAD_SAMPLES)
+        return cleaned
+
+    def _note(self, index: int, notice: Notice) -> None:
+        self._notices = sorted([*self._notices, ((self._taken + index) * SAMPLE_RATE // self.format.rate, notice)])
+
+    def _take(self, floats: Floats, *, last: bool = False) -> list[Piece]:
+        """Mix and resample `[samples, channels]`. A notice comes out with the sample that it is about."""
+        if len(self._resamplers) > 1:
+            channels = zip(self._resamplers, np.ascontiguousarray(floats.T), strict=True)
+            audio = np.column_stack([resampler.resample(channel, last=last) for resampler, channel in channels])
         else:
-            floats = interleaved.astype(np.float32)
-            floats *= _INT16_STEP
-        if channels == 1:
-            return floats
-        # One channel at a time: the order of a NumPy reduction, and so its rounding, may depend on the length.
-        mono = floats[0::channels].copy()
-        for index in range(1, channels):
-            mono += floats[index::channels]
-        mono /= np.float32(channels)
-        return mono
-
-    def _clean(self, samples: NDArray[Any], channels: int) -> Floats:
-        if not np.abs(samples).max() <= MAX_AMPLITUDE:  # NaN fails too
-            finite = np.isfinite(samples)
-            if not self._seen_bad and not finite.all():
-                self._seen_bad = True
-                self._notice_at = (self._taken + int(finite.argmin()) // channels) * SAMPLE_RATE // self.format.rate
-            samples = np.where(finite, samples, 0).clip(-MAX_AMPLITUDE, MAX_AMPLITUDE)
-        return samples.astype(np.float32)
-
-    def _give(self, audio: Floats) -> list[Piece]:
-        """`audio`, with the notice at the first bad sample once that has come through the resampler."""
-        start = self._given
+            mono, notices = self._mixer.mix(floats) if self._mixer else (floats[:, 0], [])
+            for index, notice in notices:
+                self._note(index, notice)
+            audio = self._resamplers[0].resample(mono, last=last)
+        self._taken += len(floats)
+        pieces: list[Piece] = []
+        while self._notices and self._notices[0][0] < self._given + len(audio):
+            place, notice = self._notices.pop(0)
+            if (cut := place - self._given) > 0:
+                pieces.append(audio[:cut])
+                audio, self._given = audio[cut:], place
+            pieces.append(notice)
         self._given += len(audio)
-        if self._notice_at is None or self._notice_at >= self._given:
-            return [audio] if len(audio) else []
-        cut, self._notice_at = max(self._notice_at - start, 0), None
-        return [audio[:cut], _BAD_SAMPLES, audio[cut:]] if cut else [_BAD_SAMPLES, audio]
+        return [*pieces, audio] if len(audio) else pieces

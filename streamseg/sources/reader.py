@@ -53,6 +53,10 @@ class Reader:
         self._fill(count)
         return bytes(self._buffer[:count])
 
+    def buffered(self, most: int) -> bytes:
+        """What has arrived, left to be read."""
+        return bytes(self._buffer[:most])
+
     def read(self, most: int = READ_BYTES) -> bytes:
         self._fill(1)
         data = bytes(self._buffer[:most])
@@ -76,17 +80,18 @@ class Reader:
 
 
 class FileReader(Reader):
-    """A regular file, in which FFmpeg may seek. It does not learn the name, which it would read as a URL."""
+    """A regular file from `start` to `end`, in which FFmpeg may seek. It never learns the name, a URL to it."""
 
     size: int
 
-    def __init__(self, worker: Worker, descriptor: int) -> None:
+    def __init__(self, worker: Worker, descriptor: int, start: int = 0, end: int | None = None) -> None:
         def fetch() -> bytes:
             worker.raise_if_stopped()
-            return os.pread(descriptor, READ_BYTES, self.position + len(self._buffer))
+            at = start + self.position + len(self._buffer)
+            return os.pread(descriptor, READ_BYTES if end is None else max(0, min(READ_BYTES, end - at)), at)
 
         super().__init__(fetch)
-        self.size = os.fstat(descriptor).st_size
+        self.size = (end or os.fstat(descriptor).st_size) - start
 
     def tell(self) -> int:
         return self.position

@@ -4,19 +4,20 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias, cast
 
 import numpy as np
 
 from streamseg.errors import SettingsError
-from streamseg.sources import chunks, files, sockets
+from streamseg.sources import chunks, files, several, sockets
 from streamseg.sources.address import Address, is_url, parse_address
 from streamseg.sources.base import Loss, Piece
-from streamseg.sources.microphone import read_microphone
+from streamseg.sources.microphone import read_microphone, read_system
+from streamseg.sources.mixing import MAX_SPLIT_CHANNELS
 from streamseg.sources.pcm import AudioFormat
 from streamseg.sources.reconnect import Attempt, reconnecting
 from streamseg.sources.repeats import Repeats
@@ -31,13 +32,19 @@ PACED_SAMPLES = 320
 _log = logging.getLogger("streamseg.sources")
 
 
+Spec: TypeAlias = str | os.PathLike[str] | AsyncIterable[bytes]
+
+
 class Source:
     """16 kHz mono audio, with the losses and notices that belong between it.
 
-    `spec` is `mic`, `mic:NAME`, `-` for stdin, a URL, a file (a `Path` always is), or an async iterable of bytes.
-    `format` describes headerless audio, and `channel` (from 1) picks one instead of mixing them. `realtime` gives a
-    recording at the pace of its speech. `live` says that a stream which falls behind should skip ahead; by default
-    microphones, RTP, RTSP and UDP do.
+    `spec` is `mic`, `mic:NAME`, `system`, `-` for stdin, a URL, a file (a `Path` always is), or an async iterable of
+    bytes. `format` describes headerless audio. `track` and `channel` (from 1) pick one. `realtime` gives a recording
+    at the pace of its speech. `live` says that a stream which falls behind should skip ahead; by default microphones,
+    `system`, RTP, RTSP and UDP do.
+
+    With `split_channels` the audio is `[samples, channels]`, and the engine hears each channel apart. So it is with
+    a list of specs or of sources, each of which is a channel.
 
         async with Source("meeting.flac") as source:
             async for piece in source: ...
@@ -45,39 +52,61 @@ class Source:
 
     def __init__(
         self,
-        spec: str | os.PathLike[str] | AsyncIterable[bytes],
+        spec: "Spec | Sequence[Spec | Source]",
         *,
         format: AudioFormat | None = None,
         channel: int | None = None,
         realtime: bool = False,
         live: bool | None = None,
+        split_channels: bool = False,
+        track: int | None = None,
     ) -> None:
-        if channel is not None:
-            checked = replace(format or AudioFormat("container"), channel=channel)
-            format = format and checked
-        self._format = format
-        self._channel = format.channel if format else channel
+        checked = format or AudioFormat("container")
+        checked = replace(
+            checked,
+            channel=checked.channel if channel is None else channel,
+            split_channels=split_channels or checked.split_channels,
+        )
+        if track is not None and (type(track) is not int or track < 1):
+            raise SettingsError(f"track is {track!r:.40}. Give a whole number from 1.")
+        self._format = format and checked
+        self._channel, self._split, self._track = checked.channel, checked.split_channels, track
+        self._file: Path | None = None
+        self._parts: list[Source] = []
         self._chunks: AsyncIterable[bytes] | None = None
         self._work: Callable[[Worker], Iterable[Piece]] | None = None
         self._worker: Worker | None = None
         self._pieces: AsyncGenerator[Piece, None] | None = None
 
-        name, has_own_pace = self._interpret(spec, bool(live))
+        if isinstance(spec, list | tuple):
+            name, has_own_pace = self._gather(spec, live)
+        else:
+            name, has_own_pace = self._interpret(spec, bool(live))
         self.name = fit_stream_name(name)
-        self.live = has_own_pace if live is None else live
-        self.paced = self.live or realtime or has_own_pace
-        self._realtime = realtime and not has_own_pace
+        self.live: bool = has_own_pace if live is None else live
+        self.paced: bool = self.live or realtime or has_own_pace
+        self._realtime, self._has_own_pace = realtime and not has_own_pace, has_own_pace
 
     @property
     def duration(self) -> float | None:
         """The length in seconds of an open source that states one."""
+        if self._parts:
+            lengths = [part.duration and part.duration + part.offset - self.offset for part in self._parts]
+            return None if None in lengths else max(length or 0.0 for length in lengths)
         return self._worker.duration if self._worker else None
+
+    @property
+    def offset(self) -> float:
+        """How many seconds into its file the sound begins, once audio has come. Add it for a player's clock."""
+        return min((part.offset for part in self._parts), default=self._worker.offset if self._worker else 0.0)
 
     async def __aenter__(self) -> Self:
         """Raises SourceError if it cannot be opened. A pipe or a listening socket is open before its audio comes."""
         if self._pieces is not None:
             raise SettingsError("This source is already open. Make a Source for each stream.")
-        if self._work is None:
+        if self._parts:
+            pieces = self._side_by_side()
+        elif self._work is None:
             assert self._chunks is not None
             pieces = chunks.convert_chunks(self._chunks, self._format or AudioFormat(channel=self._channel))
         else:
@@ -88,9 +117,17 @@ class Source:
         try:
             if self._worker is not None:
                 await self._worker.opened()
+            for part in self._parts:
+                await part.__aenter__()
         except BaseException:
             await self.__aexit__()
             raise
+        if self._file and self._split and self._track is None and self._worker and self._worker.tracks > 1:
+            tracks = range(1, self._worker.tracks + 1)
+            await self.__aexit__()
+            self._worker = None
+            self._gather([Source(self._file, split_channels=True, track=track) for track in tracks], None)
+            await self.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -100,11 +137,39 @@ class Source:
         if pieces is not None:
             with contextlib.suppress(RuntimeError):  # another task is still reading it
                 await pieces.aclose()
+        for part in self._parts:
+            await part.__aexit__()
 
     def __aiter__(self) -> AsyncIterator[Piece]:
         if self._pieces is None:
             raise SettingsError("This source is not open. Read it inside `async with source`.")
         return self._pieces
+
+    def _gather(self, specs: "Sequence[Spec | Source]", live: bool | None) -> tuple[str, bool]:
+        """Make a part of each spec. Returns a name for them all, and whether they are lined up by the clock."""
+        if not 0 < len(specs) <= MAX_SPLIT_CHANNELS:
+            raise SettingsError(f"There are {len(specs)} sources. Give 1 to {MAX_SPLIT_CHANNELS}.")
+        if specs.count("-") > 1:
+            raise SettingsError("stdin is given twice. Give it once, with --split-channels if it has several channels.")
+        part = partial(
+            Source, format=self._format, channel=self._channel, split_channels=self._split, track=self._track
+        )
+        self._parts = [spec if isinstance(spec, Source) else part(spec, live=live) for spec in specs]
+        by_clock = any(part._has_own_pace or (part.live and not part._file) for part in self._parts)
+        return "-".join(part.name for part in self._parts), by_clock
+
+    async def _side_by_side(self) -> AsyncGenerator[Piece, None]:
+        parts = [cast(AsyncGenerator[Piece, None], aiter(part)) for part in self._parts]
+        if self._has_own_pace:
+            timed = zip(self._parts, parts, strict=True)
+            joint = several.by_clock(
+                [pieces if part.live and not part._file else _paced(pieces) for part, pieces in timed]
+            )
+        else:
+            joint = several.by_samples(parts, [part.offset - self.offset for part in self._parts])
+        async with contextlib.aclosing(joint):
+            async for piece in joint:
+                yield piece
 
     def _interpret(self, spec: object, live: bool) -> tuple[str, bool]:
         """Choose how to read `spec`. Returns a name for it, and whether its audio comes whether or not it is read."""
@@ -123,6 +188,9 @@ class Source:
             request = self._request(f"the microphone {name!r}" if name else "the microphone", states_format=True)
             self._work = partial(read_microphone, name, request)
             return name or "mic", True
+        if spec == "system" and not os.path.isfile(spec):
+            self._work = partial(read_system, self._request("the computer's output", states_format=True))
+            return "system", True
         if isinstance(spec, str) and is_url(spec):
             address = parse_address(spec)
             request = self._request(address.label, states_format=address.scheme == "rtsp")
@@ -132,6 +200,7 @@ class Source:
         is_sdp = path.suffix.lower() == ".sdp"
         request = self._request(f"'{printable(redact(os.fspath(spec)))}'", states_format=is_sdp)
         files.require_file(path, request)
+        self._file = path if path.is_file() and not is_sdp else None
         self._work = partial(_read_network, path, request, live) if is_sdp else partial(files.read_file, path, request)
         return path.stem, is_sdp
 
@@ -139,7 +208,7 @@ class Source:
         headerless = self._format if self._format and self._format.encoding != "container" else None
         if headerless and states_format:
             _log.warning("The encoding, rate and channels given are not used: %s states its own", label)
-        return Request(label, None if states_format else headerless, self._channel)
+        return Request(label, None if states_format else headerless, self._channel, self._split, self._track)
 
     async def _take(self, worker: Worker) -> AsyncGenerator[Piece, None]:
         given = None if self._chunks is None else aiter(self._chunks)

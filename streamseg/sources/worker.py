@@ -32,6 +32,9 @@ class Worker:
     def __init__(self, work: Callable[["Worker"], Iterable[Piece]]) -> None:
         self.duration: float | None = None
         """The length of the recording, once `work` knows it."""
+        self.offset = 0.0
+        """How long after the start of its file the sound begins."""
+        self.tracks = 1
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._lock = threading.Condition()
@@ -86,6 +89,10 @@ class Worker:
 
     # On the thread.
 
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
+
     def set_open(self) -> None:
         """Let `opened` return without audio, for a source that may have to wait long for its first."""
         self._is_open = True
@@ -137,7 +144,7 @@ class Worker:
 
 def _joined(pieces: list[Piece]) -> list[Piece]:
     joined: list[Piece] = []
-    for is_audio, group in itertools.groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
+    for shape, group in itertools.groupby(pieces, lambda piece: isinstance(piece, np.ndarray) and piece.shape[1:]):
         run = list(group)
-        joined += [np.concatenate(run)] if is_audio and len(run) > 1 else run
+        joined += [np.concatenate(run)] if shape is not False and len(run) > 1 else run
     return joined

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamseg.settings import MAX_SPEAKERS
 from streamseg.timebase import Flags, Floats, Geometry, Indices
 from streamseg.tracking.base import Clips, StreamOptions
 from streamseg.tracking.decision import Decisions, Voiceprint, speaker_id
@@ -18,8 +19,11 @@ class TrackerPerStream:
         self._observed: list[tuple[Tracker, Step]] = []
 
     def open(self, slot: int, options: StreamOptions) -> None:
-        self._trackers[slot] = make_tracker(**options._asdict(), embedder=self._embedder)
-        self._max_speakers[slot] = options.max_speakers
+        hop, latency, limit = *options[:2], options.speakers or options.max_speakers or MAX_SPEAKERS
+        self._trackers[slot] = make_tracker(
+            hop_frames=hop, latency_frames=latency, max_speakers=limit, embedder=self._embedder
+        )
+        self._max_speakers[slot] = limit
 
     def restart(self, slot: int, frame: int) -> None:
         self._trackers[slot].restart(frame)

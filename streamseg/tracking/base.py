@@ -13,7 +13,10 @@ from streamseg.tracking.decision import Decisions, Voiceprint
 class StreamOptions(NamedTuple):
     hop_frames: int
     latency_frames: int
-    max_speakers: int
+    max_speakers: int | None
+    """The most ids to give out, those merged away included. None where the user gave no limit."""
+    speakers: int | None = None
+    """How many people will speak, if the user said so."""
 
 
 class Clips(NamedTuple):

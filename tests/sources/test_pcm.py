@@ -83,7 +83,7 @@ def test_channels_are_mixed_or_picked():
 
 def test_bad_samples_become_silence_with_one_notice_at_the_first():
     heard = convert(AudioFormat(), np.array([0.5, np.nan, 1e300]), np.array([-np.inf, 0.25], np.float16))
-    assert heard.audio.tolist() == [0.5, 0, 32768, 0, 0.25]
+    assert heard.audio.tolist() == [0.5, 0, 0, 0, 0.25]
     assert notice_places(heard) == [(1 / 16000, "bad_samples")]
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from streamseg import Frames, SpeakerMerged, StreamEnded, StreamStarted, TurnEnded, TurnStarted, decode_event
+from streamseg import Frames, Revised, SpeakerMerged, StreamEnded, StreamStarted, TurnEnded, TurnStarted, decode_event
 
 
 def of(kind, events):
@@ -49,6 +49,12 @@ def check_run(events):
                 gone.add(event.speaker)
                 if event.speaker in talked:
                     talked[event.into] = talked.get(event.into, 0) + talked.pop(event.speaker)
+            case Revised():
+                assert all(event.start <= turn.start < turn.end <= event.end <= decided for turn in event.turns)
+                assert not gone & {turn.speaker for turn in event.turns}
+                for speaker, change in event.talk_change.items():
+                    talked[speaker] = talked.get(speaker, 0) + change
+                talked = {speaker: total for speaker, total in talked.items() if abs(total) > 0.005}
     assert not turns
     assert events[-1].duration == decided
     assert events[-1].talk_time == pytest.approx(talked, abs=1e-3)

@@ -126,7 +126,8 @@ class ScriptedTracker:
             if voice not in stream.speakers:
                 stream.ids_given += 1
                 last = max(stream.speakers.values(), default=1)
-                stream.speakers[voice] = stream.ids_given if stream.ids_given <= options.max_speakers else last
+                limit = options.speakers or options.max_speakers or len(TONES_HZ)
+                stream.speakers[voice] = stream.ids_given if stream.ids_given <= limit else last
             number = stream.speakers[voice]
             rows[number] = np.maximum(scores[voice], rows.get(number, 0))
         activity = np.array(list(rows.values()), np.float32).reshape(len(rows), scores.shape[1])

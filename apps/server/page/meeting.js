@@ -36,6 +36,10 @@ export class Meeting {
     } else if (event.type === "speaker_merged") {
       this.#extend(event.into, this.#spans.get(event.speaker) ?? []);
       this.#spans.delete(event.speaker);
+    } else if (event.type === "revised") {
+      const outside = ([start, end]) => [[start, Math.min(end, event.start)], [Math.max(start, event.end), end]];
+      for (const [id, spans] of this.#spans) this.#spans.set(id, spans.flatMap(outside).filter(([a, b]) => a < b));
+      for (const { speaker, start, end } of event.turns) this.#extend(this.state.resolve(speaker), [[start, end]]);
     } else if (event.type === "gap") {
       this.gaps = this.#recent([...this.gaps, [event.start, event.end]]);
     }

@@ -1,6 +1,8 @@
 // What the events of a run add up to: the library's StreamState, in JavaScript.
 // tests/state_cases.json holds both to the same answers.
 
+const NO_TALK_S = 0.005; // whoever a revision leaves with less has not talked
+
 export class StreamState {
   at = 0; // the time up to which the stream is decided
   turns = new Map(); // when each open turn began, by speaker
@@ -46,6 +48,8 @@ export class StreamState {
       this.names.set(id, event.name);
     } else if (type === "speaker_merged" && id !== this.resolve(event.into)) {
       this.#merge(id, this.resolve(event.into));
+    } else if (type === "revised" && isNew) {
+      this.#revise(event);
     } else if (type === "state" && seq >= this.#seq) {
       const speaking = event.speaking.map((each) => this.resolve(each));
       this.turns = new Map(speaking.map((each) => [each, this.turns.get(each) ?? event.at]));
@@ -57,6 +61,18 @@ export class StreamState {
       return;
     }
     this.#seq = Math.max(this.#seq, seq);
+  }
+
+  // No turns are kept here, so without talk_change only a revision of the whole stream can be counted.
+  #revise({ start, end, turns, talk_change }) {
+    this.at = Math.max(this.at, end);
+    let changes = Object.entries(talk_change ?? {});
+    if (!talk_change && start <= 0 && end >= this.at) {
+      changes = [...this.talkTime].map(([id, total]) => [id, -total]);
+      changes.push(...turns.map((turn) => [turn.speaker, turn.end - turn.start]));
+    }
+    for (const [id, change] of changes) this.#addTalk(this.resolve(id), change);
+    this.#talked = new Map([...this.#talked].filter(([, total]) => Math.abs(total) >= NO_TALK_S));
   }
 
   #addTalk(id, seconds) {

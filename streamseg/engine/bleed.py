@@ -1,0 +1,157 @@
+"""Tells a channel's own speech from what only bleeds into it from another channel. No I/O and no clock.
+
+Where two channels carry the same sound, the louder and earlier one is its origin, and the other shows how late and how
+loud that origin arrives there. From then on, a channel has speech of its own only where it is louder than that.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from streamseg.timebase import SAMPLE_RATE, Flags, Floats, Geometry, Indices
+
+# Lengths are in frames of about 17 ms.
+BAND_EDGES_HZ = (170, 350, 530, 760, 1060, 1480, 2000, 2800, 3900)
+LONGEST_DELAY = 30
+COMPARED = 32
+"""How much of two channels is compared at a time."""
+COMPARE_EVERY = 8
+SAME_SOUND = 0.6
+"""The correlation of two spectrograms from which they count as one sound. Different people stay under it."""
+EARLIER_DB = 12.0
+"""Coming first by `CLEARLY_EARLIER` counts as this much louder: loudspeakers can be louder than what they are sent."""
+CLEARLY_EARLIER = 3
+TIE_DB = 1.5
+"""Of two channels that are this close, the first is the origin."""
+MEMORY = 0.95
+"""What remains of earlier measurements of a leak at each new one."""
+MARGIN = 4.0
+"""Speech of a channel's own has this many times the power that bleed and noise explain."""
+OWN_SHARE = 0.25
+"""The part of a channel's power, within `NEARBY` frames, that must be above that margin."""
+NEARBY = 8
+ECHO = 0.7
+"""What a room keeps of a sound's power after a frame: it loses 60 dB in 0.65 s."""
+PAUSE = 24
+"""The network hears speech through pauses, so bleed counts as present this far around it."""
+KEPT = 768
+"""Covers the longest latency, and all that is looked at around a frame."""
+_QUIET = 1e-10
+
+
+class Verdict(NamedTuple):
+    """`[channels, frames]`: where another channel bleeds into a channel, and where that is all there is to hear."""
+
+    present: Flags
+    alone: Flags
+
+
+class Bleed:
+    """Give it a stream's audio in order with `add`, and ask about recent frames with `judge`.
+
+    The first bleed of a stream is recognised once about half a second of it has been added.
+    """
+
+    def __init__(self, channels: int, geometry: Geometry) -> None:
+        self._size = geometry.frame_samples
+        self._taper = np.hanning(self._size).astype(np.float32)
+        self._edges = np.rint(np.array(BAND_EDGES_HZ) * self._size / SAMPLE_RATE).astype(int)
+        bands, bins = len(self._edges) - 1, self._edges[-1] - self._edges[0]
+        self._spectra = np.zeros((channels, COMPARED + LONGEST_DELAY, bins), np.float32)  # the newest magnitudes
+        self._power = np.zeros((channels, KEPT, bands), np.float32)
+        self._end = self._heard = 0  # the frame after the newest, and how many have come since the last gap
+        # By origin and by the channel that it leaks into.
+        self._delays = np.zeros((channels, channels), int)
+        self._sent, self._arrived = np.zeros((2, channels, channels, bands))
+
+    def add(self, samples: Floats, position: int) -> None:
+        """Take `[samples, channels]`, which begin at the sample `position` and end with a frame."""
+        first, missing = divmod(position, self._size)
+        if first != self._end:
+            self._spectra[:], self._power[:], self._end, self._heard = 0, 0, first, 0
+        frames = np.pad(samples.T, ((0, 0), (missing, 0))).reshape(samples.shape[1], -1, self._size)
+        spectra = np.abs(np.fft.rfft(frames * self._taper)[..., self._edges[0] : self._edges[-1]], dtype=np.float32)
+        while count := min(spectra.shape[1], COMPARE_EVERY - self._end % COMPARE_EVERY):
+            new, spectra = spectra[:, :count], spectra[:, count:]
+            power = np.add.reduceat(np.square(new), self._edges[:-1] - self._edges[0], axis=2)
+            self._spectra = np.concatenate([self._spectra[:, count:], new], axis=1)
+            self._power = np.concatenate([self._power[:, count:], power], axis=1)
+            self._end, self._heard = self._end + count, self._heard + count
+            if not self._end % COMPARE_EVERY:
+                self._compare()
+
+    def judge(self, first: int, end: int) -> Verdict:
+        """The verdict on the frames from `first` to `end`, with all that is known by now."""
+        present, alone = np.zeros((2, len(self._power), end - first), bool)
+        leaks: Flags = self._sent.sum(axis=2) > 0
+        if not leaks.any() or first == end:
+            return Verdict(present, alone)
+        frames = np.arange(first - PAUSE, end + PAUSE) - self._end + KEPT
+        power = self._power[:, frames.clip(0, KEPT - 1)]
+        sent = self._with_echo(np.arange(frames[0] - LONGEST_DELAY, frames[-1] + LONGEST_DELAY + 1))
+        gains = self._arrived / (self._sent + _QUIET)
+        expected = {
+            pair: sent[pair[0], LONGEST_DELAY - self._delays[pair] :][: len(frames)] * gains[pair]
+            for pair in zip(*leaks.nonzero(), strict=True)
+        }
+        explained = {pair: _around(bleed.sum(axis=1), NEARBY) for pair, bleed in expected.items()}
+        totals = [_around(each.sum(axis=1), NEARBY) + _QUIET for each in power]
+        for channel in np.flatnonzero(leaks.any(axis=0)).tolist():
+            bleed = np.zeros(power.shape[1:])
+            for origin in leaks[:, channel].nonzero()[0]:
+                # Where each of two channels could be a copy of the other, only the likelier one is.
+                back = explained.get((channel, origin), 0) / totals[origin]
+                bleed += expected[origin, channel] * (explained[origin, channel] / totals[channel] > back)[:, None]
+            noise = self._noise(channel)
+            own = (power[channel] - MARGIN * (bleed + noise)).clip(min=0).sum(axis=1)
+            present[channel] = (_around((bleed > noise).sum(axis=1), PAUSE) > 0)[PAUSE:-PAUSE]
+            alone[channel] = present[channel] & (_around(own, NEARBY) < OWN_SHARE * totals[channel])[PAUSE:-PAUSE]
+        return Verdict(present, alone)
+
+    def _compare(self) -> None:
+        """Look for the newest sound of each channel in every other, up to the longest delay before."""
+        count = len(self._spectra)
+        if np.count_nonzero(self._spectra.any(axis=(1, 2))) < 2:
+            return
+        # Evening out the frequencies keeps a loudspeaker's colour from mattering. The floor keeps noise from it.
+        levels = np.sqrt(np.square(self._spectra).mean(axis=1, keepdims=True))
+        even = self._spectra / (levels + 0.1 * levels.max(axis=2, keepdims=True) + _QUIET)
+        even -= even.mean(axis=2, keepdims=True)  # or two people who start together would look alike
+        windows = sliding_window_view(even, COMPARED, axis=1)[:, ::-1]  # [channel, delay, bin, frame]
+        shapes = (windows - windows.mean(axis=3, keepdims=True)).reshape(count, LONGEST_DELAY + 1, -1)
+        shapes /= np.sqrt(np.einsum("cdn,cdn->cd", shapes, shapes))[..., None] + 1e-3
+        likeness = shapes @ shapes[:, 0].T  # [earlier channel, delay, later channel]
+        best, delays = likeness.max(axis=1), likeness.argmax(axis=1)
+        for one, other in zip(*np.triu(np.maximum(best, best.T) > SAME_SOUND, 1).nonzero(), strict=True):
+            delay = delays[one, other] if best[one, other] >= best[other, one] else -delays[other, one]
+            self._measure(one, other, int(delay))
+
+    def _measure(self, one: int, other: int, delay: int) -> None:
+        """Note a leak between two channels, given that `other` has the sound of `one` that many frames later."""
+        sent = self._power[one, : KEPT - max(delay, 0)][-COMPARED:].sum(axis=0)
+        arrived = self._power[other, : KEPT - max(-delay, 0)][-COMPARED:].sum(axis=0)
+        louder_db = 10 * np.log10((sent.sum() + _QUIET) / (arrived.sum() + _QUIET))
+        if louder_db + EARLIER_DB * np.clip(delay / CLEARLY_EARLIER, -1, 1) < -TIE_DB:
+            one, other, sent, arrived, delay = other, one, arrived, sent, -delay
+        self._delays[one, other] = delay
+        self._sent[one, other] = MEMORY * self._sent[one, other] + sent
+        self._arrived[one, other] = MEMORY * self._arrived[one, other] + arrived
+
+    def _with_echo(self, frames: Indices) -> Floats:
+        """`[channels, frames, bands]`: the power that each channel can leak. A delay may be off by a frame."""
+        power = np.max([self._power[:, (frames + shift).clip(0, KEPT - 1)] for shift in (-1, 0, 1)], axis=0)
+        fading = ECHO ** np.arange(len(frames))[:, None]
+        echoing: Floats = np.maximum.accumulate(power / fading, axis=1) * fading
+        return echoing
+
+    def _noise(self, channel: int) -> Floats:
+        """The power in each band at the channel's quietest."""
+        heard = self._power[channel, -max(self._heard // NEARBY, 1) * NEARBY :]
+        noise: Floats = 2 * heard.reshape(-1, NEARBY, heard.shape[1]).mean(axis=1).min(axis=0) + _QUIET
+        return noise
+
+
+def _around(values: np.ndarray, reach: int) -> Floats:
+    """The sum of the values within `reach` of each."""
+    return np.convolve(values, np.ones(2 * reach + 1), "same")
