@@ -75,7 +75,7 @@ async def test_ogg_pages_without_the_first_are_refused():
 )
 @pytest.mark.parametrize("disguise", [b"", b"OggS", b"\x1a\x45\xdf\xa3", b"\0\0\0\x08ftyp", b"RIFF"])
 async def test_no_other_format_is_opened(data, disguise):
-    with pytest.raises(SourceError, match="does not start with a WebM|header that is incomplete"):
+    with pytest.raises(SourceError, match=r"does not start with a WebM|header that is incomplete"):
         await read(chunked(disguise + data, 7), format=CONTAINER)
 
 
