@@ -8,6 +8,7 @@
 The names in `__all__` are public and stay. Submodules are not.
 """
 
+from streamseg import startup  # noqa: F401
 from streamseg.blocking import diarize
 from streamseg.config import load_settings
 from streamseg.diagnosis import diagnose
@@ -42,6 +43,7 @@ from streamseg.events import (
     decode_event,
     encode_event,
 )
+from streamseg.files import write_file
 from streamseg.meeting.file import Turn, Word
 from streamseg.meeting.meeting import Meeting
 from streamseg.meeting.recorder import MeetingRecorder
@@ -114,4 +116,5 @@ __all__ = [
     "retry_delays",
     "settle_embedder",
     "write_events",
+    "write_file",
 ]

@@ -64,6 +64,10 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        raise SettingsError(f"{path} has brackets nested too deeply. config.toml shows what it takes.") from None
+    except ValueError:
+        raise SettingsError(f"{path} holds a number with too many digits. Correct it.") from None
     values = _convert_all(table, f"in {path}")
     return values | {key: str(path.parent / values[key]) for key in _PATHS if values.get(key)}
 
@@ -78,6 +82,8 @@ def _convert(key: str, value: object, origin: str) -> Any:
         remedy = f"Did you mean {near[0]}?" if near else "docs/configuration.md lists the settings."
         raise SettingsError(f"There is no setting {key!r} ({origin}). {remedy}")
     kind = _FIELDS[key]
+    if isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print a long one
+        raise SettingsError(f"The value of {key} {origin} has too many digits. Correct it.")
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif isinstance(value, np.generic):
@@ -93,6 +99,8 @@ def _convert(key: str, value: object, origin: str) -> Any:
     except msgspec.ValidationError as error:
         hint = f"Give {_TAKES[kind]}." if kind in _TAKES else f"{error}. config.toml shows what it takes."
         raise SettingsError(f"The value of {key} {origin} is not usable. {hint}") from None
+    if "\\u0000" in json.dumps(msgspec.to_builtins(converted)).replace("\\\\", ""):
+        raise SettingsError(f"The value of {key} {origin} holds a NUL character. Remove it.")
     return os.path.expanduser(converted) if key in _PATHS else converted
 
 

@@ -2,8 +2,24 @@
 
 import contextlib
 import os
+import secrets
 import stat
 from pathlib import Path
+
+from streamseg.errors import StreamsegError
+
+
+def write_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write `data` whole, or raise `StreamsegError` and leave an earlier file as it was."""
+    place = Path(path).expanduser()
+    try:
+        if place.exists() and not place.is_file():  # a pipe or a device cannot be replaced
+            place.write_bytes(data)
+        else:
+            place = place.resolve()
+            replace_file(place, data, place.with_name(f".streamseg-{secrets.token_hex(4)}.new"))
+    except OSError as error:
+        raise StreamsegError(f"Cannot write {path}: {error.strerror}. Make room, or name another file.") from None
 
 
 def replace_file(path: Path, data: bytes, draft: Path, *, private: bool = False) -> None:

@@ -32,7 +32,9 @@ def fit_stream_name(text: str) -> str:
 
 def check_speaker_name(name: str) -> str:
     """Return a person's name in composed form (NFC), without the space around it. Any script will do."""
-    name = unicodedata.normalize("NFC", name).strip()
+    name = name.strip()
+    if len(name) <= 8 * MAX_NAME_CHARACTERS:  # composing takes time in the square of the length
+        name = unicodedata.normalize("NFC", name)
     if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise SettingsError(f"A name takes 1 to {MAX_NAME_CHARACTERS} characters; this one has {len(name)}.")
     if any(unicodedata.category(c) == "Cs" for c in name):

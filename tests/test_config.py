@@ -106,3 +106,20 @@ def test_the_example_file_changes_nothing_and_shows_every_setting(tmp_path):
     assert set(tomllib.loads(uncommented)) == {field.name for field in msgspec.structs.fields(Settings)}
     (tmp_path / "c.toml").write_text(uncommented)
     assert load_settings(tmp_path / "c.toml").sources[0].name == "lobby"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("hop = " + "[" * 600, "nested too deeply"),
+        ("port = " + "9" * 5000, "too many digits"),
+        ("port = 0x" + "f" * 5000, "too many digits"),
+        ('voices = "~a\\u0000b"', "voices .* NUL"),
+        ('[[sources]]\nname = "a"\nsource = "a\\u0000"', "sources .* NUL"),
+    ],
+    ids=range(5),
+)
+def test_a_freak_file_gets_a_message(tmp_path, text, message):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(SettingsError, match=message):
+        load_settings(tmp_path / "c.toml")

@@ -10,8 +10,8 @@ from streamseg import timebase
 from tests.support import ROOT
 
 LIBRARY = [
-    "errors timebase retry files",
-    "text events",
+    "errors timebase retry startup",
+    "text events files",
     "settings state",
     "config timeline sources models",
     "backends tracking meeting",
@@ -22,7 +22,7 @@ LIBRARY = [
     "sinks blocking",
     "diagnosis",
 ]
-APPS = ["apps.captions apps.evaluation apps.monitor", "apps.server", "apps.ray apps.cli"]
+APPS = ["apps.captions apps.evaluation apps.monitor", "apps.export", "apps.server", "apps.ray apps.cli"]
 LAYERS = {part: level for level, parts in enumerate([*LIBRARY, "", *APPS]) for part in parts.split() or [""]}
 """A part may import only from those on earlier lines. Between the library and the apps is `streamseg` itself."""
 

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from streamseg import Caption, Event, SettingsError, Timeline, printable
@@ -32,94 +32,25 @@ class _Cue(NamedTuple):
     text: str
 
 
-class Captioner:
-    """Builds the captions of one run of a stream. Every method returns the captions that became complete.
+class CueBuilder:
+    """Groups words whose speakers are known. Each method returns the captions that became complete."""
 
-    A word waits until its speaker is decided, so words may come ahead of the audio, or up to `history_s` behind.
-    A cue is complete at a change of speaker, a pause, the end of a sentence, or its greatest length; when `hold_s`
-    of audio has passed with no new word; and when the stream ends.
-    """
+    def __init__(self, name: Callable[[str], str | None], resolve: Callable[[str], str] = str) -> None:
+        self.cue: _Cue | None = None
+        """The one that may yet take more words."""
+        self._name, self._resolve = name, resolve
 
-    def __init__(self, *, hold_s: float = HOLD_S, history_s: float = 3600.0) -> None:
-        self.timeline = Timeline(history_s)
-        self._hold_s = hold_s
-        self._waiting: list[Word] = []
-        self._cue: _Cue | None = None
-        self._release_s = math.inf  # when the timeline gets here, the open cue waits no longer for more words
-
-    @property
-    def waiting(self) -> int:
-        """How many words wait for their audio."""
-        return len(self._waiting)
-
-    @property
-    def next_start(self) -> float:
-        """When the next caption starts, or infinity if its first word has not come."""
-        return self._cue.start if self._cue else self._waiting[0].start if self._waiting else math.inf
-
-    def add_event(self, event: Event) -> list[Caption]:
-        """Take the stream's next event. `stream_ended` completes everything."""
-        if isinstance(event, Caption):
-            return []
-        self.timeline.add(event)
-        if not self._waiting and self._cue is None:
-            return []
-        captions = self._advance()
-        return captions + self.flush() if self.timeline.ended else captions
-
-    def add_words(self, words: Iterable[Word]) -> list[Caption]:
-        """Take words, in any order. If too many would wait, none is taken and `SettingsError` is raised."""
-        pieces: list[Word] = []
-        for word in words:
-            pieces += _pieces(word)
-            if len(pieces) + len(self._waiting) > MAX_WAITING_WORDS:
-                raise SettingsError(
-                    f"More than {MAX_WAITING_WORDS} words would wait for their audio. Send words as the audio "
-                    "goes, with times in seconds."
-                )
-        for piece in pieces:
-            insort(self._waiting, piece, key=lambda word: word.start)
-        if pieces:
-            self._release_s = self.timeline.decided + self._hold_s
-        return self._advance()
-
-    def flush(self) -> list[Caption]:
-        """No more words are expected for now: complete the open cue as soon as no word waits."""
-        self._release_s = -math.inf
-        return self._advance()
-
-    def discard_from(self, time_s: float) -> None:
-        """Drop the waiting words that start at `time_s` or later, because their audio will never come."""
-        self._waiting = [word for word in self._waiting if word.start < time_s]
-
-    def _advance(self) -> list[Caption]:
-        captions: list[Caption] = []
-        placed = 0
-        for word in self._waiting:
-            cue = self._cue
-            if cue and word.start - cue.end > PAUSE_S and not is_closing(word.text):
-                captions += self._close()  # whoever says it, this word opens another cue
-            ((_, who),) = self.timeline.label([word])
-            if who.status == "undecided":
-                break
-            captions += self._place(word, who.speaker)
-            placed += 1
-        del self._waiting[:placed]
-        if not self._waiting and self.timeline.decided >= self._release_s:
-            captions += self._close()
-        return captions
-
-    def _place(self, word: Word, speaker: str | None) -> list[Caption]:
+    def add(self, word: Word, speaker: str | None) -> list[Caption]:
         captions = []
-        cue = self._cue
+        cue = self.cue
         if cue and self._continues(cue, word, speaker):
             end = cue.end if is_closing(word.text) else max(cue.end, word.end)
-            self._cue = cue._replace(end=end, text=join([cue.text, word.text]))
+            self.cue = cue._replace(end=end, text=join([cue.text, word.text]))
         else:
-            captions += self._close()
-            self._cue = _Cue(word.start, word.end, speaker, word.text)
-        if _ends_thought(self._cue.text):
-            captions += self._close()
+            captions += self.close()
+            self.cue = _Cue(word.start, word.end, speaker, word.text)
+        if _ends_thought(self.cue.text):
+            captions += self.close()
         return captions
 
     def _continues(self, cue: _Cue, word: Word, speaker: str | None) -> bool:
@@ -130,19 +61,104 @@ class Captioner:
         if is_closing(word.text):
             return columns <= 2 * LINE_COLUMNS
         return (
-            speaker == (cue.speaker and self.timeline.resolve(cue.speaker))
-            and cue.start <= word.start
+            speaker == (cue.speaker and self._resolve(cue.speaker))
+            and cue.start <= word.start <= cue.end + PAUSE_S
             and word.end - cue.start <= MAX_CUE_S
             and columns <= MAX_CUE_COLUMNS
         )
 
-    def _close(self) -> list[Caption]:
-        cue, self._cue = self._cue, None
+    def close(self) -> list[Caption]:
+        cue, self.cue = self.cue, None
         if cue is None:
             return []
-        speaker = cue.speaker and self.timeline.resolve(cue.speaker)
-        name = speaker and self.timeline.name(speaker)
+        speaker = cue.speaker and self._resolve(cue.speaker)
+        name = speaker and self._name(speaker)
         return [Caption(start=round(cue.start, 3), end=round(cue.end, 3), speaker=speaker, name=name, text=cue.text)]
+
+
+class Captioner:
+    """Builds the captions of one run of a stream. Every method returns the captions that became complete.
+
+    A word waits until its speaker is decided, so words may come ahead of the audio, or up to `history_s` behind.
+    A cue is complete at a change of speaker, a pause, the end of a sentence, or its greatest length; when `hold_s`
+    of audio has passed with no new word; and when the stream ends.
+
+    One call places at most `words_per_call` words. If more were ready, it is `behind` and `advance` goes on.
+    """
+
+    def __init__(self, *, hold_s: float = HOLD_S, history_s: float = 3600.0, words_per_call: float = math.inf) -> None:
+        self.behind, self._words_per_call = False, words_per_call
+        self.timeline = Timeline(history_s)
+        self._hold_s = hold_s
+        self._waiting: list[Word] = []
+        self._cues = CueBuilder(self.timeline.name, self.timeline.resolve)
+        self._release_s = math.inf  # when the timeline gets here, the open cue waits no longer for more words
+
+    @property
+    def waiting(self) -> int:
+        """How many words wait for their audio."""
+        return len(self._waiting)
+
+    @property
+    def next_start(self) -> float:
+        """When the next caption starts, or infinity if its first word has not come."""
+        cue = self._cues.cue
+        return cue.start if cue else self._waiting[0].start if self._waiting else math.inf
+
+    def add_event(self, event: Event) -> list[Caption]:
+        """Take the stream's next event. `stream_ended` completes everything."""
+        if isinstance(event, Caption):
+            return []
+        self.timeline.add(event)
+        if not self._waiting and self._cues.cue is None:
+            return []
+        captions = self.advance()
+        return captions + self.flush() if self.timeline.ended else captions
+
+    def add_words(self, words: Iterable[Word]) -> list[Caption]:
+        """Take words, in any order. If too many would wait, none is taken and `SettingsError` is raised."""
+        parts: list[Word] = []
+        for word in words:
+            parts += pieces(word)
+            if len(parts) + len(self._waiting) > MAX_WAITING_WORDS:
+                raise SettingsError(
+                    f"More than {MAX_WAITING_WORDS} words would wait for their audio. Send words as the audio "
+                    "goes, with times in seconds."
+                )
+        for piece in parts:
+            insort(self._waiting, piece, key=lambda word: word.start)
+        if parts:
+            self._release_s = self.timeline.decided + self._hold_s
+        return self.advance()
+
+    def flush(self) -> list[Caption]:
+        """No more words are expected for now: complete the open cue as soon as no word waits."""
+        self._release_s = -math.inf
+        return self.advance()
+
+    def discard_from(self, time_s: float) -> None:
+        """Drop the waiting words that start at `time_s` or later, because their audio will never come."""
+        self._waiting = [word for word in self._waiting if word.start < time_s]
+
+    def advance(self) -> list[Caption]:
+        captions: list[Caption] = []
+        placed, self.behind = 0, False
+        for word in self._waiting:
+            if placed >= self._words_per_call:
+                self.behind = True
+                break
+            cue = self._cues.cue
+            if cue and word.start - cue.end > PAUSE_S and not is_closing(word.text):
+                captions += self._cues.close()  # whoever says it, this word opens another cue
+            ((_, who),) = self.timeline.label([word])
+            if who.status == "undecided":
+                break
+            captions += self._cues.add(word, who.speaker)
+            placed += 1
+        del self._waiting[:placed]
+        if not self._waiting and self.timeline.decided >= self._release_s:
+            captions += self._cues.close()
+        return captions
 
 
 def _ends_thought(text: str) -> bool:
@@ -151,7 +167,7 @@ def _ends_thought(text: str) -> bool:
     return width(text) >= _CLAUSE_COLUMNS and bool(_CLAUSE_END.search(text))
 
 
-def _pieces(word: Word) -> Iterator[Word]:
+def pieces(word: Word) -> Iterator[Word]:
     """`word` in parts that each fit a cue. A phrase given as one word shares out its time by length."""
     parts = printable(word.text).split()
     if len(word.text) > LINE_COLUMNS // 2:

@@ -4,6 +4,9 @@ import html
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from streamseg import Caption, encode_event, printable
 
@@ -13,13 +16,17 @@ from .words import is_closing, width
 READABLE_MS = 1000
 _LEAST_MS = 200
 _BREAKABLE = ("CJK UNIFIED", "HIRAGANA LETTER", "KATAKANA LETTER")
-_UNKNOWN = "Unknown"
-_SRT_MARKUP = re.compile(r"[<>]|&(?=#?\w+;)|\{(?=\\|\w:)")
-_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "{": "&#123;"}
+UNKNOWN = "Unknown"
+_OPENS_MARKUP = re.compile(r"<(?=[A-Za-z/!]|.*>)|&(?=#?\w+;)|\\(?=[Nnh])|--(?=>)", re.DOTALL)
+_OPENS_STYLE = re.compile(r"\{(?=\\|\w:|.*\})", re.DOTALL)
 
 
 class Format(ABC):
     header = ""
+
+    def __init__(self, offset_s: Callable[[], float] = float) -> None:
+        """`offset_s` tells how long after the picture the sound starts. Subtitles are on the player's clock."""
+        self._offset_s = offset_s
 
     @abstractmethod
     def render(self, caption: Caption, next_s: float) -> str:
@@ -30,7 +37,7 @@ class Text(Format):
     """One line for each caption, for people."""
 
     def render(self, caption: Caption, next_s: float) -> str:
-        return f"{_clock(round(caption.start * 1000), '.')[:-2]}  {_label(caption)}: {printable(caption.text)}\n"
+        return f"{clock(caption.start)[:-2]}  {_label(caption)}: {printable(caption.text)}\n"
 
 
 class JsonLines(Format):
@@ -41,49 +48,54 @@ class JsonLines(Format):
         return "".join(c if printable(c) == c else f"\\u{ord(c):04x}" for c in line) + "\n"
 
 
-class _Subtitles(Format):
+class Subtitles(Format):
     """One cue at a time. A short one stays up long enough to be read, unless the next is due."""
 
-    def __init__(self) -> None:
-        self._count = self._end_ms = 0
+    _count = _end_ms = 0
 
     def render(self, caption: Caption, next_s: float) -> str:
         start_ms = max(round(caption.start * 1000), self._end_ms)
         readable_ms = round(min(start_ms + READABLE_MS, next_s * 1000))
         self._end_ms = max(round(caption.end * 1000), readable_ms, start_ms + _LEAST_MS)
-        self._count += 1
-        return self._block(caption, start_ms, self._end_ms)
+        offset_s = self._offset_s()
+        return self.block(replace(caption, start=start_ms / 1000 + offset_s, end=self._end_ms / 1000 + offset_s))
 
     @abstractmethod
-    def _block(self, caption: Caption, start_ms: int, end_ms: int) -> str: ...
+    def block(self, caption: Caption) -> str:
+        """A cue at the caption's very times. One without text shows who speaks."""
 
 
-class WebVtt(_Subtitles):
+class WebVtt(Subtitles):
     header = "WEBVTT\n\n"
 
-    def _block(self, caption: Caption, start_ms: int, end_ms: int) -> str:
+    def block(self, caption: Caption) -> str:
         voice = html.escape(_label(caption), quote=False)
-        text = html.escape(_wrap(printable(caption.text)), quote=False)
-        return f"{_clock(start_ms, '.')} --> {_clock(end_ms, '.')}\n<v {voice}>{text}\n\n"
+        text = html.escape(_wrap(printable(caption.text)), quote=False) or voice
+        return f"{clock(caption.start)} --> {clock(caption.end)}\n<v {voice}>{text}\n\n"
 
 
-class SubRip(_Subtitles):
-    """SRT has no escapes of its own, so only what a player would take for markup becomes an HTML entity."""
+class SubRip(Subtitles):
+    """SRT has no escapes, and FFmpeg shows an entity as it is. So an invisible word joiner breaks what would be markup.
 
-    def _block(self, caption: Caption, start_ms: int, end_ms: int) -> str:
-        text = _wrap(f"{_label(caption)}: {printable(caption.text)}")
-        text = _SRT_MARKUP.sub(lambda match: _ENTITIES[match[0]], text)
-        return f"{self._count}\n{_clock(start_ms, ',')} --> {_clock(end_ms, ',')}\n{text}\n\n"
+    Players hide whatever is between braces, so there the first becomes a full-width one.
+    """
+
+    def block(self, caption: Caption) -> str:
+        self._count += 1
+        text = _wrap(f"{_label(caption)}: {printable(caption.text)}" if caption.text else _label(caption))
+        text = _OPENS_STYLE.sub("｛", _OPENS_MARKUP.sub("\\g<0>\u2060", text))
+        return f"{self._count}\n{clock(caption.start, ',')} --> {clock(caption.end, ',')}\n{text}\n\n"
 
 
 FORMATS: dict[str, type[Format]] = {"text": Text, "vtt": WebVtt, "srt": SubRip, "jsonl": JsonLines}
 
 
 def _label(caption: Caption) -> str:
-    return " ".join(printable(caption.name or "").split()) or caption.speaker or _UNKNOWN
+    return " ".join(printable(caption.name or "").split()) or caption.speaker or UNKNOWN
 
 
-def _clock(ms: int, point: str) -> str:
+def clock(time_s: float, point: str = ".") -> str:
+    ms = round(time_s * 1000)
     return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
 
 

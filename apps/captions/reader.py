@@ -27,6 +27,7 @@ class WordReader:
 
     def __init__(self, path: str) -> None:
         self.broken_lines = 0
+        self._any_words = False
         self._path = path
         self._name = "stdin" if path == "-" else path
         self._batches: asyncio.Queue[list[Found] | SettingsError | None] = asyncio.Queue()
@@ -53,6 +54,8 @@ class WordReader:
             batch = await self._batches.get()
             self._room.release()
             if batch is None:
+                if not self._any_words:
+                    log.warning("%s holds no words. Did the recogniser write them there?", self._name)
                 return None
             if isinstance(batch, SettingsError):
                 raise batch
@@ -62,6 +65,15 @@ class WordReader:
                 else:
                     self.broken_lines += 1
                     log.warning("Skipped %s", found)
+        self._any_words = True
+        return words
+
+    async def read_all(self) -> list[Word]:
+        """Open it, and read to the end."""
+        await self.open()
+        words: list[Word] = []
+        while more := await self.read():
+            words += more
         return words
 
     def stop(self) -> None:

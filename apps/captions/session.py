@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, Protocol
 
@@ -12,7 +13,7 @@ from streamseg import Caption, Event, Gap, Stream, StreamEnded, StreamWarning
 
 from .cues import HOLD_S, Captioner
 from .formats import Format
-from .words import Word
+from .words import Word, in_order
 
 log = logging.getLogger("streamseg.captions")
 
@@ -40,11 +41,13 @@ class Session:
     """Runs until both the stream and the words have ended. Each caption is written and flushed once complete."""
 
     def __init__(self, stream: Stream, words: WordSource, format: Format, file: BinaryIO) -> None:
+        self.on_words: Callable[[list[Word]], None] | None = None
+        self.on_caption: Callable[[Caption], Awaitable[None]] | None = None
         self._stream, self._words, self._format, self._file = stream, words, format, file
         # The audio's clock may race or stand still, so here the wall clock says when words have stopped.
         self._captioner = Captioner(hold_s=math.inf, history_s=HISTORY_S)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="streamseg-captions")
-        self._room = asyncio.Event()
+        self._room, self._in_turn = asyncio.Event(), asyncio.Lock()
         self._cut_short_s = self._duration_s = math.inf
         self._written = self._after_the_end = 0
 
@@ -88,13 +91,17 @@ class Session:
             await self._words.follow(event)
 
     async def _take_words(self) -> None:
+        last_s = 0.0
         while (words := await self._read()) is not None:
-            words.sort(key=lambda word: word.start)
+            if words := in_order(words, last_s):
+                last_s = words[-1].start
             for first in range(0, len(words), _SLICE_WORDS):
                 while self._captioner.waiting > _READ_AHEAD_WORDS:
                     self._room.clear()
                     await self._room.wait()
                 heard = [word for word in words[first : first + _SLICE_WORDS] if word.start < self._cut_short_s]
+                if self.on_words:
+                    self.on_words(heard)
                 await self._emit(self._captioner.add_words(heard))
             if self._words.whole_utterances:
                 await self._emit(self._captioner.flush())
@@ -118,7 +125,13 @@ class Session:
             text += self._format.render(stamped, next_s)
             self._written += 1
             self._after_the_end += caption.speaker is None and caption.start >= self._duration_s
-        await self._write(text)
+        if not captions:
+            return
+        async with self._in_turn:  # both tasks emit
+            await self._write(text)
+            if self.on_caption:
+                for caption in captions:
+                    await self.on_caption(caption)
 
     async def _write(self, text: str) -> None:
         """On a thread, in order: a reader that is slow must not delay a hop."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from streamseg import SettingsError
 
-from .words import Word, parse_word
+from .words import Word, is_time, parse_word, without_slips
 
 MAX_VALUE_CHARACTERS = 200_000_000
 """Of one line, or one JSON document. An hour of Whisper's JSON has about two million."""
@@ -21,7 +21,6 @@ _REST_OF_DOCUMENT = re.compile(r"(?:(?![{\[]).*\n)*+")
 _OPENS_DOCUMENT = re.compile(r'\[|\{\s*?\n|\{.*":\s*?\[')
 """Other values end with their line, so that a word which was cut short does not swallow the next."""
 _WORD_TAIL = re.compile(r"[-'’.,:%&]\w|%")
-_SLIP_S = 1.0
 _FORMS = 'Give one {"start": 1.2, "end": 1.5, "word": "hello"} on each line, or Whisper\'s JSON with word times.'
 
 
@@ -101,7 +100,7 @@ class TranscriptParser:
         if isinstance(value, dict) and isinstance(value.get("words"), list):
             return glued(_timed(value["words"], value, self._last_s))
         if isinstance(value, dict) and isinstance(value.get("segments"), list):
-            return list(_in_order(_segment_words(value["segments"])))
+            return list(without_slips(_segment_words(value["segments"])))
         if isinstance(value, dict) and _is_untimed(value) and not any(map(str.isalpha, str(value.get("word")))):
             return _timed([value], {}, self._last_s)  # WhisperX cannot align numbers and signs
         return [parse_word(value)]
@@ -130,18 +129,14 @@ def _segment_words(segments: list[Any]) -> Iterator[Word]:
         yield from glued(words)
 
 
-def _is_time(value: object) -> bool:
-    return value is not None and value == value  # NaN is how pandas leaves one out
-
-
 def _is_untimed(item: object) -> bool:
-    return isinstance(item, dict) and not (_is_time(item.get("start")) or _is_time(item.get("end")))
+    return isinstance(item, dict) and not (is_time(item.get("start")) or is_time(item.get("end")))
 
 
 def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Word]:
     """`items` as words. Those with no times share the room between their neighbours, or the ends of `segment`."""
     bounds = Word(last_s, last_s, "")
-    if _is_time(segment.get("start")) and _is_time(segment.get("end")):
+    if is_time(segment.get("start")) and is_time(segment.get("end")):
         bounds = parse_word({**segment, "word": ""})
     elif len(items) > 1 and all(map(_is_untimed, items)):
         raise SettingsError(f"its words have no times. {_FORMS}")
@@ -154,7 +149,10 @@ def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Wor
         words.extend(Word(start + n * each_s, start + (n + 1) * each_s, word.text) for n, word in enumerate(untimed))
         untimed.clear()
 
+    ends_are_usual = any(isinstance(item, dict) and "end" in item for item in items)
     for number, item in enumerate(items, 1):
+        if ends_are_usual and isinstance(item, dict):
+            item = {"start": None, "end": None, **item}
         try:
             word = parse_word({**item, "start": 0, "end": 0} if _is_untimed(item) else item)
         except SettingsError as error:
@@ -177,13 +175,3 @@ def glued(words: list[Word]) -> list[Word]:
         else:
             whole.append(word)
     return whole
-
-
-def _in_order(words: Iterator[Word]) -> Iterator[Word]:
-    """Whisper's times can slip back a little between segments. The order of its text is right."""
-    last_s = 0.0
-    for word in words:
-        if last_s - _SLIP_S < word.start < last_s:
-            word = Word(last_s, max(last_s, word.end), word.text)
-        last_s = word.start
-        yield word

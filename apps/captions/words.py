@@ -3,14 +3,18 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from streamseg import SettingsError
 
 MAX_WORD_CHARACTERS = 2000
 MAX_TIME_S = 1e9
+SLIP_S = 1.0
+"""Times that run backwards by less than this are a recogniser's slip."""
 
+_WORDS_PER_JUMP = 20
 _WIDE_PUNCTUATION = "\u3001-\u3003\u3008-\u3011\u3014-\u301f\uff01-\uff0f\uff1a-\uff1f\uff61-\uff65"
 _UNSPACED = (
     "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar, Khmer
@@ -42,10 +46,31 @@ def parse_word(item: object) -> Word:
         raise SettingsError('it has no text under "word". Give {"start": 1.2, "end": 1.5, "word": "hello"}.')
     if len(text) > MAX_WORD_CHARACTERS:
         raise SettingsError(f"it has {len(text)} characters. Give one word, of up to {MAX_WORD_CHARACTERS}.")
-    start, end = _time(item, "start"), _time(item, "end")
-    if end < start:
+    start = _time(item, "end" if item.get("start", 0) is None else "start")
+    end = _time(item, "end") if is_time(item.get("end", 0)) else start
+    if end <= start - SLIP_S:
         raise SettingsError(f"it ends at {end:g} s, before it starts at {start:g} s. Give the earlier time as start.")
-    return Word(start, end, text)
+    return Word(start, max(start, end), text)
+
+
+def is_time(value: object) -> bool:
+    return value is not None and value == value  # NaN is how pandas leaves one out
+
+
+def without_slips(words: Iterable[Word], last_s: float = 0.0) -> Iterator[Word]:
+    """A recogniser's times can slip back a little, but the order of its text is right."""
+    for word in words:
+        if last_s - SLIP_S < word.start < last_s:
+            word = Word(last_s, max(last_s, word.end), word.text)
+        last_s = word.start
+        yield word
+
+
+def in_order(words: list[Word], last_s: float = 0.0) -> list[Word]:
+    """`words`, which follow one that began at `last_s`, with rising times. Only if jumbled are they sorted."""
+    mended = list(without_slips(words, last_s))
+    jumps = sum(after.start < before.start for before, after in pairwise(mended))
+    return sorted(words if jumps * _WORDS_PER_JUMP > len(words) else mended, key=lambda word: word.start)
 
 
 def parse_words(items: object) -> list[Word]:

@@ -2,13 +2,7 @@
 
 import argparse
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Column
 
 import streamseg
 
@@ -18,6 +12,7 @@ from ..evaluation.report import Report
 from ..evaluation.rttm import read_rttm
 from ..evaluation.scoring import Turn, score
 from .options import add_engine, on_stop
+from .progress import progress
 
 log = logging.getLogger("streamseg.evaluate")
 
@@ -83,7 +78,7 @@ class _Evaluation:
 
     async def _hear(self, pair: Pair, label: str) -> Heard:
         heard, source, warnings = Heard(), streamseg.Source(pair.recording), []
-        with _progress(label) as show:
+        with progress(label) as show:
             async with self._engine.play(source) as stream:
                 async for event in stream:
                     heard.add(event)
@@ -98,17 +93,3 @@ class _Evaluation:
         for message in warnings:  # only now, or they would tear the bar
             log.warning("%s: %s", pair.name, message)
         return heard
-
-
-@contextmanager
-def _progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
-    """A bar on a terminal, else one line in the log. Tell it the seconds done and the seconds in all."""
-    console = Console(stderr=True)
-    if not console.is_interactive:
-        log.info("%s", label)
-        yield lambda done, total: None
-        return
-    name = TextColumn("{task.description}", markup=False, table_column=Column(max_width=44, no_wrap=True))
-    with Progress(name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), console=console) as bar:
-        task = bar.add_task(streamseg.printable(label), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -2,10 +2,12 @@
 
 import argparse
 import asyncio
+import errno
 import importlib
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
@@ -15,6 +17,8 @@ import streamseg
 
 COMMANDS = {
     "run": "write the events of a microphone, file, URL or pipe",
+    "diarize": "find who spoke when in whole recordings",
+    "export": "convert or correct a saved meeting",
     "demo": "watch a bundled clip in the monitor",
     "monitor": "watch a source, a server or an MQTT broker in the terminal",
     "serve": "run the daemon for many streams",
@@ -55,6 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         args = _parser(arguments).parse_args(arguments)
+        if callable(signal.getsignal(signal.SIGINT)):  # the imports are over: see streamseg/startup.py
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         settings = _settings(args)
         status = _run(args.run(args, settings))
         sys.stdout.flush()
@@ -65,7 +71,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _discard_output()
         return 0
     except OSError as error:
-        log.error("%s", error)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        place = error.filename or "the output"
+        log.error("%s", f"Cannot write {place}: {error.strerror}. Make room, or write elsewhere." if full else error)
         _discard_output()
         return 1
     except KeyboardInterrupt:

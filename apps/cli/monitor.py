@@ -13,10 +13,12 @@ from ..monitor.server import ServerFeed
 from ..monitor.show import show
 from ..monitor.terminal import has_screen
 from .options import add_engine, add_settings, add_source, on_stop, open_source
+from .saving import Saver, add_save
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With none of SOURCE, --server and --mqtt, it listens to the microphone."
+    add_save(parser)
     add_source(parser, optional=True)
     group = parser.add_argument_group("watching streams that run elsewhere")
     group.add_argument("--server", metavar="URL", help="a `streamseg serve`; its token comes from STREAMSEG_TOKEN")
@@ -26,15 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
-    async with _feed(args, settings) as feed:
+    async with Saver(args.save, args.source) as saver, _feed(args, settings, saver) as feed:
         await show(feed, on_stop)
     return 0
 
 
-def _feed(args: argparse.Namespace, settings: streamseg.Settings) -> AbstractAsyncContextManager[Feed]:
+def _feed(args: argparse.Namespace, settings: streamseg.Settings, saver: Saver) -> AbstractAsyncContextManager[Feed]:
     """Only the flag --mqtt chooses a broker: one in the config file is for `run` and `serve` to publish to."""
     if sum(choice is not None for choice in (args.source or None, args.server, args.mqtt)) > 1:
         raise streamseg.SettingsError("The monitor watches one thing. Give a SOURCE, or --server, or --mqtt.")
+    if args.save is not None and (args.server or args.mqtt):
+        raise streamseg.SettingsError(
+            "--save needs a SOURCE. A server has its own meetings, at /v1/streams/NAME/meeting."
+        )
     if args.stream is not None:
         streamseg.check_stream_name(args.stream)
     if args.server is not None:
@@ -46,4 +52,5 @@ def _feed(args: argparse.Namespace, settings: streamseg.Settings) -> AbstractAsy
     if "-" in args.source and os.isatty(0):
         raise streamseg.SettingsError("Standard input is the keyboard. Pipe audio into it, or name another source.")
     args.realtime = args.realtime or has_screen()
-    return listen(settings, open_source(args), " + ".join(map(streamseg.redact, args.source)) or "the microphone")
+    origin = " + ".join(map(streamseg.redact, args.source)) or "the microphone"
+    return listen(settings, open_source(args), origin, saver.follow)

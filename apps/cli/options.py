@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import streamseg
 
@@ -88,6 +89,12 @@ def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> No
         "or - for stdin. Several are heard apart, in one stream"
     )
     parser.add_argument("source", metavar="SOURCE", nargs="*" if optional else "+", help=help)
+    group = add_audio_format(parser)
+    group.add_argument("--realtime", action="store_true", help="play a file at its own pace")
+    group.add_argument("--live", action="store_true", default=None, help="skip ahead rather than fall behind")
+
+
+def add_audio_format(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("audio")
     group.add_argument(
         "--encoding", choices=["s16le", "f32le", "mulaw", "alaw"], help="of headerless audio (default: s16le)"
@@ -97,21 +104,23 @@ def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> No
     group.add_argument("--channel", type=int, metavar="N", help="use this channel, from 1, instead of mixing all")
     group.add_argument("--split-channels", action="store_true", help="hear each channel and track apart")
     group.add_argument("--track", type=int, metavar="N", help="use this sound track of a file, from 1")
-    group.add_argument("--realtime", action="store_true", help="play a file at its own pace")
-    group.add_argument("--live", action="store_true", default=None, help="skip ahead rather than fall behind")
+    return group
+
+
+def audio_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags of `add_audio_format`, as the keywords of a `Source`."""
+    given = {key: value for key in ("encoding", "rate", "channels") if (value := getattr(args, key)) is not None}
+    format = streamseg.AudioFormat(**given) if given else None
+    return {"format": format, "channel": args.channel, "split_channels": args.split_channels, "track": args.track}
 
 
 def open_source(args: argparse.Namespace) -> streamseg.Source:
     """The source that the flags of `add_source` describe; the microphone if none is named."""
-    given = {key: value for key in ("encoding", "rate", "channels") if (value := getattr(args, key)) is not None}
     return streamseg.Source(
         args.source if len(args.source) > 1 else (args.source or ["mic"])[0],
-        format=streamseg.AudioFormat(**given) if given else None,
-        channel=args.channel,
         realtime=args.realtime,
         live=args.live,
-        split_channels=args.split_channels,
-        track=args.track,
+        **audio_options(args),
     )
 
 

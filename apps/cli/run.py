@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 import streamseg
 
 from .options import add_engine, add_mqtt, add_source, check_mqtt, on_stop, open_source
+from .saving import Saver, add_save
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -27,6 +28,7 @@ log = logging.getLogger("streamseg.run")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=["jsonl", "rttm"], default="jsonl", help="of stdout (default: jsonl)")
     parser.add_argument("--name", help="the stream's name in events and topics (default: from the source)")
+    add_save(parser)
     add_source(parser)
     add_engine(parser)
     add_mqtt(parser)
@@ -37,16 +39,19 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     name = source.name if args.name is None else streamseg.check_stream_name(args.name)
     check_mqtt(settings)
     async with AsyncExitStack() as stack:
+        saver = await stack.enter_async_context(Saver(args.save, args.source))
         engine = await stack.enter_async_context(streamseg.Engine(settings.with_node(name)))
+        sink = None
         if settings.mqtt:
-            await stack.enter_async_context(streamseg.MqttSink(engine, wait=not source.paced))
+            sink = await stack.enter_async_context(streamseg.MqttSink(engine, wait=not source.paced))
         stream = await stack.enter_async_context(engine.play(source, name=name))
         stream.on_event = _log_trouble
+        saver.follow(stream, source)
         written = await _write_all(stream, args.format)
     if not written:
         log.error("The last events were not written: stdout was stuck for %g s. Check its reader.", STUCK_S)
         os._exit(1)  # a thread is still in that write
-    return 0
+    return 1 if sink and sink.undelivered else 0
 
 
 class _Stdout(io.RawIOBase):

@@ -55,6 +55,10 @@ def pair_files(folder: Path) -> tuple[list[Pair], list[Unpaired]]:
     return pairs, unpaired
 
 
+def recordings_in(folder: Path) -> list[Path]:
+    return sorted(path for path in _files(folder) if path.suffix.lower() in _MEDIA)
+
+
 def _key(path: Path) -> str:
     return unicodedata.normalize("NFC", path.stem)
 
@@ -64,7 +68,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
     def refuse(error: OSError) -> None:
         raise streamseg.SettingsError(
-            f"Cannot open the folder {error.filename}: {error.strerror}. Name a folder of recordings and RTTM files."
+            f"Cannot open the folder {error.filename}: {error.strerror}. Name a folder of recordings."
         ) from error
 
     for parent, folders, files in os.walk(folder, onerror=refuse):

@@ -9,7 +9,11 @@ import streamseg
 
 from .view import FRAME_S, StreamView
 
-MAX_STREAMS = 2000
+MAX_STREAMS = 100_000
+"""As many as a server can hold."""
+CROWD_STREAMS = 2000
+GONE_S = 60.0
+"""Beyond `CROWD_STREAMS`, those that have ended or sent nothing for this long are dropped."""
 NOTICE_S = 8.0
 STALL_S = 3.0
 SILENT_S = 3.0
@@ -89,9 +93,11 @@ class Board:
         view.add(event)
         if self._deserves_front(view, event):
             self._front, self._selected = view.name, None
-        if len(self._views) > MAX_STREAMS:
+        if len(self._views) > min(CROWD_STREAMS, MAX_STREAMS):
             oldest = next(name for name in self._views if name != self._front)
-            del self._views[oldest], self._heard[oldest]
+            gone = self._views[oldest].ended or self._clock() - self._heard[oldest] > GONE_S
+            if gone or len(self._views) > MAX_STREAMS:
+                del self._views[oldest], self._heard[oldest]
         if view.name == self._front:
             self._tell(event)
 

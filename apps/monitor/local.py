@@ -1,7 +1,7 @@
 """A source that the monitor listens to itself."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,8 +67,15 @@ class LocalFeed(Feed):
 
 
 @contextlib.asynccontextmanager
-async def listen(settings: streamseg.Settings, source: streamseg.Source, origin: str) -> AsyncIterator[LocalFeed]:
+async def listen(
+    settings: streamseg.Settings,
+    source: streamseg.Source,
+    origin: str,
+    on_start: Callable[[streamseg.Stream, streamseg.Source], None] | None = None,
+) -> AsyncIterator[LocalFeed]:
     """Load the models and play `source`. Its failure is raised on leaving."""
     meter = LoudnessMeter()
     async with streamseg.Engine(settings) as engine, engine.play(source, on_audio=meter.add) as stream:
+        if on_start:
+            on_start(stream, source)
         yield LocalFeed(engine, stream, meter, origin)

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from streamseg import MqttSink, Settings
 
-from . import reports
+from . import meetings, reports
 from .audiosocket import audiosocket_port
 from .connection import Connection, peer_of
 from .guards import NO_TOKEN, hide_queries_in_logs
@@ -36,6 +36,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_Responder = Callable[[Service, Request], Awaitable[Response]]
 _Handler = Callable[[Service, Connection], Awaitable[None]]
 
 
@@ -58,13 +59,20 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         WebSocketRoute("/v1/twilio", _SocketRoute(service, answer_twilio, token=False)),
         WebSocketRoute("/{path:any_text}", _SocketRoute(service, _unknown_route, token=False)),
         Route("/v1/streams", _http_route(service, reports.streams)),
+        Route("/v1/streams/{name}/meeting", _http_route(service, meetings.stream_meeting)),
+        Route("/v1/diarize", _http_route(service, meetings.diarize), methods=["POST"]),
         Route("/metrics", _http_route(service, reports.metrics)),
         Route("/healthz", _http_route(service, reports.health, token=False)),
     ]
     for file in sorted(PAGE.iterdir()):
         path = "/" if file.name == "index.html" else f"/page/{file.name}"
         routes.append(Route(path, _http_route(service, _file(file), token=False)))
-    cors = Middleware(CORSMiddleware, allow_origins=service.guard.origins, allow_headers=["Authorization"])
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=service.guard.origins,
+        allow_methods=["GET", "POST"],
+        allow_headers=["Authorization"],
+    )
     app = Starlette(routes=routes, middleware=[cors], lifespan=lambda _: _running(service))
     app.state.service = service
     return app
@@ -75,6 +83,7 @@ def inner_app(service: Service) -> Router:
     handlers: dict[str, _Handler] = {
         "/v1/streams/{name}": answer_native,
         "/v1/events": subscribe,
+        "/meeting/{name}": meetings.send_own_meeting,
         "/states": _report_route(reports.own_states),
         "/metrics": _report_route(reports.own_metrics),
     }
@@ -92,7 +101,7 @@ async def _running(service: Service) -> AsyncIterator[None]:
             cycle.seconds, cycle.lag, cycle.windows, cycle.clips
         )
         if settings.mqtt:
-            await stack.enter_async_context(MqttSink(engine))
+            service.sink = await stack.enter_async_context(MqttSink(engine))
         stack.push_async_callback(service.drain)
         await stack.enter_async_context(standing_sources(service))
         if settings.audiosocket_port is not None:
@@ -123,20 +132,21 @@ class _SocketRoute:
 
 
 def _http_route(
-    service: Service, respond: Callable[[Service], Awaitable[Response]], *, token: bool = True
+    service: Service, respond: _Responder, *, token: bool = True
 ) -> Callable[[Request], Awaitable[Response]]:
     """A guarded HTTP route."""
 
     async def endpoint(request: Request) -> Response:
         try:
             _admit(service, request.scope, token=token)
-            response = await respond(service)
+            response = await respond(service, request)
         except Refusal as refusal:
             service.count_refusal(refusal, peer_of(request.scope))
-            response = JSONResponse({"error": refusal.reason}, 503 if refusal.cause == "stopping" else 403)
+            response = JSONResponse({"error": refusal.reason}, refusal.status)
             if refusal.cause == "token":
-                response.status_code, response.headers["WWW-Authenticate"] = 401, "Bearer"
-        response.headers.update(_HEADERS)
+                response.headers["WWW-Authenticate"] = "Bearer"
+        for key, value in _HEADERS.items():
+            response.headers.setdefault(key, value)
         return response
 
     return endpoint
@@ -152,8 +162,8 @@ async def _unknown_route(service: Service, connection: Connection) -> None:
     raise Refusal("route", "There is no such route. Use /v1/streams/NAME, /v1/events or /v1/twilio.")
 
 
-def _file(path: Path) -> Callable[[Service], Awaitable[Response]]:
-    async def respond(_: Service) -> Response:
+def _file(path: Path) -> _Responder:
+    async def respond(service: Service, request: Request) -> Response:
         return FileResponse(path, media_type=_PAGE_TYPES.get(path.suffix))
 
     return respond

@@ -13,7 +13,7 @@ from starlette.types import Message
 from streamseg import AudioFormat, Settings, SettingsError
 
 from .codec import Audio, Codec, Command, Start, Stop
-from .connection import Connection
+from .connection import Connection, first_of
 from .guards import is_loopback
 from .producer import Producer
 from .refusal import Refusal
@@ -24,6 +24,9 @@ _RATES = (8000, 12000, 16000, 24000, 32000, 44100, 48000, 96000, 192000)
 _FORMATS = {kind: AudioFormat(rate=rate) for kind, rate in enumerate(_RATES, start=0x10)}
 _HEADER = struct.Struct(">BH")
 _READ_BYTES = 8192
+SILENCE_EVERY_S = 1.0
+"""Asterisk drops a call after 2 s in which neither side has sent anything, as when a muted phone sends no audio."""
+_SILENCE = _HEADER.pack(0x10, 320) + bytes(320)  # 20 ms at 8 kHz, the one format that every Asterisk takes
 logger = logging.getLogger("streamseg.server")
 
 
@@ -35,20 +38,24 @@ class AudioSocketCodec(Codec):
 
     def __init__(self) -> None:
         self._rest = b""
-        self._started = False
+        self.started = False
+
+    @property
+    def between_packets(self) -> bool:
+        return self.started and not self._rest
 
     def decode(self, message: bytes | str) -> Iterator[Command]:
         assert isinstance(message, bytes)
         data, at = self._rest + message, 0
         while (begin := at + _HEADER.size) <= len(data):
             kind, length = _HEADER.unpack_from(data, at)
-            if not self._started and (kind, length) != (CALL_ID, 16):
+            if not self.started and (kind, length) != (CALL_ID, 16):
                 raise Refusal("message", "This is not AudioSocket: a call begins with a UUID packet.")
             if begin + length > len(data):
                 break
             at = begin + length
-            if not self._started:
-                self._started = True
+            if not self.started:
+                self.started = True
                 yield Start([str(uuid.UUID(bytes=data[begin:at]))])
             elif kind in _FORMATS:  # each packet states its rate, and a transfer can change it
                 yield Audio(data[begin:at], 0, _FORMATS[kind])
@@ -85,11 +92,11 @@ async def audiosocket_port(service: Service) -> AsyncIterator[None]:
             try:
                 if not callers.allows(peer):
                     raise Refusal("token", "AudioSocket takes calls only from loopback and from audiosocket_allow.")
-                await Producer(service, _connection(reader), AudioSocketCodec()).serve()
+                codec = AudioSocketCodec()
+                await first_of(Producer(service, _connection(reader, codec), codec).serve(), _keep_alive(writer, codec))
             except Refusal as refusal:
                 service.count_refusal(refusal, peer)
-                _say(writer, ERROR)
-            _say(writer, HANG_UP)
+            _say(writer, _HEADER.pack(HANG_UP, 0))  # never ERROR, at which Asterisk would hang up on the caller
 
     try:
         server = await asyncio.start_server(
@@ -106,19 +113,33 @@ async def audiosocket_port(service: Service) -> AsyncIterator[None]:
         yield
 
 
-def _say(writer: asyncio.StreamWriter, kind: int) -> None:
+async def _keep_alive(writer: asyncio.StreamWriter, codec: AudioSocketCodec) -> None:
+    while True:
+        await asyncio.sleep(SILENCE_EVERY_S)
+        if codec.started and not writer.is_closing() and not writer.transport.get_write_buffer_size():
+            _say(writer, _SILENCE)
+
+
+def _say(writer: asyncio.StreamWriter, packet: bytes) -> None:
     if not writer.is_closing():
-        writer.write(_HEADER.pack(kind, 0))
+        writer.write(packet)
 
 
-def _connection(reader: asyncio.StreamReader) -> Connection:
-    """A TCP socket as a connection that only receives."""
+def _connection(reader: asyncio.StreamReader, codec: AudioSocketCodec) -> Connection:
+    """A TCP socket as a connection that only receives.
+
+    Asterisk ends a call by closing it, which comes as a reset if some of our silence was still unread.
+    """
 
     async def receive() -> Message:
         try:
             data = await reader.read(_READ_BYTES)
-        except OSError:
+        except ConnectionError:
             data = b""
+        except OSError:
+            return {"type": "websocket.disconnect"}
+        if not data and codec.between_packets:
+            data = _HEADER.pack(HANG_UP, 0)
         if len(data) == _READ_BYTES:
             await asyncio.sleep(0)  # reading from a full buffer would give the other streams no turn
         return {"type": "websocket.receive" if data else "websocket.disconnect", "bytes": data}

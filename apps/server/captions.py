@@ -1,41 +1,88 @@
-"""A producer's own timed words, returned to all of its stream's readers as `caption` events."""
+"""A producer's own timed words, returned to all of its stream's readers as `caption` events.
+
+All streams share one loop, so words are handled a few milliseconds' worth at a time.
+"""
 
 import asyncio
+from collections.abc import Iterator
 
-from streamseg import Caption, Event, SettingsError, Stream
+import streamseg
+from streamseg import Caption, Event, MeetingRecorder, SettingsError, Stream, StreamEnded, StreamWarning
 
-from ..captions import Captioner, parse_words
+from ..captions import Captioner
+from ..captions.words import Word, in_order, parse_words
 
 HOLD_S = 1.5
 """How long an unfinished caption waits for more words when no audio comes to move the stream's own clock."""
-WORDS_PER_TURN = 200
-"""A whole transcript in one message must not hold up the other streams."""
+WORDS_PER_TURN = 100
+CHARACTERS_PER_TURN = 500
+LAST_TURNS = 30
+"""Captions must come before `stream_ended`, so at the end this many turns are taken at once, and no more."""
 
 
 class StreamCaptions:
     """Must see every event from the start: words arrive after their audio."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self._captioner = Captioner()
+    def __init__(self, stream: Stream, recorder: MeetingRecorder) -> None:
+        self._stream, self._recorder = stream, recorder
+        self._captioner = Captioner(words_per_call=WORDS_PER_TURN)
         self._hold: asyncio.TimerHandle | None = None
+        self._next_turn: asyncio.Handle | None = None
+        self._last_s = 0.0
 
     def see(self, event: Event) -> None:
-        if captions := self._captioner.add_event(event):
+        if type(event) is StreamEnded:
+            self._finish(event)
+        elif self._next_turn and type(event) is not Caption:
+            self._captioner.timeline.add(event)
+        elif (captions := self._captioner.add_event(event)) or self._captioner.behind:
             self._publish(captions)
 
-    async def add(self, words: object) -> None:
-        if self._captioner.timeline.ended:
-            raise SettingsError("The stream has ended. Send words before the end.")
-        ordered = sorted(parse_words(words), key=lambda word: word.start)
-        for start in range(0, len(ordered), WORDS_PER_TURN):
-            if start:
+    async def add(self, items: object) -> None:
+        if isinstance(items, list) and len(items) > WORDS_PER_TURN:
+            words = await asyncio.to_thread(lambda: in_order(parse_words(items), self._last_s))
+        else:
+            words = in_order(parse_words(items), self._last_s)
+        for some in _slices(words):
+            if self._captioner.timeline.ended:
+                raise SettingsError("The stream has ended. Send words before the end.")
+            self._publish(self._captioner.add_words(some))
+            self._recorder.add_words(streamseg.Word(text, start, end) for start, end, text in some)
+            self._last_s = some[-1].start
+            await asyncio.sleep(0)
+            while self._next_turn:
                 await asyncio.sleep(0)
-            self._publish(self._captioner.add_words(ordered[start : start + WORDS_PER_TURN]))
         if self._hold:
             self._hold.cancel()
         self._hold = asyncio.get_running_loop().call_later(HOLD_S, lambda: self._publish(self._captioner.flush()))
 
     def _publish(self, captions: list[Caption]) -> None:
+        if self._captioner.behind and not self._next_turn and not self._captioner.timeline.ended:
+            self._next_turn = asyncio.get_running_loop().call_soon(self._catch_up)
         for caption in captions:
             self._stream.publish(caption)
+
+    def _catch_up(self) -> None:
+        self._next_turn = None
+        self._publish(self._captioner.advance())
+
+    def _finish(self, ended: StreamEnded) -> None:
+        captioner = self._captioner
+        self._publish(captioner.add_event(ended))
+        for _ in range(LAST_TURNS):
+            self._publish(captioner.advance())
+        if lost := captioner.waiting:
+            captioner.discard_from(0.0)
+            self._publish(captioner.flush())
+            message = f"{lost} words still waited at the end, and got no caption. Send words as their audio goes."
+            self._stream.publish(StreamWarning(code="words_dropped", message=message))
+
+
+def _slices(words: list[Word]) -> Iterator[list[Word]]:
+    """One "word" may be a whole phrase, which costs as much as its words would."""
+    first = characters = 0
+    for end, word in enumerate(words, 1):
+        characters += len(word.text)
+        if end - first == WORDS_PER_TURN or characters >= CHARACTERS_PER_TURN or end == len(words):
+            yield words[first:end]
+            first, characters = end, 0

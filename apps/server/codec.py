@@ -25,6 +25,7 @@ class Start(Struct):
     """With a key, a stream outlives its connection and can be resumed."""
     resume_after: int | None = None
     """Resume the stream that has the key, and send its events again from after this `seq`."""
+    warnings: "list[Warn]" = []
 
 
 class Audio(Struct, gc=False):
@@ -49,6 +50,13 @@ class Pause(Struct):
     message: str
 
 
+class Warn(Struct):
+    """A warning for all who read the first track."""
+
+    code: str
+    message: str
+
+
 class KeepAlive(Struct):
     """A message that only shows that the client is there."""
 
@@ -57,7 +65,7 @@ class Stop(Struct):
     reason: str = "end"
 
 
-Command: TypeAlias = Start | Audio | Gap | Pause | Name | Merge | Words | KeepAlive | Stop
+Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Name | Merge | Words | KeepAlive | Stop
 
 
 class Codec(ABC):

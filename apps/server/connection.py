@@ -50,8 +50,9 @@ class Connection:
             self.gone, self.close_code = True, message.get("code", 1006)
             return None
         data: bytes | str = message["text"] if message.get("bytes") is None else message["bytes"]
-        if len(data) > MAX_MESSAGE_BYTES and self.checks_size:
-            raise Refusal("size", f"A message of {len(data)} bytes is too big. Send at most {MAX_MESSAGE_BYTES}.")
+        size = len(data if isinstance(data, bytes) or data.isascii() else data.encode(errors="replace"))
+        if size > MAX_MESSAGE_BYTES and self.checks_size:
+            raise Refusal("size", f"A message of {size} bytes is too big. Send at most {MAX_MESSAGE_BYTES}.")
         return data
 
     def divert(self, receive: Receive) -> Receive:

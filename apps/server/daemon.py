@@ -12,7 +12,7 @@ import uvicorn
 from msgspec.structs import replace
 from starlette.types import ASGIApp
 
-from streamseg import Settings
+from streamseg import BrokerError, Settings
 
 from .app import create_app, inner_app
 from .connection import MAX_MESSAGE_BYTES, first_of
@@ -57,6 +57,8 @@ async def listening(
             await service.drain()
             if service.engine.failure:
                 await asyncio.sleep(FAULT_NOTICE_S)
+    if service.sink and service.sink.undelivered and not service.engine.failure:
+        raise BrokerError("The last events did not reach the broker. Check that it runs.")
 
 
 def announce(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""What `/metrics` shows. No label names a stream: thousands of them come and go."""
+"""What `/metrics` shows. No label names a client's stream: thousands of them come and go."""
 
 from typing import NamedTuple
 

@@ -7,6 +7,7 @@ from streamseg import AudioFormat, Event, Settings, SettingsError, StreamStarted
 from . import messages
 from .codec import SLICE_BYTES, Audio, Codec, Command, KeepAlive, Start, Stop
 from .connection import Connection
+from .mistakes import HEAD_BYTES, container_warning, query_warnings
 from .producer import Producer
 from .query import checked_name, query_of, query_values
 from .refusal import Refusal
@@ -22,13 +23,20 @@ class NativeCodec(Codec):
     protocol = "websocket"
     sends_events = True
 
-    def __init__(self, key: str | None) -> None:
-        self._key = key
+    def __init__(self, start: Start) -> None:
+        self._key = start.key
+        is_container = start.format is not None and start.format.encoding == "container"
+        self._head = None if is_container or start.resume_after is not None else b""  # None once it is judged
 
     def decode(self, message: bytes | str) -> list[Command]:
         if isinstance(message, str):
             parsed = messages.parse(message)
             return [Stop() if isinstance(parsed, messages.End) else parsed or KeepAlive()]
+        if self._head is not None and message:
+            head = self._head + message[:HEAD_BYTES]
+            self._head = head if len(head) < HEAD_BYTES else None
+            if self._head is None and (warning := container_warning(head)):
+                return [warning, *self.decode(message)]
         if len(message) <= SLICE_BYTES:
             return [Audio(message) if message else Stop()]
         return [Audio(message[at : at + SLICE_BYTES]) for at in range(0, len(message), SLICE_BYTES)]
@@ -45,7 +53,7 @@ async def answer_native(service: Service, connection: Connection) -> None:
     if not connection.from_peer and (owner := service.peers.owner(name)) is not None:
         await relay(connection, await service.peers.link(owner, f"/v1/streams/{name}?{query_of(connection.scope)}"))
     else:
-        await Producer(service, connection, NativeCodec(start.key)).serve(start)
+        await Producer(service, connection, NativeCodec(start)).serve(start)
 
 
 def _start(name: str, connection: Connection, settings: Settings) -> Start:
@@ -59,4 +67,4 @@ def _start(name: str, connection: Connection, settings: Settings) -> Start:
         raise Refusal("query", str(error)) from None
     after = given.get("after", -1) if "resume" in given else None
     key = given.get("resume") or secrets.token_urlsafe(18)
-    return Start([name], format, given.get("live", False), tuning, key, after)
+    return Start([name], format, given.get("live", False), tuning, key, after, query_warnings(query))

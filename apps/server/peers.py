@@ -20,10 +20,13 @@ ANSWER_WAIT_S = 10.0
 
 
 class Count(IntEnum):
-    """What is limited across workers."""
+    """What is counted across workers."""
 
     STREAMS = 0
     SUBSCRIBERS = 1
+    UPLOADS = 2
+    SOURCES = 3
+    SOURCES_DOWN = 4
 
 
 class Peers:

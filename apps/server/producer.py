@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from streamseg import AudioFormat, Event, Source, StreamEnded, StreamsegError
 
 from .backlog import Backlog
-from .codec import SLICE_BYTES, Audio, Codec, Command, Gap, Pause, Start, Stop
+from .codec import SLICE_BYTES, Audio, Codec, Command, Gap, Pause, Start, Stop, Warn
 from .connection import NORMAL, SERVER_FAULT, Connection, first_of
 from .messages import Merge, Name, Words, warning_after
 from .refusal import Refusal
@@ -47,6 +47,7 @@ class Producer:
             if start.resume_after is not None:
                 served.stream.gap(max(time.monotonic() - served.heard_at, _LEAST_GAP_S), "disconnected")
                 served.heard_at = time.monotonic()
+            self._commands += start.warnings
             jobs = [self._send_events(start.resume_after), self._read(), self._time_out(), _refuse_when(taken_over)]
             await first_of(*jobs, *([] if served.stream.live else [self._read_ahead()]))
             delivered = type(served.last_sent) is StreamEnded and not connection.gone
@@ -128,6 +129,8 @@ class Producer:
                 self._tracks[track].stream.gap(seconds, reason)
             case Pause(track, code, message):
                 self._tracks[track].stream.warn(code, message, outage=True)
+            case Warn(code, message):
+                self._tracks[0].stream.warn(code, message)
             case Name() | Merge():
                 await self._tracks[0].relabel(command)
             case Words(words) if captions := self._tracks[0].captions:

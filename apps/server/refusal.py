@@ -4,6 +4,7 @@ import re
 
 POLICY = 1008
 TRY_LATER = 1013
+_STATUS = {"token": 401, "host": 403, "origin": 403, "missing": 404, "idle": 408, "size": 413, "audio": 415}
 _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 
 
@@ -19,6 +20,11 @@ class Refusal(Exception):
     def code(self) -> int:
         """The WebSocket close code."""
         return TRY_LATER if self.cause in ("full", "stopping") else POLICY
+
+    @property
+    def status(self) -> int:
+        """The HTTP status."""
+        return 503 if self.code == TRY_LATER else _STATUS.get(self.cause, 400)
 
     @property
     def loggable(self) -> str:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from streamseg import AudioFormat, Event, Frames, Stream, Subscription
+from streamseg import AudioFormat, Event, Frames, MeetingRecorder, Stream, Subscription
 
 from .captions import StreamCaptions
 from .connection import Connection
@@ -18,10 +18,18 @@ KEPT_EVENTS = 2048
 class ServedStream:
     """`events` are those that the producer has yet to be sent, if its protocol sends any."""
 
-    def __init__(self, stream: Stream, format: AudioFormat, key: str | None, events: Subscription | None) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        format: AudioFormat,
+        key: str | None,
+        events: Subscription | None,
+        recorder: MeetingRecorder,
+    ) -> None:
         self.stream, self.format, self.key, self.events = stream, format, key, events
         self.is_container = format.encoding == "container"
-        self.captions = None if events is None else StreamCaptions(stream)
+        self.recorder = recorder
+        self.captions = None if events is None else StreamCaptions(stream, recorder)
         self.on_event: Callable[[Event], None] | None = self.captions.see if self.captions else None
         self.finished = asyncio.Event()
         """Set at `stream_ended`."""

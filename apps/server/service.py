@@ -7,7 +7,18 @@ import hmac
 import logging
 from collections.abc import Iterator
 
-from streamseg import AudioFormat, Engine, Event, Gap, Settings, SettingsError, StreamEnded, Subscription, printable
+from streamseg import (
+    AudioFormat,
+    Engine,
+    Event,
+    Gap,
+    MqttSink,
+    Settings,
+    SettingsError,
+    StreamEnded,
+    Subscription,
+    printable,
+)
 
 from .backlog import BacklogTotal
 from .codec import Codec, Start
@@ -16,6 +27,7 @@ from .greeting import PendingGreetings
 from .guards import Guard
 from .metrics import Metrics
 from .peers import Count, Peers
+from .records import Records
 from .refusal import Refusal
 from .served import ServedStream
 
@@ -46,7 +58,15 @@ class Service:
         """The grace periods of the resumable streams that have no producer, the oldest first."""
         self.subscriptions: set[Subscription] = set()
         self.subscribers = 0
+        self.uploads = 0
+        self.sources_up: dict[str, bool] = {}
+        """Whether audio comes from each standing source that has not ended."""
+        self.records = Records()
+        self.exporting = asyncio.Lock()
+        """Held while a thread works on a meeting. Many such threads would crowd the loop out of the interpreter."""
+        self.sink: MqttSink | None = None
         self.metrics = Metrics()
+        self._stop_begun = asyncio.Event()
         self._draining: asyncio.Task[None] | None = None
         self._clients: set[asyncio.Future[None]] = set()
 
@@ -63,6 +83,10 @@ class Service:
             raise Refusal("stopping", DEVICE_FAILED)
         if self.stopping:
             raise Refusal("stopping", "The server is shutting down. Try again later.")
+
+    async def refuse_when_stopping(self) -> None:
+        await self._stop_begun.wait()
+        self.check_running()
 
     async def open(self, name: str, start: Start, protocol: str, *, sends_events: bool = False) -> ServedStream:
         """Start a stream. One whose producer has gone gives up its name or its place to it."""
@@ -81,7 +105,7 @@ class Service:
             self._release_name(name)
             raise Refusal("query", str(error)) from None
         stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
-        served = self.streams[name] = ServedStream(stream, format, start.key, events)
+        served = self.streams[name] = ServedStream(stream, format, start.key, events, self.records.start(name))
         stream.on_event = functools.partial(self._see, served)
         if start.key:
             self.resumable[name] = served
@@ -109,6 +133,7 @@ class Service:
         raise Refusal("full", f"The server is full: max_streams is {self.settings.max_streams}. Try again later.")
 
     def _see(self, served: ServedStream, event: Event) -> None:
+        served.recorder.add(event)
         if served.on_event:
             try:
                 served.on_event(event)
@@ -122,6 +147,7 @@ class Service:
             logger.info("Stream %s ended after %.1f s of audio (%s)", event.stream, event.duration, event.reason)
             served.finished.set()
             del self.streams[event.stream]
+            self.records.end(event.stream)
             self.peers.set_count(Count.STREAMS, len(self.streams))
             self._release_name(event.stream)
 
@@ -204,6 +230,25 @@ class Service:
         self.peers.set_count(Count.SUBSCRIBERS, self.subscribers)
 
     @contextlib.contextmanager
+    def uploading(self) -> Iterator[None]:
+        self.uploads += 1
+        self.peers.set_count(Count.UPLOADS, self.uploads)
+        try:
+            yield
+        finally:
+            self.uploads -= 1
+            self.peers.set_count(Count.UPLOADS, self.uploads)
+
+    def mark_source(self, name: str, up: bool | None) -> None:
+        """Note whether a standing source gives audio. None is for one that has ended."""
+        if up is None:
+            self.sources_up.pop(name, None)
+        else:
+            self.sources_up[name] = up
+        self.peers.set_count(Count.SOURCES, len(self.sources_up))
+        self.peers.set_count(Count.SOURCES_DOWN, sum(not up for up in self.sources_up.values()))
+
+    @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
         """Around a client's whole connection, so that `drain` can wait for its last events and its close."""
         closed = asyncio.get_running_loop().create_future()
@@ -224,6 +269,7 @@ class Service:
         await asyncio.shield(self._draining)
 
     async def _drain(self) -> None:
+        self._stop_begun.set()
         for served in self._absent():
             self.abandon(served, "shutdown")
         for served in list(self.streams.values()):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
@@ -10,10 +11,12 @@ from typing import Any, Self
 from streamseg import (
     AudioFormat,
     Event,
+    Frames,
     SettingsError,
     Source,
     StandingSource,
     Stream,
+    StreamEnded,
     StreamsegError,
     StreamWarning,
     printable,
@@ -42,7 +45,8 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
                 served = await service.open(table.name, start, "standing")
             except (Refusal, StreamsegError) as error:
                 raise SettingsError(f"The source {table.name} cannot be served: {error}") from None
-            served.on_event = _log_warning
+            service.mark_source(table.name, False)
+            served.on_event = functools.partial(_watch, service)
             tasks.append(asyncio.create_task(_keep_playing(table, served.stream)))
         yield
     finally:
@@ -51,10 +55,16 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _log_warning(event: Event) -> None:
-    """A standing source has no client to tell, so its warnings go to the log."""
-    if type(event) is StreamWarning:
+def _watch(service: Service, event: Event) -> None:
+    """A standing source has no client to tell, so its warnings go to the log, and its outages to the reports."""
+    if type(event) is Frames and not service.sources_up[event.stream]:
+        service.mark_source(event.stream, True)
+    elif type(event) is StreamEnded:
+        service.mark_source(event.stream, None)
+    elif type(event) is StreamWarning:
         logger.warning("Source %s: %s", event.stream, printable(event.message))
+        if event.code == "source_lost":
+            service.mark_source(event.stream, False)
 
 
 class _TableSource(Source):

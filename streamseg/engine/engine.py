@@ -267,6 +267,8 @@ class Engine:
 
         `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work.
         """
+        if speakers is min_speakers is max_speakers is None:
+            speakers = self.settings.speakers
         counts = speaker_counts(speakers, min_speakers, max_speakers, self.settings.max_speakers)
         scheduler, _, voices = self._context
         if self._closing:

@@ -7,16 +7,21 @@ from streamseg.errors import SettingsError
 from streamseg.events import Event, Frames, State, StreamEnded, StreamStarted, StreamWarning
 
 LEAST_LIMIT = 8
+MOST_STREAMS_WARNED = 10_000
 
 
 def _provisional(event: Event) -> bool:
     return isinstance(event, Frames) and not event.final
 
 
+def _ends_run(event: Event) -> bool:
+    return isinstance(event, StreamEnded) or (isinstance(event, State) and event.ended)
+
+
 class EventQueue:
     """When full, it drops provisional frames, then final frames, then the oldest of the rest.
 
-    The reader gets a warning about any loss other than provisional frames.
+    The reader gets a warning for each stream of which it lost more than provisional frames.
     """
 
     def __init__(
@@ -33,7 +38,7 @@ class EventQueue:
         self.on_close: Callable[[], None] | None = None
         self._limit, self._wait, self._on_room, self._on_drop = limit, wait, on_room, on_drop
         self._may_hold_provisional = False  # spares a full queue a search at every event
-        self._lost = 0
+        self._lost: dict[str, tuple[int, Event]] = {}  # by stream: how many, and the first of them
         self._last: Event | None = None
 
     @property
@@ -76,11 +81,10 @@ class EventQueue:
             if self._drop(_provisional, len(self.events)):
                 return
         some = self._limit // 8  # many at once, so that the search is rare
-        self._lost += (
-            self._drop(lambda event: isinstance(event, Frames), some)
-            or self._drop(lambda event: not isinstance(event, StreamStarted | StreamEnded), some)
-            or self._drop(lambda event: True, some)
-        )
+        if self._drop(lambda event: isinstance(event, Frames), some):
+            return
+        if not self._drop(lambda event: not isinstance(event, StreamStarted | StreamEnded), some):
+            self._drop(lambda event: True, some)
 
     def _drop(self, unwanted: Callable[[Event], bool], most: int) -> int:
         kept: deque[Event] = deque()
@@ -88,6 +92,11 @@ class EventQueue:
         for event in self.events:
             if dropped < most and unwanted(event):
                 dropped += 1
+                if not _provisional(event):
+                    count, first = self._lost.get(event.stream, (0, event))
+                    self._lost[event.stream] = count + 1, first
+                    if len(self._lost) > MOST_STREAMS_WARNED:
+                        del self._lost[next(iter(self._lost))]
             else:
                 kept.append(event)
         self.events = kept
@@ -95,12 +104,15 @@ class EventQueue:
         return dropped
 
     def _notice(self) -> StreamWarning | None:
-        """The warning about a loss. It repeats the last event's `seq`, and is held back while between two runs."""
-        last = self._last
-        if last is None or isinstance(last, StreamEnded) or (isinstance(last, State) and last.ended):
-            if len(self.events) > 1:
-                return None
-            last = self.events[0]
-        lost, self._lost = self._lost, 0
+        """The warning about one stream's loss. It comes inside that stream's run, and repeats a `seq` of it."""
+        last, following = self._last, self.events[0]
+        if last and last.stream in self._lost and not _ends_run(last):
+            stream, run, seq = last.stream, last.run, last.seq
+        elif (ends := following.stream in self._lost and _ends_run(following)) or len(self.events) == 1:
+            first = self._lost[following.stream if ends else next(iter(self._lost))][1]
+            stream, run, seq = first.stream, first.run, max(0, first.seq - 1)
+        else:
+            return None
+        lost, _ = self._lost.pop(stream)
         message = f"{lost} events were dropped because this reader fell {self._limit} behind. Read faster."
-        return StreamWarning(stream=last.stream, run=last.run, seq=last.seq, code="events_dropped", message=message)
+        return StreamWarning(stream=stream, run=run, seq=seq, code="events_dropped", message=message)

@@ -76,10 +76,17 @@ async def diarize_source(
 
     async with source:
         found = await second_pass(audio(), counts, voices, SharedDevice(scheduler))
+    offset_s = source.offset  # a meeting is on the player's clock
     ids: dict[int, str] = {}  # in order of appearance
     turns = [
-        Turn(ids.setdefault(speaker, speaker_id(len(ids) + 1)), seconds(start), seconds(min(end, heard)))
+        Turn(
+            ids.setdefault(speaker, speaker_id(len(ids) + 1)),
+            seconds(start) + offset_s,
+            seconds(min(end, heard)) + offset_s,
+        )
         for speaker, start, end in sorted(found.turns, key=lambda turn: turn[1:])
         if start < min(end, heard)
     ]
-    return Meeting(seconds(heard), turns, {ids[who]: name for who, name in found.names.items() if who in ids})
+    return Meeting(
+        seconds(heard) + offset_s, turns, {ids[who]: name for who, name in found.names.items() if who in ids}
+    )

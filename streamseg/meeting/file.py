@@ -2,14 +2,12 @@
 
 import json
 import os
-import secrets
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import msgspec
 
-from streamseg.errors import SettingsError, StreamsegError
-from streamseg.files import replace_file
+from streamseg.errors import SettingsError
 from streamseg.text import printable_json
 
 FORMAT = "streamseg-meeting"
@@ -65,18 +63,6 @@ class Contents(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def encode(contents: Contents) -> bytes:
     return printable_json(msgspec.json.encode(contents)) + b"\n"
-
-
-def write(path: str | os.PathLike[str], data: bytes) -> None:
-    place = Path(path).expanduser()
-    try:
-        if place.exists() and not place.is_file():  # a pipe or a device cannot be replaced
-            place.write_bytes(data)
-        else:
-            place = place.resolve()
-            replace_file(place, data, place.with_name(f".streamseg-{secrets.token_hex(4)}.new"))
-    except OSError as error:
-        raise StreamsegError(f"Cannot write {path}: {error.strerror}. Make room, or name another file.") from None
 
 
 def read(path: str | os.PathLike[str]) -> Contents:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamseg.errors import SettingsError, StreamsegError
 from streamseg.events import TurnEnded
+from streamseg.files import write_file
 from streamseg.meeting import file
 from streamseg.meeting.drawing import draw
 from streamseg.meeting.file import MAX_TIME_S, Turn, Word
@@ -46,7 +47,7 @@ class Meeting:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the meeting file. After a kill or on a full disk, an earlier one is still whole."""
-        file.write(path, self.to_json())
+        write_file(path, self.to_json())
 
     @property
     def talk_time(self) -> dict[str, float]:

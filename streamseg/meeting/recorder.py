@@ -1,20 +1,22 @@
 """Keeps a live stream's events as a meeting. No I/O and no clock."""
 
+import copy
 import math
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import replace
 
-from streamseg.events import Event, Frames
+from streamseg.events import Event, Frames, Revised
 from streamseg.meeting.file import Turn, Word
 from streamseg.meeting.meeting import Meeting, as_word
 from streamseg.timeline import Timeline
 
-WORDS_PER_CALL = 200
+WORDS_PER_CALL = 100
 """How many words one event or one `add_words` gives their speakers, so that neither takes long."""
 _WORD_OVERHEAD = 150
+_REACH_S = 2.0  # a word near a revision may get another speaker by it
 
 
 class MeetingRecorder(Timeline):
@@ -26,19 +28,24 @@ class MeetingRecorder(Timeline):
 
     def __init__(self, history: float = math.inf, *, word_bytes: float = math.inf, offset: float = 0.0) -> None:
         self.offset, self._most_word_bytes = offset, word_bytes
+        self._labelled: deque[Word] = deque()
+        self._unlabelled: deque[Word] = deque()
+        self._word_bytes = 0
         super().__init__(history)
 
     def _reset(self) -> None:
         super()._reset()
-        self._labelled: deque[Word] = deque()
-        self._unlabelled: deque[Word] = deque()
-        self._word_bytes = 0
+        if self._past_sources:  # words that came before the first event belong to the first run
+            self._labelled, self._unlabelled, self._word_bytes = deque(), deque(), 0
 
     def add(self, event: Event | None) -> None:
         if type(event) is not Frames:
             super().add(event)
         elif event.final and self._follow(event):  # turn events say the same as frames, at a fraction of the cost
             self._state.add(event)
+        if type(event) is Revised:
+            while self._labelled and self._labelled[-1].end > event.start - _REACH_S:
+                self._unlabelled.appendleft(self._labelled.pop())
         if self._unlabelled:
             self._label_decided()
 
@@ -50,6 +57,14 @@ class MeetingRecorder(Timeline):
         while self._word_bytes > self._most_word_bytes:
             self._word_bytes -= _WORD_OVERHEAD + len((self._labelled or self._unlabelled).popleft().word)
         self._label_decided()
+
+    def copy(self) -> Self:
+        """A quick copy that later events do not change, so that `meeting` can be called on another thread."""
+        twin = copy.copy(self)
+        twin._edges = {speaker: edges.copy() for speaker, edges in self._edges.items()}
+        twin._state = copy.deepcopy(self._state)
+        twin._labelled, twin._unlabelled = self._labelled.copy(), self._unlabelled.copy()
+        return twin
 
     def meeting(self) -> Meeting:
         """What is decided so far. Open turns end there, and words whose audio is still to come are left out."""

@@ -1,12 +1,16 @@
 """Publishes every stream of an engine to an MQTT broker, and keeps its events while the broker is away."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections.abc import AsyncGenerator
 from typing import Self
 
+from msgspec.structs import replace
+
 from streamseg.engine.engine import Engine
+from streamseg.engine.stream import Stream
 from streamseg.errors import BrokerError, StreamsegError
 from streamseg.events import Event, Frames, State, StreamEnded
 from streamseg.settings import Settings
@@ -36,9 +40,15 @@ class MqttSink:
     Entering raises BrokerError if the broker refuses us; one that is merely down is waited for, while events are
     buffered. With `wait`, a full buffer holds back streams that are not live instead of dropping, and a broker that
     takes nothing for 30 s ends them, and raises BrokerError on leaving.
+
+    With `hold_ends`, each `stream_ended` waits until the sink is left, so that `publish` can still add to its run.
     """
 
-    def __init__(self, engine: Engine, *, wait: bool = False) -> None:
+    def __init__(self, engine: Engine, *, wait: bool = False, hold_ends: bool = False) -> None:
+        self.undelivered = False
+        """After leaving: whether messages were left that the broker had not taken."""
+        self._hold_ends = hold_ends
+        self._held: dict[str, list[Event]] = {}  # by run
         self._engine, self._wait, self._settings = engine, wait, engine.settings
         self._broker = Broker(self._settings)
         self._prefix = self._settings.mqtt_prefix
@@ -67,6 +77,20 @@ class MqttSink:
         async with broker.connect():
             return broker.label
 
+    async def publish(self, stream: Stream, event: Event) -> None:
+        """As `stream.publish`, but with `hold_ends` also once the stream has ended, as a late caption needs."""
+        if not (self._hold_ends and stream.state.ended):
+            stream.publish(event)
+            return
+        while self._events and not self._collector.done():
+            await asyncio.sleep(0.01)
+        while stream.run not in self._held and not self._collector.done():
+            await asyncio.sleep(0.01)
+        if held := self._held.get(stream.run):
+            self._accept(replace(event, stream=stream.name, run=stream.run, seq=held[0].seq))
+            held[:] = [replace(last, seq=last.seq + 1) for last in held]
+            self._wake_publisher.set()
+
     async def __aenter__(self) -> Self:
         self._events = self._engine.subscribe(limit=WAITING_EVENTS, wait=self._wait, states=True)
         self._collector = asyncio.create_task(self._collect(), name="streamseg-mqtt-collect")
@@ -90,6 +114,7 @@ class MqttSink:
         if self._failure is not None and (kind is None or issubclass(kind, StreamsegError)):
             raise self._failure  # the reason why a writer found its stream ended
         if self._outbox or self._collector.cancelled():
+            self.undelivered = True
             if self._wait and kind is None:
                 raise self._undelivered()
             _log.error("%s", self._undelivered())
@@ -131,8 +156,13 @@ class MqttSink:
                 if self._wait and len(self._outbox) >= HOLD_BACK_MESSAGES and not await self._wait_for_room():
                     self._give_up()
                     return
-                self._accept(event)
+                if self._hold_ends and (isinstance(event, StreamEnded) or event.run in self._held):
+                    self._held.setdefault(event.run, []).append(event)
+                else:
+                    self._accept(event)
             self._wake_publisher.set()
+        for event in itertools.chain.from_iterable(self._held.values()):
+            self._accept(event)
 
     async def _wait_for_room(self) -> bool:
         """Wait until the outbox has room. False if the broker takes nothing for too long."""

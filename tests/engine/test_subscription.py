@@ -65,3 +65,16 @@ async def test_the_queue_is_bounded_ordered_and_accounts_for_every_loss(kinds, l
 def test_a_tiny_limit_is_refused():
     with pytest.raises(SettingsError, match="at least 8"):
         filled("", limit=0)
+
+
+async def test_each_stream_that_lost_events_is_told_of():
+    queue = filled("")
+    for seq in range(20):
+        for stream in "abc" if seq < 10 else "a":
+            queue.put(TurnStarted(stream=stream, run=stream, seq=seq, speaker="S1", start=0), can_wait=False)
+    notices = of(StreamWarning, await Subscription(queue).batch())
+    assert {each.stream: (each.run, each.message.split()[0]) for each in notices} == {
+        "a": ("a", "12"),
+        "b": ("b", "10"),
+        "c": ("c", "10"),
+    }

@@ -2,6 +2,8 @@ from streamseg import (
     Engine,
     Frames,
     MeetingRecorder,
+    Revised,
+    RevisedTurn,
     SpeakerMerged,
     SpeakerNamed,
     Turn,
@@ -48,3 +50,16 @@ def test_the_oldest_turns_and_words_go_beyond_the_limits():
     meeting = recorder.meeting()
     assert 880 <= meeting.turns[0].start <= 900
     assert [word.start for word in meeting.words] == list(range(980, 1000, 2))
+
+
+def test_a_revision_gives_words_their_new_speakers():
+    recorder = MeetingRecorder()
+    recorder.add(TurnEnded(speaker="S1", start=0, end=8))
+    recorder.add_words([Word("kept", 1, 2), Word("moved", 6, 7)])
+    before = recorder.copy()
+    recorder.add(Revised(start=5, end=8, turns=[RevisedTurn(speaker="S2", start=5, end=8)]))
+    assert recorder.meeting().turns == [Turn("S1", 0, 5), Turn("S2", 5, 8)]
+    assert [[word.speaker for word in each.meeting().words] for each in (before, recorder)] == [
+        ["S1", "S1"],
+        ["S1", "S2"],
+    ]

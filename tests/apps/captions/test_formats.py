@@ -1,8 +1,11 @@
 import html
 import json
 import math
+import re
+import subprocess
 from itertools import pairwise
 
+import pytest
 import srt
 import webvtt
 from hypothesis import given
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 
 from streamseg import Caption, decode_event
 from streamseg.apps.captions.formats import FORMATS
+from tests.support import program
 
 MARKUP = "a <b>bold</b> --> {\\an8} &amp; R&D"
 NAME = "<i>Eve</i> & co\n\n\x1b[31m\x9b"
@@ -45,9 +49,16 @@ def test_webvtt_text_and_names_stay_text():
 
 def test_srt_text_and_names_stay_text_and_a_plain_ampersand_stays_readable():
     (cue,) = srt.parse(render("srt", caption(text=MARKUP, name=NAME)))
-    assert not set(cue.content) & set("<>{")
+    assert not re.search(r"<[^\u2060]|\{|&amp|-->", cue.content)
     assert "R&D" in cue.content
-    assert html.unescape(cue.content).replace("\n", " ") == f"<i>Eve</i> & co [31m: {MARKUP}"
+    assert cue.content.replace("\n", " ").replace("\u2060", "").replace("｛", "{") == f"<i>Eve</i> & co [31m: {MARKUP}"
+
+
+@pytest.mark.parametrize("text", ["1 < 2", "a < b and c > d", "<i>x</i> <3", '<font color="red">x', "< i>a &lt; \\N"])
+def test_ffmpeg_reads_a_less_than_sign_in_srt_as_one_and_opens_no_tag(text):
+    command = [program("ffmpeg"), "-v", "error", "-f", "srt", "-i", "-", "-f", "ass", "-"]
+    shown = subprocess.check_output(command, input=render("srt", caption(text=text)), encoding="utf-8")
+    assert shown.splitlines()[-1].replace("\u2060", "").endswith(f",,S1: {text}")
 
 
 def test_no_format_lets_a_name_command_the_terminal():

@@ -1,7 +1,7 @@
 import pytest
 
 from streamseg import SettingsError
-from streamseg.apps.captions.words import Word, join, parse_words
+from streamseg.apps.captions.words import Word, in_order, join, parse_words
 
 
 @pytest.mark.parametrize(
@@ -58,3 +58,15 @@ def test_a_bad_word_is_counted_and_explained(item, problem):
 def test_words_must_be_a_list():
     with pytest.raises(SettingsError, match="not a list"):
         parse_words({"start": 0, "end": 1, "word": "a"})
+
+
+def test_small_disorder_keeps_every_word_in_its_place():
+    times = [(3, 3.4), (3.5, 3.48), (3.3, 3.6), (None, 3.9), (4, None), (3.8, float("nan")), (5, 6)]
+    words = in_order(parse_words([{"start": a, "end": b, "word": str(n)} for n, (a, b) in enumerate(times)]))
+    assert [word.text for word in words] == list("0123456")
+    assert [word[:2] for word in words] == [(3, 3.4), (3.5, 3.5), (3.5, 3.6), (3.9, 3.9), (4, 4), (4, 4), (5, 6)]
+
+
+def test_jumbled_words_are_sorted_and_keep_their_times():
+    words = [Word(n / 4, n / 4 + 0.2, str(n)) for n in range(100)]
+    assert in_order(words[::-1]) == in_order(words[50:] + words[:50]) == words

@@ -22,6 +22,7 @@ import srt
 import webvtt
 
 from tests.support import ROOT, STREAMSEG, whisper
+from tests.support.broker import Broker
 from tests.support.pulse import Pulse
 from tests.support.scripted_pipeline import voices
 
@@ -105,7 +106,7 @@ def by_speaker(pairs):
 READERS = {
     "text": lambda out: re.findall(r"^\d\d:\d\d:\d\d\.\d  (\w+): (.*)$", out, re.MULTILINE),
     "vtt": lambda out: [(cue.voice, html.unescape(cue.text)) for cue in webvtt.from_string(out)],
-    "srt": lambda out: [html.unescape(cue.content).split(": ", 1) for cue in srt.parse(out)],
+    "srt": lambda out: [cue.content.replace("\u2060", "").split(": ", 1) for cue in srt.parse(out)],
     "jsonl": lambda out: [(cue["speaker"], cue["text"]) for cue in map(json.loads, out.splitlines())],
 }
 
@@ -224,3 +225,18 @@ def test_the_manuals_ten_lines_add_speakers_to_words(tones, no_networks):
     shown = []
     asyncio.run(daemon["add_speakers"](tones, deque(WORDS), lambda *pair: shown.append(pair)))
     assert by_speaker(shown) == {"S1": FIRST, "S2": SECOND}
+
+
+async def test_only_the_flag_publishes_captions_and_late_ones_come_before_the_end(tones, words, tmp_path, no_networks):
+    with Broker(tmp_path) as broker:
+        async with broker.listen() as inbox:
+            (tmp_path / "old.toml").write_text(f'mqtt = "{broker.url}"')
+            await asyncio.to_thread(run, tones, "--words", words, "--config", tmp_path / "old.toml", "--name", "old")
+            with running(tones, "--words", "-", "--mqtt", broker.url) as process:
+                await inbox.until(lambda: sum(e["type"] == "turn_ended" for e in inbox.events("+/clip/events")) == 2)
+                await asyncio.to_thread(process.communicate, jsonl(WORDS))
+            await inbox.until(lambda: inbox.events("+/clip/events")[-1]["type"] == "stream_ended")
+    events = inbox.events("+/clip/events")
+    assert " ".join(event["text"] for event in events if event["type"] == "caption") == f"{FIRST} {SECOND}"
+    assert [event["seq"] for event in events] == sorted({event["seq"] for event in events})
+    assert (process.returncode, inbox.payloads("+/old/#")) == (0, [])

@@ -167,7 +167,13 @@ def test_a_new_stream_takes_the_place_of_an_ended_one_and_a_new_run_starts_afres
     assert not says(board_of([*ended, *conversation(TURNS, 1, run="r2")]), "Ada")
 
 
-def test_the_streams_are_limited_and_the_one_in_front_stays():
+def test_more_streams_than_a_crowd_are_followed_while_they_run():
+    board = board_of([retained(f"call{n}") for n in range(boards.CROWD_STREAMS + 50)])
+    assert len(board.names) == boards.CROWD_STREAMS + 50
+
+
+def test_the_streams_are_limited_and_the_one_in_front_stays(monkeypatch):
+    monkeypatch.setattr(boards, "MAX_STREAMS", 100)
     board = board_of([*conversation(TURNS, 1), *(retained(f"call{n}") for n in range(boards.MAX_STREAMS + 50))])
     assert len(board.names) == boards.MAX_STREAMS
     assert board.view.name == "room" and "call0" not in board.names

@@ -141,3 +141,15 @@ async def test_a_sender_that_is_too_far_ahead_is_closed_with_the_reason(monkeypa
         await client.send(silence(4))
         await client.rest()
         assert client.closed_with[0] == 1008 and "Pace it" in client.closed_with[1]
+
+
+async def test_a_client_that_never_answers_is_sent_only_so_much(monkeypatch):
+    monkeypatch.setattr(proxied, "MAX_UNANSWERED_BYTES", 20_000)
+    async with running(monkeypatch) as (replica, _, server):
+        subscriber, producer = await server.watch(), await server.connect("/v1/streams/room")
+        for second in range(20):
+            await producer.send("{}", silence(1))
+            await producer.read("frames", lambda event, second=second: event["end"] > second + 0.6)
+        assert len(await subscriber.rest()) < 100 < len(await producer.finish())
+        assert (subscriber.closed_with[0], producer.closed_with[0]) == (1013, 1000)
+        await until(lambda: replica.app.state.service.subscribers == 0)

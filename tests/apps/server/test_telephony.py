@@ -128,7 +128,7 @@ async def asterisk(**settings):
     """A server, and a function that sends it bytes in odd pieces and returns its whole answer."""
     port = free_port()
 
-    async def dial(data, hang_up=True):
+    async def dial(data, hang_up=True, keep_silence=False):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.closing(writer):
             for begin in range(0, len(data), 101):
@@ -136,7 +136,8 @@ async def asterisk(**settings):
                 await asyncio.sleep(0)
             if hang_up:
                 writer.write_eof()
-            return await reader.read()
+            answer = await reader.read()
+            return answer if keep_silence else answer.replace(packet(0x10, bytes(320)), b"")
 
     async with serving(audiosocket_port=port, **settings) as server:
         yield server, dial
@@ -163,7 +164,7 @@ async def test_a_call_that_is_over_is_closed_without_waiting_for_the_device(stal
             call = await server.connect("/v1/twilio")
             await call.send(start(), media(0, QUIET * 50), STOP)
             assert (await call.rest(), call.closed_with) == ([], (1000, ""))
-            assert await dial(opening, hang_up=False) == packet(0xFF) + packet(0x00)
+            assert await dial(opening, hang_up=False) == packet(0x00)
             assert server.service.open_streams == 2
 
 
@@ -183,16 +184,23 @@ async def test_audiosocket_calls_that_go_wrong():
     opening = packet(0x01, CALL.bytes) + packet(0x10, silence(0.5))
     async with asterisk(idle_timeout=1) as (server, dial):
         watcher = await server.watch()
-        assert await dial(b"POST / HTTP/1.1\r\n\r\n") == packet(0xFF) + packet(0x00)  # as a page could send
+        assert await dial(b"POST / HTTP/1.1\r\n\r\n") == packet(0x00)  # as a page could send
         await dial(opening[:9])
         for rest, hang_up, reason in (
             (packet(0x10, silence(1))[:99], True, "disconnected"),
             (packet(0xFF, b"\x02"), True, "error"),
+            (b"", True, "end"),  # how Asterisk ends every call
             (b"", False, "idle"),
         ):
             await dial(opening + rest, hang_up)
             end = await watcher.read("stream_ended")
             assert (end["reason"], end["duration"]) == (reason, pytest.approx(1, abs=0.15))
+
+
+async def test_a_quiet_call_is_sent_silence_each_second():
+    async with asterisk(idle_timeout=2.5) as (_, dial):
+        answer = await dial(packet(0x01, CALL.bytes), hang_up=False, keep_silence=True)
+    assert answer in [packet(0x10, bytes(320)) * count + packet(0x00) for count in (2, 3)]
 
 
 def test_audiosocket_leaves_loopback_only_for_listed_callers_or_by_opt_out():

@@ -1,0 +1,1 @@
+"""A meeting in every format that `diarize`, `export` and the server give."""

@@ -1,0 +1,97 @@
+"""A meeting as the bytes of a file. Every format but `json` calls a person by one label throughout. No I/O."""
+
+import csv
+import io
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from streamseg import Caption, Meeting, printable
+
+from ..captions.cues import CueBuilder, pieces
+from ..captions.formats import UNKNOWN, SubRip, Subtitles, WebVtt, clock
+from ..captions.words import Word, width
+from .page import page
+from .transcript import paragraphs, turns_with_text
+
+
+class Format(NamedTuple):
+    suffix: str
+    media_type: str
+    write: Callable[[Meeting, str], str]
+    """Takes the meeting and its title, such as the recording's stem."""
+
+
+def render(meeting: Meeting, format: str, title: str) -> bytes:
+    text = FORMATS[format].write(meeting if format == "json" else meeting.by_person(), title)
+    return text.encode(errors="replace")  # a file's name may not be Unicode
+
+
+def _text(meeting: Meeting, title: str) -> str:
+    labels, talk_time = meeting.labels, meeting.talk_time
+    lines = [
+        f"{clock(start)[:-2]}  {labels[speaker] if speaker else UNKNOWN}: {text}"
+        for start, _, speaker, text in paragraphs(meeting.words)
+    ] or [f"{clock(turn.start)[:-2]} - {clock(turn.end)[:-2]}  {labels[turn.speaker]}" for turn in meeting.turns]
+    lines += [""] * bool(lines) + [f"Talk time in {meeting.duration:.1f} s:{'' if labels else ' none'}"]
+    columns, total_s = max(map(width, labels.values()), default=0), sum(talk_time.values()) or 1.0
+    for id, talk_s in sorted(talk_time.items(), key=lambda item: -item[1]):
+        lines.append(f"  {labels[id]}{' ' * (columns - width(labels[id]))} {talk_s:8.1f} s  {talk_s / total_s:4.0%}")
+    return "\n".join(lines) + "\n"
+
+
+def _rttm(meeting: Meeting, title: str) -> str:
+    labels, file_id = (
+        {id: label.replace(" ", "_") for id, label in meeting.labels.items()},
+        "_".join(printable(title).split()) or "meeting",
+    )
+    return "".join(
+        f"SPEAKER {file_id} 1 {turn.start:.3f} {turn.end - turn.start:.3f} <NA> <NA> {labels[turn.speaker]} <NA> <NA>\n"
+        for turn in meeting.turns
+    )
+
+
+def _csv(meeting: Meeting, title: str) -> str:
+    labels, file, columns = meeting.labels, io.StringIO(), 4 if meeting.words else 3
+    file.write("\ufeff")  # without it, Excel does not take the file for UTF-8
+    writer = csv.writer(file)
+    writer.writerow(["start", "end", "speaker", "text"][:columns])
+    for start, end, speaker, text in turns_with_text(meeting):
+        writer.writerow(
+            [f"{start:.3f}", f"{end:.3f}", _cell(labels[speaker] if speaker else ""), _cell(text)][:columns]
+        )
+    return file.getvalue()
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would run `=1+1`, and make a number of `007`, also after a semicolon where that parts columns."""
+    for sign in "=+-@":
+        text = text.replace(f";{sign}", f"; {sign}")
+    return text if not text or (text[0].isalpha() and text.upper() not in ("TRUE", "FALSE")) else f"'{text}"
+
+
+def _subtitles(kind: type[Subtitles], meeting: Meeting, title: str) -> str:
+    writer, labels = kind(), meeting.labels
+    cues, captions = CueBuilder(name=labels.get), []
+    for word in meeting.words:
+        for piece in pieces(Word(word.start, word.end, word.word)):
+            captions += cues.add(piece, word.speaker)
+    if captions := captions + cues.close():
+        starts = [*(caption.start for caption in captions[1:]), math.inf]
+        return writer.header + "".join(map(writer.render, captions, starts))
+    names = (
+        Caption(start=t.start, end=t.end, speaker=t.speaker, name=labels[t.speaker], text="") for t in meeting.turns
+    )
+    return writer.header + "".join(map(writer.block, names))
+
+
+FORMATS = {
+    "text": Format(".txt", "text/plain", _text),
+    "json": Format(".json", "application/json", lambda meeting, _: meeting.to_json().decode()),
+    "rttm": Format(".rttm", "text/plain", _rttm),
+    "csv": Format(".csv", "text/csv", _csv),
+    "vtt": Format(".vtt", "text/vtt", partial(_subtitles, WebVtt)),
+    "srt": Format(".srt", "text/plain", partial(_subtitles, SubRip)),
+    "html": Format(".html", "text/html", page),
+}

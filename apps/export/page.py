@@ -1,0 +1,51 @@
+"""A meeting as one HTML page that needs nothing else."""
+
+from html import escape
+
+from streamseg import Meeting, printable
+
+from ..captions.formats import UNKNOWN, clock
+from .transcript import paragraphs, turns_with_text
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_STYLE = """
+:root { color-scheme: light dark }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.6rem; margin: 0; overflow-wrap: anywhere }
+h2 { font-size: 1.1rem; margin: 2rem 0 .6rem }
+header p, td:first-child { opacity: .7; font-variant-numeric: tabular-nums; white-space: nowrap; margin: 0 }
+table { border-collapse: collapse; width: 100% }
+tr { border-top: 1px solid #8883 }
+td, th { padding: .4rem 1rem .4rem 0; vertical-align: top; text-align: start }
+td:first-child { width: 1% }
+th { min-width: 6rem; overflow-wrap: anywhere }
+td[dir] { width: 72%; overflow-wrap: anywhere }
+"""
+
+
+def page(meeting: Meeting, title: str) -> str:
+    labels, title = meeting.labels, escape(printable(title))
+    rows = []
+    for start, end, speaker, text in paragraphs(meeting.words) or turns_with_text(meeting):
+        when = clock(start)[:-4] if text else f"{clock(start)[:-2]} to {clock(end)[:-2]}"
+        said = f'<td dir="auto">{escape(text)}</td>' if text else ""
+        name = escape(labels[speaker] if speaker else UNKNOWN)
+        rows.append(f'<tr><td>{when}</td><th scope="row"><bdi>{name}</bdi></th>{said}</tr>\n')
+    return f"""<!DOCTYPE html>
+<html>
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<title>{title}</title>
+<style>{_STYLE}</style>
+</head>
+<body>
+<header><h1>{title}</h1><p>{clock(meeting.duration)[:-4]}, {len(labels)} speaker{"s" * (len(labels) != 1)}</p></header>
+<h2>Timeline</h2>
+{meeting._repr_html_()}<h2>{"Transcript" if meeting.words else "Turns"}</h2>
+<table>
+{"".join(rows)}</table>
+</body>
+</html>
+"""

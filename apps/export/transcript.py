@@ -1,0 +1,65 @@
+"""A meeting's words as paragraphs, and as the text of each turn."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from typing import NamedTuple
+
+from streamseg import Meeting, Word, printable
+
+from ..captions.words import is_closing, join
+
+PAUSE_S = 3.0
+LONG_WORDS = 80
+"""A paragraph of more words ends with its next sentence, and at three times as many in any case."""
+_SENTENCE_ENDS = tuple(".!?。！？")
+
+
+class Passage(NamedTuple):
+    start: float
+    end: float
+    speaker: str | None
+    text: str
+
+
+def paragraphs(words: list[Word]) -> list[Passage]:
+    """What one person says without a long pause."""
+    groups: list[list[Word]] = []
+    for word in words:
+        if groups and _continues(groups[-1], word):
+            groups[-1].append(word)
+        elif word.word:
+            groups.append([word])
+    return [
+        Passage(group[0].start, max(word.end for word in group), group[0].speaker, _text(group)) for group in groups
+    ]
+
+
+def turns_with_text(meeting: Meeting) -> list[Passage]:
+    """Every turn, with the words that are nearest to it of its speaker's, and then the words that have no turn."""
+    places, ends = defaultdict(list), defaultdict(list)
+    for place, turn in enumerate(meeting.turns):
+        places[turn.speaker].append(place)
+        ends[turn.speaker].append(turn.end)
+    said, spare = defaultdict(list), []
+    for word in meeting.words:
+        if word.speaker is None or word.speaker not in places:
+            spare.append(word)
+            continue
+        middle = (word.start + word.end) / 2
+        after = bisect_left(ends[word.speaker], middle)
+        near = {place: meeting.turns[place] for place in places[word.speaker][max(0, after - 1) : after + 1]}
+        said[min((max(turn.start - middle, middle - turn.end), place) for place, turn in near.items())[1]].append(word)
+    rows = [Passage(turn.start, turn.end, turn.speaker, _text(said[place])) for place, turn in enumerate(meeting.turns)]
+    return sorted(rows + paragraphs(spare), key=lambda row: row.start)
+
+
+def _continues(group: list[Word], word: Word) -> bool:
+    last = group[-1]
+    if is_closing(word.word) or not word.word:
+        return len(group) < 4 * LONG_WORDS
+    most = LONG_WORDS if last.word.endswith(_SENTENCE_ENDS) else 3 * LONG_WORDS
+    return word.speaker == group[0].speaker and word.start - last.end <= PAUSE_S and len(group) < most
+
+
+def _text(words: list[Word]) -> str:
+    return join(part for word in words for part in printable(word.word).split())

@@ -1,0 +1,38 @@
+"""A producer's usual mistakes, after which its audio would be read as noise without a word."""
+
+import re
+
+from starlette.datastructures import QueryParams
+
+from .codec import Warn
+
+HEAD_BYTES = 8
+_CONTAINERS = {b"\x1a\x45\xdf\xa3": "WebM", b"OggS": "Ogg", b"RIFF": "WAV"}
+_FILES = {b"fLaC": "FLAC", b"ID3\x03": "MP3", b"ID3\x04": "MP3"}
+_OTHER_SPELLINGS = {
+    "rate": "rate samplerate sampleratehz sampleratehertz samplingrate sr fs hz",
+    "channels": "channels numchannels nchannels channelcount audiochannelcount",
+    "encoding": "encoding format audioformat codec audioencoding mimetype contenttype container",
+}
+_MEANT = {other: key for key, others in _OTHER_SPELLINGS.items() for other in others.split()}
+
+
+def query_warnings(query: QueryParams) -> list[Warn]:
+    """One for each key of the audio's format that is missing, while a key that other services use for it is there."""
+    given = {_MEANT.get(re.sub("[^a-z]", "", key.lower())): key for key in query if query[key]}
+    return [
+        Warn("query_ignored", f"The query key {key[:32]!r} is ignored. Give {meant}= instead.")
+        for meant, key in given.items()
+        if meant and not query.get(meant)
+    ]
+
+
+def container_warning(head: bytes) -> Warn | None:
+    """`head` is the start of what should be headerless audio."""
+    if kind := "MP4" if head[4:8] == b"ftyp" else _CONTAINERS.get(head[:4]):
+        remedy = "Connect with encoding=container."
+    elif kind := _FILES.get(head[:4]):
+        remedy = "Send WebM, Ogg, MP4 or WAV with encoding=container, or the whole file to /v1/diarize."
+    else:
+        return None
+    return Warn("looks_encoded", f"The audio starts as {kind} does, but is read as headerless samples. {remedy}")
