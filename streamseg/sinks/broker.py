@@ -234,6 +234,8 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca)
     except OSError as error:
         raise SettingsError(f"mqtt_ca {ca!r} cannot be loaded: {error.strerror}. Give a PEM file.") from None
+    if ca:  # Python 3.13 would refuse an authority without a key usage, which is how Mosquitto's manual makes one
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     try:
         if cert:
             context.load_cert_chain(cert, key, password="")  # or OpenSSL would prompt for one

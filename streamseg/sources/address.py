@@ -27,6 +27,7 @@ class Address:
     listen: bool
     label: str
     name: str
+    is_file: bool
 
 
 def parse_address(url: str) -> Address:
@@ -52,8 +53,10 @@ def parse_address(url: str) -> Address:
 
     label, name = f"{scheme}://{parts.netloc.rpartition('@')[2]}", f"{host or scheme}-{port}" if port else host
     file = PurePosixPath(unquote(parts.path))
+    is_file = False
     if "@" in rest and "@" not in parts.netloc:  # what looks like the host may be the start of a password
         label, name = f"the {scheme} source", scheme
     elif scheme in ("http", "https") and re.fullmatch(r"[^=&]+\.\w{2,4}", file.name):
         label, name = f"{label}/{'.../' if len(file.parts) > 2 else ''}{file.name}", file.stem
-    return Address(f"{scheme}://{rest}", scheme, host, port, listen, printable(label), name)
+        is_file = True
+    return Address(f"{scheme}://{rest}", scheme, host, port, listen, printable(label), name, is_file)

@@ -16,7 +16,6 @@ from streamseg.sources import headers
 from streamseg.sources.base import Loss, Notice, Piece
 from streamseg.sources.pcm import Converter
 from streamseg.sources.reader import Reader
-from streamseg.sources.repeats import Repeats
 from streamseg.sources.request import Request
 from streamseg.sources.timestamps import HoleFinder
 from streamseg.sources.worker import Worker
@@ -36,7 +35,7 @@ _LISTED_TRACKS = 8
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 """PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 without this. Later ones lack the option."""
 
-# TLS options go with every HTTP URL, for its redirects and segments, and PyAV 19 would say that they were not used.
+# TLS options go with every HTTP URL, for its redirects, and PyAV 19 would say that they were not used.
 warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
 
 
@@ -78,7 +77,6 @@ class Recording:
     """The audio track of a container that was asked for, or else its main one.
 
     With `datagrams`, packets may be lost and the sender may start anew. Without `timed`, timestamps are ignored.
-    What `repeats` has seen already is left out.
     """
 
     def __init__(
@@ -88,7 +86,6 @@ class Recording:
         *,
         datagrams: bool = False,
         timed: bool = True,
-        repeats: Repeats | None = None,
     ) -> None:
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
@@ -101,7 +98,7 @@ class Recording:
         for stream in container.streams:
             if stream is not self._stream:
                 stream.discard = av.stream.Discard.all
-        self._container, self._request, self._datagrams, self._repeats = container, request, datagrams, repeats
+        self._container, self._request, self._datagrams = container, request, datagrams
         self._kind = container.format.name.split(",")[0]
         self._tick_s = float(self._stream.time_base or 0) if timed else 0.0
         self._holes = HoleFinder(datagrams=datagrams, exact=self._kind == "flac")
@@ -125,7 +122,7 @@ class Recording:
 
     def pieces(self, worker: Worker, gather_s: float = 0.0) -> Iterator[Piece]:
         """The audio, `gather_s` of it at a time: converting a frame alone can cost more than decoding it."""
-        frames = _FrameConverter(self._request, gather_s, _oversampling(self._stream.codec_context.extradata))
+        frames = FrameConverter(self._request, gather_s, _oversampling(self._stream.codec_context.extradata))
         for frame, after_damage in self._frames(worker):
             if not self.decoded_s:
                 yield from self._introduce(worker, frame)
@@ -147,8 +144,6 @@ class Recording:
     def _introduce(self, worker: Worker, first: av.AudioFrame) -> list[Notice]:
         """Say what else the container holds, and where the sound begins on a player's clock."""
         container, label, notices = self._container, self._request.label, []
-        if self._kind == "hls":  # its tracks are as a rule the same sound in other qualities
-            return []
         if len(container.streams) > 1 and self._tick_s and first.pts is not None and not self._datagrams:
             offset_s = first.pts * self._tick_s - (container.start_time or 0) / av.time_base
             worker.offset = round(offset_s, 3) if offset_s >= _LEAST_OFFSET_S else 0.0
@@ -198,7 +193,7 @@ class Recording:
                 if now - asked_at >= timeout_s:  # some demuxers hide a timeout
                     break
                 self.waited_s += now - asked_at
-                if packet.size and not (self._repeats and self._repeats.is_repeat(packet.pts, bytes(packet))):
+                if packet.size:
                     self.last_packet_at = now
                     yield packet
                 asked_at = time.monotonic()
@@ -237,7 +232,7 @@ def _oversampling(header: bytes | None) -> int:
     )
 
 
-class _FrameConverter:
+class FrameConverter:
     """A `Converter` for decoded frames, whose rate, channels and type may change at any of them."""
 
     def __init__(self, request: Request, gather_s: float, oversampling: int) -> None:

@@ -15,7 +15,7 @@ WAIT_SAMPLES = SAMPLE_RATE
 """How long live sources wait for one that is late. After that its channel is silent."""
 CLOCK_WINDOW_S = 2.0
 """Audio is often late and never early, so a source's clock is read from its promptest piece in this long."""
-SLACK_SAMPLES = 160
+SLACK_SAMPLES = 80
 STRETCH = 0.02
 """A clock that is off by more than the slack is brought back by dropping or repeating up to this share of samples."""
 JUMP_SAMPLES = SAMPLE_RATE // 4

@@ -19,8 +19,8 @@ from streamseg.sources.base import Loss, Piece
 from streamseg.sources.microphone import read_microphone, read_system
 from streamseg.sources.mixing import MAX_SPLIT_CHANNELS
 from streamseg.sources.pcm import AudioFormat
+from streamseg.sources.playlists import Progress
 from streamseg.sources.reconnect import Attempt, reconnecting
-from streamseg.sources.repeats import Repeats
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 from streamseg.text import fit_stream_name, printable, redact
@@ -72,6 +72,7 @@ class Source:
         self._format = format and checked
         self._channel, self._split, self._track = checked.channel, checked.split_channels, track
         self._file: Path | None = None
+        self._is_named_file = False
         self._parts: list[Source] = []
         self._chunks: AsyncIterable[bytes] | None = None
         self._work: Callable[[Worker], Iterable[Piece]] | None = None
@@ -83,6 +84,8 @@ class Source:
         else:
             name, has_own_pace = self._interpret(spec, bool(live))
         self.name = fit_stream_name(name)
+        self.file_id = "_".join(printable(name).split()) or self.name if self._is_named_file else self.name
+        """Its name in RTTM. Scorers pair files by their stems, so that of a file keeps what a stream's name cannot."""
         self.live: bool = has_own_pace if live is None else live
         self.paced: bool = self.live or realtime or has_own_pace
         self._realtime, self._has_own_pace = realtime and not has_own_pace, has_own_pace
@@ -195,12 +198,13 @@ class Source:
             address = parse_address(spec)
             request = self._request(address.label, states_format=address.scheme == "rtsp")
             self._work = partial(_read_network, address, request, live)
+            self._is_named_file = address.is_file
             return address.name, address.scheme in ("rtsp", "rtp", "udp")
         path = Path(spec)
         is_sdp = path.suffix.lower() == ".sdp"
         request = self._request(f"'{printable(redact(os.fspath(spec)))}'", states_format=is_sdp)
         files.require_file(path, request)
-        self._file = path if path.is_file() and not is_sdp else None
+        self._file, self._is_named_file = path if path.is_file() and not is_sdp else None, True
         self._work = partial(_read_network, path, request, live) if is_sdp else partial(files.read_file, path, request)
         return path.stem, is_sdp
 
@@ -222,22 +226,22 @@ class Source:
 
 
 def _read_network(place: Address | Path, request: Request, live: bool, worker: Worker) -> Iterator[Piece]:
-    repeats = Repeats()
+    progress = Progress()
 
     def connect(attempt: Attempt) -> Iterator[Piece]:
         if isinstance(place, Address) and place.scheme in ("tcp", "udp"):
             plain = sockets.connect_tcp if place.scheme == "tcp" else sockets.connect_udp
             return plain(place, request, worker, attempt)
 
-        from streamseg.sources import urls  # loads PyAV
+        from streamseg.sources import calls, urls  # loads PyAV
 
         if isinstance(place, Path):
-            return urls.connect_sdp(place, request, worker, attempt)
+            return calls.connect_sdp(place, request, worker, attempt)
         if place.scheme == "rtp":
-            return urls.connect_rtp(place, request, worker, attempt)
+            return calls.connect_rtp(place, request, worker, attempt)
         if place.scheme == "rtsp":
             return urls.connect_rtsp(place, request, worker, attempt)
-        return urls.connect_http(place, request, live, repeats, worker, attempt)
+        return urls.connect_http(place, request, live, progress, worker, attempt)
 
     return reconnecting(connect, request.label, worker)
 

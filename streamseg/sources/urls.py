@@ -1,48 +1,69 @@
-"""HTTP, RTSP and RTP, which FFmpeg speaks. None of them can lead it to a local file."""
+"""HTTP and RTSP, which FFmpeg speaks. Neither can lead it to a local file."""
 
-import http.client
 import io
-import ipaddress
-import ssl
 import tempfile
-import urllib.request
 from collections.abc import Generator, Iterator
-from pathlib import Path
 
-import certifi
+import av
 from av.container import InputContainer
 
-from streamseg.errors import SourceError
-from streamseg.sources import media
-from streamseg.sources.address import Address
+from streamseg.errors import SettingsError
+from streamseg.sources import hls, media
+from streamseg.sources.address import Address, parse_address
 from streamseg.sources.base import Piece
 from streamseg.sources.decode import decode
-from streamseg.sources.reader import READ_BYTES, FileReader, receive
+from streamseg.sources.playlists import Progress
+from streamseg.sources.reader import FileReader
 from streamseg.sources.reconnect import Attempt, Dropped
-from streamseg.sources.repeats import Repeats
 from streamseg.sources.request import Request
-from streamseg.sources.sockets import DATAGRAM_TIMEOUT_S, LISTEN_REMEDY, await_datagram
+from streamseg.sources.sockets import DATAGRAM_TIMEOUT_S, LISTEN_REMEDY
+from streamseg.sources.web import Web, authorities
 from streamseg.sources.worker import Worker
 
 HTTP_TIMEOUT_S = 15.0
 RTSP_TIMEOUT_S = 5.0
+MAX_NESTED_PLAYLISTS = 4
 
-_HTTP_PROTOCOLS = "http,https,tcp,tls,crypto,httpproxy"
+_HTTP_PROTOCOLS = "http,https,tcp,tls,httpproxy"
+_DEMUXERS = ",".join(av.formats_available - {"hls", "dash", "concat", "imf"})
+"""Those left out make requests of their own, and check no certificate for them."""
+_NOT_MEDIA = ("Invalid data found when processing input", "Invalid argument", "End of file")
 _URL_REMEDY = "Check the URL and its credentials, and that it serves audio."
-_RTP_STATIC_TYPES = range(35)
-_RTP_WITHOUT_SPEECH = (13, 72, 73, 74, 75, 76)  # comfort noise, and RTCP on the same port
-_RTP_ENCODINGS = {"mulaw": "PCMU", "alaw": "PCMA", "s16le": "L16"}
-_SDP_BYTES = 16384
 
 
 def connect_http(
-    address: Address, request: Request, live: bool, repeats: Repeats, worker: Worker, attempt: Attempt
+    address: Address, request: Request, live: bool, progress: Progress, worker: Worker, attempt: Attempt, depth: int = 0
 ) -> Iterator[Piece]:
     """Ends with a recording, and fails with a stream so that it is opened again."""
-    container = _open_http(address, request)
-    if container.format.name == "hls" and (attempt.follows_loss or not container.duration):
-        yield from _follow_broadcast(container, address, request, repeats, worker, attempt)
+    try:
+        container = _open_http(address, request)
+    except OSError as error:
+        if str(error) not in _NOT_MEDIA or depth == MAX_NESTED_PLAYLISTS:
+            trust = " Its certificate must be trusted (SSL_CERT_FILE)." if address.scheme == "https" else ""
+            raise Dropped(address.label, error, _URL_REMEDY + trust) from None
+    else:
+        yield from _play_http(container, address, request, live, worker, attempt)
         return
+    web = Web(worker, HTTP_TIMEOUT_S)
+    try:
+        playlist = hls.load_playlist(web, address.url)
+        if not playlist.links:
+            follower = hls.Follower(address.url, web, progress, worker, attempt)
+            yield from follower.pieces(playlist, request, HTTP_TIMEOUT_S)
+        for link in playlist.links:
+            if link not in progress.links_done:
+                if not link.lower().startswith(("http://", "https://")):
+                    raise OSError("it names something other than an HTTP URL")
+                yield from connect_http(parse_address(link), request, live, progress, worker, attempt, depth + 1)
+                progress.links_done.add(link)
+                progress.next_segment = None
+    except (OSError, SettingsError) as error:
+        raise Dropped(address.label, error, _URL_REMEDY) from None
+
+
+def _play_http(
+    container: InputContainer, address: Address, request: Request, live: bool, worker: Worker, attempt: Attempt
+) -> Iterator[Piece]:
     is_mp4, is_endless = "mp4" in container.format.name, any(key.startswith("icy-") for key in container.metadata)
     has_length = not is_endless and (container.size or 0) > 0
     is_stream = is_endless or live or attempt.follows_loss
@@ -61,46 +82,24 @@ def connect_http(
         yield request.truncated()
 
 
-def _follow_broadcast(
-    container: InputContainer, address: Address, request: Request, repeats: Repeats, worker: Worker, attempt: Attempt
-) -> Iterator[Piece]:
-    """A live playlist. FFmpeg stops alike at its end and at a failure, but one that has ended states its length."""
-    if not container.duration:
-        repeats.rejoin()
-        recording = yield from _play(container, request, worker, attempt, repeats=repeats)
-        if recording.failure:
-            raise Dropped(address.label, recording.failure, _URL_REMEDY)
-        container = _open_http(address, request)
-    with container:
-        if not container.duration:
-            raise Dropped(address.label, "the stream stopped", _URL_REMEDY)
-
-
 def _open_http(address: Address, request: Request) -> InputContainer:
     # `reconnect` resumes a download that breaks off, where the server serves ranges.
     options = {**media.QUICK_START, "reconnect": "1", "reconnect_delay_max": "7", "tls_verify": "1"}
-    options["ca_file"] = ssl.get_default_verify_paths().cafile or certifi.where()
+    options |= {"ca_file": authorities(), "format_whitelist": _DEMUXERS}
     demuxer = None
     if request.format is not None:
         demuxer = request.format.encoding
         options |= {"sample_rate": str(request.format.rate), "ch_layout": f"{request.format.channels}C"}
-    try:
-        return media.open_input(address.url, _HTTP_PROTOCOLS, options, demuxer, HTTP_TIMEOUT_S)
-    except OSError as error:
-        trust = " Its certificate must be trusted (SSL_CERT_FILE)." if address.scheme == "https" else ""
-        raise Dropped(address.label, error, _URL_REMEDY + trust) from None
+    return media.open_input(address.url, _HTTP_PROTOCOLS, options, demuxer, HTTP_TIMEOUT_S)
 
 
 def _download(address: Address, request: Request, worker: Worker) -> Iterator[Piece]:
     """A recording that cannot be read front to back, by way of a temporary file."""
     with tempfile.TemporaryFile() as file:
         try:
-            with urllib.request.urlopen(address.url, timeout=HTTP_TIMEOUT_S) as answer:
-                while data := answer.read(READ_BYTES):
-                    worker.raise_if_stopped()
-                    file.write(data)
+            file.writelines(Web(worker, HTTP_TIMEOUT_S).chunks(address.url))
             file.flush()
-        except (OSError, ValueError, http.client.HTTPException):  # their messages may quote the URL
+        except OSError:
             raise Dropped(address.label, "it can be read only whole", "Download it, and give the file.") from None
         yield from decode(worker, FileReader(worker, file.fileno()), request)
 
@@ -115,50 +114,14 @@ def connect_rtsp(address: Address, request: Request, worker: Worker, attempt: At
     raise Dropped(address.label, recording.failure or "the stream ended", _URL_REMEDY)
 
 
-def connect_rtp(address: Address, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
-    """Learns the payload type from the first packet, and describes the stream to FFmpeg."""
-    try:
-        with await_datagram(address, worker) as listener:
-            host = listener.getsockname()[0]
-            while len(packet := receive(worker, listener.fileno())) > 1 and packet[1] & 127 in _RTP_WITHOUT_SPEECH:
-                pass
-    except OSError as error:
-        raise Dropped(address.label, error, LISTEN_REMEDY) from None
-    if len(packet) < 12 or packet[0] >> 6 != 2:
-        raise SourceError(f"What arrives at {address.label} is not RTP. For plain datagrams, use udp://.")
-    payload_type, ip = packet[1] & 127, ipaddress.ip_address(host)
-    lines = ["v=0", f"c=IN IP{ip.version} {host}", f"m=audio {address.port} RTP/AVP {payload_type}"]
-    if payload_type not in _RTP_STATIC_TYPES:
-        format = request.format
-        if format is None or format.encoding not in _RTP_ENCODINGS:
-            raise SourceError(
-                f"{address.label} receives RTP of payload type {payload_type}, which does not say what it holds. "
-                "Give the sender's .sdp file as the source, or --encoding (mulaw, alaw, or s16le for L16) and --rate."
-            )
-        lines.append(f"a=rtpmap:{payload_type} {_RTP_ENCODINGS[format.encoding]}/{format.rate}/{format.channels}")
-    options = {} if ip.is_multicast else {"localaddr": host}
-    yield from _receive_rtp("\n".join([*lines, ""]).encode(), options, request, worker, attempt)
-
-
-def connect_sdp(path: Path, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
-    """RTP as a sender's session description has it."""
-    try:
-        with path.open("rb") as file:
-            description = file.read(_SDP_BYTES)
-    except OSError as error:
-        raise Dropped(request.label, error, "Check the path.") from None
-    yield from _receive_rtp(description, {}, request, worker, attempt)
-
-
-def _receive_rtp(
-    description: bytes, options: dict[str, str], request: Request, worker: Worker, attempt: Attempt
-) -> Iterator[Piece]:
+def receive_rtp(description: bytes, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
+    """RTP of a kind that only FFmpeg can take apart, such as AAC."""
     worker.set_open()
     while True:  # until the sender starts
         worker.raise_if_stopped()
         try:
             container = media.open_input(
-                io.BytesIO(description), "rtp,udp", media.QUICK_START | options, "sdp", DATAGRAM_TIMEOUT_S
+                io.BytesIO(description), "rtp,udp", media.QUICK_START, "sdp", DATAGRAM_TIMEOUT_S
             )
         except TimeoutError:
             continue
@@ -179,11 +142,10 @@ def _play(
     attempt: Attempt,
     *,
     datagrams: bool = False,
-    repeats: Repeats | None = None,
 ) -> Generator[Piece, None, media.Recording]:
     with container:
         attempt.received()
-        recording = media.Recording(container, request, datagrams=datagrams, repeats=repeats)
+        recording = media.Recording(container, request, datagrams=datagrams)
         worker.duration = recording.duration
         try:
             yield from recording.pieces(worker)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import socket
+import ssl
 import subprocess
 import threading
 
@@ -175,3 +176,23 @@ async def test_a_connection_that_is_made_after_a_cancellation_is_closed_unused(m
         await asyncio.wait([check])
         cancelled.set()
         assert await received.get() == b""
+
+
+async def test_certificates_by_mosquittos_recipe_are_accepted_where_python_is_strict(tmp_path, monkeypatch):
+    def strict(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT  # the default from Python 3.13
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    for step in (
+        "req -new -x509 -nodes -extensions v3_ca -keyout ca.key -out ca.crt -subj /CN=authority",
+        "req -new -nodes -keyout server.key -out server.csr -subj /CN=localhost",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt",
+    ):
+        subprocess.run([program("openssl"), *step.split()], cwd=tmp_path, check=True, capture_output=True)
+    with Broker(
+        tmp_path, f"allow_anonymous true\ncertfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key"
+    ) as broker:
+        url = f"mqtts://localhost:{broker.port}"
+        assert await MqttSink.check(Settings(mqtt=url, mqtt_ca=str(tmp_path / "ca.crt"))) == url

@@ -1,6 +1,7 @@
 """The microphone, through PortAudio and a real PulseAudio whose only source is 44.1 kHz stereo."""
 
 import asyncio
+import itertools
 import logging
 import os
 import signal
@@ -10,7 +11,8 @@ import time
 import psutil
 import pytest
 
-from streamseg import Engine, Frames, Source, SourceError, microphones
+from benchmarks.calls import CONDITIONS, call, leaked
+from streamseg import Engine, Frames, Source, SourceError, TurnEnded, microphones
 from streamseg.sources.capture import choose
 from tests.support import STREAMSEG
 from tests.support.pulse import NAME, Pulse
@@ -60,7 +62,7 @@ async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_g
         else:
             pulse.unplug()
         lost = time.monotonic()
-        await heard.until(lambda: heard.notices)
+        await heard.until(lambda: "source_lost" in heard.codes)
         pulse.unplug()
         await asyncio.sleep(lost + 2 - time.monotonic())
         plugged = time.monotonic()
@@ -68,7 +70,7 @@ async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_g
         await heard.until(lambda: heard.after_loss().seconds and any(x.reason == "source_lost" for x in heard.losses))
         back = time.monotonic()
         assert await hears_speech(pulse, heard, tmp_path)
-    ((code, message, outage),) = heard.notices
+    ((code, message, outage),) = (notice for notice in heard.notices if notice.code != "no_signal")  # a null sink
     assert (code, outage) == ("source_lost", True)
     assert "DESK" in message
     (loss,) = (loss for loss in heard.losses if loss.reason != "overflow")
@@ -123,3 +125,36 @@ def test_choosing_by_name():
         choose("usb", mics)
     with pytest.raises(LookupError, match="no microphone"):
         choose("", [])
+
+
+async def test_exact_zeros_are_a_warning_from_a_microphone_but_not_from_the_output(pulse):
+    async with Listener(Source("system")) as system, Listener(Source("mic")) as mic:
+        await mic.until(lambda: mic.notices)
+        assert 3 <= mic.seconds < 4.5
+        await system.until(lambda: system.seconds > 3.5)
+    assert (mic.codes, system.codes) == (["no_signal"], []) and "macOS" in mic.notices[0].message
+
+
+async def test_system_is_a_file_of_that_name_or_needs_a_sound_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("PULSE_SERVER", f"unix:{tmp_path}/none")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SourceError, match="PulseAudio"):
+        await read("system")
+    encode(talk(1), tmp_path / "system", "-f wav")
+    assert (await read("system")).seconds == 1
+
+
+@pytest.mark.slow
+async def test_a_video_call_whose_loudspeakers_leak_has_two_people(pulse, models, tmp_path):
+    audio, truth = call([["john"], ["cori"]])
+    heard = leaked(audio, CONDITIONS["loudspeaker -10 dB, 120 ms"])[: round((truth[2][2] - 2) * 16000)]
+    near, far = (encode(heard[:, n], tmp_path / f"{n}.wav") for n in range(2))
+    async with Engine(hop=0.5, max_lag=60) as engine, engine.play(Source(["mic", "system"])) as stream:
+        await anext(event async for event in stream if isinstance(event, Frames))
+        for player in [pulse.play(far, "speakers"), pulse.play(near)]:
+            await asyncio.to_thread(player.wait)
+        await asyncio.sleep(0.5)
+        stream.end()
+        turns = [event async for event in stream if isinstance(event, TurnEnded)]
+    assert [speaker for speaker, _ in itertools.groupby(turn.speaker for turn in turns)] == ["S1", "S2", "S1"]
+    assert stream.state.talk_time["S2"] == pytest.approx(truth[1][2] - truth[1][1], abs=0.7)

@@ -94,11 +94,13 @@ async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(speech_file
     ("url", "output", "format"),
     [
         ("rtp://{}", "-c:a pcm_s16be -f rtp rtp://{}", AudioFormat()),
+        ("rtp://{}", "-c:a g722 -f rtp rtp://{}", None),
+        ("rtp://{}", "-c:a mp2 -f rtp rtp://{}", None),
         ("rtp://{}", "-c:a mp2 -f rtp_mpegts rtp://{}", None),
         ("udp://{}", "-f s16le udp://{}", AudioFormat()),
         ("tcp://{}?listen", "-f wav tcp://{}", None),
     ],
-    ids=["rtp L16", "rtp mpegts", "udp headerless", "tcp wav"],
+    ids=["rtp L16", "rtp G.722", "rtp mp2", "rtp mpegts", "udp headerless", "tcp wav"],
 )
 async def test_a_listener_waits_for_its_sender(speech_file, url, output, format):
     place = f"127.0.0.1:{free_port()}"
@@ -134,9 +136,10 @@ async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_throu
     assert events[-1].duration == pytest.approx(gap.end + 2)
 
 
-async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(speech_file, tmp_path):
+@pytest.mark.parametrize("codec", ["libopus", "aac"])
+async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(speech_file, tmp_path, codec):
     url, description = f"rtp://127.0.0.1:{free_port()}", tmp_path / "call.sdp"
-    with sender(speech_file, f"-c:a libopus -sdp_file {description} -f rtp {url}"):
+    with sender(speech_file, f"-c:a {codec} -sdp_file {description} -f rtp {url}"):
         with pytest.raises(SourceError, match=r"payload type 97.*\.sdp"):
             await read(url)
         async with Listener(Source(description)) as heard:
@@ -330,3 +333,87 @@ async def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch):
             await read(f"{url}/a.flac")
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert (await read(f"{url}/a.flac")).seconds == 1
+
+
+def playlist(*lines, end="#EXT-X-ENDLIST"):
+    return "\n".join(["#EXTM3U", "#EXT-X-TARGETDURATION:1", *lines, end, ""])
+
+
+def segments(names):
+    return [f"#EXTINF:1,\n{name}" for name in names]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-hls_segment_filename {}/part%d",
+        "-hls_segment_type fmp4",
+        "-hls_flags single_file",
+        "-hls_key_info_file {}/keys",
+        "-master_pl_name a.m3u8",
+    ],
+)
+async def test_kinds_of_hls_under_any_name_and_behind_a_link(tmp_path, options):
+    (tmp_path / "key").write_bytes(bytes(range(16)))
+    (tmp_path / "keys").write_text(f"key\n{tmp_path}/key\n")
+    encode(talk(5), tmp_path / "b.m3u8", f"-b:a 64k -hls_time 1 -hls_list_size 0 {options.format(tmp_path)}")
+    min(tmp_path.glob("?.m3u8")).rename(tmp_path / "list")
+    with web_server(tmp_path) as url:
+        (tmp_path / "radio.m3u").write_text(f"\ufeff{url}/list\r\n")
+        heard = await read(f"{url}/radio.m3u")
+    assert heard.seconds == pytest.approx(5, abs=0.2) and match(talk(5)[64000:], heard.audio)[1] > 0.9
+    assert not heard.notices and not heard.losses
+
+
+async def test_links_are_played_in_turn_and_a_loop_of_them_ends(tmp_path):
+    encode(talk(1), tmp_path / "a b.flac"), encode(talk(2), tmp_path / "c.wav")
+    (tmp_path / "both.m3u").write_text("#EXTM3U\n#EXTINF:1,One\na%20b.flac\nc.wav\n")
+    (tmp_path / "loop.m3u").write_text("#EXTM3U\nloop.m3u\n")
+    with web_server(tmp_path) as url:
+        assert (await read(f"{url}/both.m3u")).seconds == 3
+        with pytest.raises(SourceError):
+            await read(f"{url}/loop.m3u")
+
+
+async def test_a_segment_that_is_gone_is_a_gap(tmp_path):
+    encode(talk(5), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")
+    (tmp_path / "a2.ts").unlink()
+    with web_server(tmp_path) as url:
+        heard = await read(f"{url}/a.m3u8")
+    ((samples, reason),) = heard.losses
+    assert (heard.seconds, samples / 16000, reason) == (pytest.approx(4, abs=0.2), pytest.approx(1, abs=0.1), "missing")
+
+
+async def test_a_broadcast_that_ends_during_an_outage_is_heard_to_its_end(tmp_path):
+    encode(talk(9), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")
+    (live := tmp_path / "live.m3u8").write_text(playlist(*segments(f"a{n}.ts" for n in range(3)), end=""))
+    with web_server(tmp_path) as url:
+        async with Listener(Source(f"{url}/live.m3u8")) as heard:
+            await heard.until(lambda: heard.seconds > 2)
+            live.unlink()
+            await heard.until(lambda: heard.notices)
+            (tmp_path / "next").write_text(playlist(*segments(f"a{n}.ts" for n in range(8))))
+            (tmp_path / "next").replace(live)
+            with pytest.raises(AssertionError, match="the source ended"):
+                await heard.until(lambda: False)
+    assert (heard.seconds, heard.codes) == (pytest.approx(8, abs=0.2), ["source_lost"])
+
+
+@pytest.mark.parametrize("fault", [None, "untrusted", "for another host"])
+async def test_every_request_of_a_playlist_has_its_certificate_checked(tmp_path, monkeypatch, fault):
+    encode(talk(2), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")
+    authority, good, other = trustme.CA(), *(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) for _ in range(2))
+    authority.issue_cert("localhost").configure_cert(good)
+    issuer = trustme.CA() if fault == "untrusted" else authority
+    issuer.issue_cert("example.org" if fault == "for another host" else "localhost").configure_cert(other)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with web_server(tmp_path, good) as url, web_server(tmp_path, other) as elsewhere:
+        (tmp_path / "b.m3u8").write_text(playlist(*segments(f"{elsewhere}/a{n}.ts" for n in range(2))))
+        (tmp_path / "c.m3u8").write_text(f"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\n{elsewhere}/a.m3u8\n")
+        for name in ("b.m3u8", "c.m3u8"):
+            if fault:
+                with pytest.raises(SourceError, match="certificate"):
+                    await read(f"{url}/{name}")
+            else:
+                assert (await read(f"{url}/{name}")).seconds == pytest.approx(2, abs=0.2)

@@ -14,6 +14,7 @@ NAME = "desk_microphone"
 _ASOUNDRC = f"""pcm.{NAME} {{ type pulse; device "mic.monitor" }}
 pcm.!default {{ type pulse }}
 """
+_SPEAKERS = "module-null-sink sink_name=speakers rate=48000 channels=2 norewinds=1"
 
 
 class Pulse:
@@ -39,12 +40,13 @@ class Pulse:
     def plug(self):
         protocol = f"module-native-protocol-unix socket={self._home}/socket auth-anonymous=1"
         options = ["-n", "--daemonize=no", "--exit-idle-time=-1", "--use-pid-file=no", "--disable-shm"]
-        self.server = self._start("pulseaudio", *options, "-L", self._sink, "-L", protocol)
+        self.server = self._start("pulseaudio", *options, "-L", self._sink, "-L", _SPEAKERS, "-L", protocol)
         deadline = time.monotonic() + 60
         while self._start("pactl", "set-default-source", "mic.monitor").wait():
             if self.server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError("PulseAudio did not start")
             time.sleep(0.05)
+        self._start("pactl", "set-default-sink", "speakers").wait()
 
     def unplug(self):
         while self._processes:
@@ -53,9 +55,9 @@ class Pulse:
                 process.kill()
             process.wait()
 
-    def play(self, path):
-        """Start to play a WAV file into the microphone."""
-        return self._start("paplay", "-d", "mic", str(path))
+    def play(self, path, sink="mic"):
+        """Start to play a WAV file into the microphone, or into `speakers`, which `system` hears."""
+        return self._start("paplay", "-d", sink, str(path))
 
     def _start(self, name, *arguments):
         quiet = subprocess.DEVNULL

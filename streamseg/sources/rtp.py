@@ -1,0 +1,217 @@
+"""RTP packets to audio (RFC 3550 and 3551): their order, their senders, their types, and pauses. No I/O."""
+
+import struct
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, cast
+
+import av
+import numpy as np
+
+from streamseg.errors import SourceError
+from streamseg.sources.base import Loss, Piece
+from streamseg.sources.media import FrameConverter
+from streamseg.sources.request import Request
+from streamseg.sources.timestamps import MIN_HOLE_S, HoleFinder
+from streamseg.timebase import SAMPLE_RATE
+
+WAIT_S = 0.1
+"""How long a packet that is out of order is waited for, and a sender before another may take its place."""
+MOST_HELD = 512
+MPEG_TS = 33
+_COMFORT_NOISE = 13
+_RTCP = range(72, 77)
+_EVENT_BYTES = 4  # of a key press
+_STUN = b"\x21\x12\xa4\x42"
+_USELESS_PACKETS = 20  # before a sender is refused
+_LONGEST_JUMP = 3000  # in packets; a longer one is a new start
+
+
+class Payload(NamedTuple):
+    """FFmpeg's decoder, the rate of the timestamps, and the channels."""
+
+    codec: str
+    clock: int
+    channels: int = 1
+
+
+STATIC_PAYLOADS = {
+    0: Payload("pcm_mulaw", 8000),
+    3: Payload("gsm", 8000),
+    4: Payload("g723_1", 8000),
+    8: Payload("pcm_alaw", 8000),
+    9: Payload("g722", 8000),
+    10: Payload("pcm_s16be", 44_100, 2),
+    11: Payload("pcm_s16be", 44_100),
+    14: Payload("mp3float", 90_000),
+    18: Payload("g729", 8000),
+}
+
+
+class Packet(NamedTuple):
+    type: int
+    number: int
+    timestamp: int
+    sender: int
+    data: bytes
+    arrived: float
+
+
+def parse_packet(datagram: bytes, now: float) -> Packet | None:
+    """None for anything else that shares the port: RTCP, STUN, and empty datagrams that keep a route open."""
+    if len(datagram) < 12 or datagram[0] >> 6 != 2 or datagram[1] & 127 in _RTCP:
+        return None
+    start = 12 + 4 * (datagram[0] & 15)
+    if datagram[0] & 16:  # an extension
+        start += 4 + 4 * int.from_bytes(datagram[start + 2 : start + 4])
+    end = len(datagram) - (datagram[-1] if datagram[0] & 32 else 0)
+    number, timestamp, sender = struct.unpack_from("!HII", datagram, 2)
+    return Packet(datagram[1] & 127, number, timestamp, sender, datagram[start : max(end, 0)], now)
+
+
+def _signed(difference: int, bits: int) -> int:
+    """A difference of counters that wrap."""
+    half = 1 << bits - 1
+    return (difference + half) % (2 * half) - half
+
+
+class Sequencer:
+    """Puts the packets of one sender at a time in order."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._last: Packet | None = None  # that was handed out
+        self._heard_at = -np.inf
+        self._held: list[Packet] = []
+        self._others: deque[Packet] = deque(maxlen=MOST_HELD)
+        self._strays = 0
+
+    def add(self, datagram: bytes, now: float) -> None:
+        if packet := parse_packet(datagram, now):
+            self._place(packet)
+        elif self._last is None and len(datagram) > 32 and datagram[4:8] != _STUN and datagram[0] >> 6 != 2:
+            self._strays += 1
+            if self._strays >= _USELESS_PACKETS:
+                raise SourceError(f"What arrives at {self._label} is not RTP. For plain datagrams, use udp://.")
+
+    def take(self, now: float) -> Iterator[tuple[Packet, int | None]]:
+        """The packets that are due, each with how many were lost before it, or None if its sender is new."""
+        while True:
+            if self._held and self._last:
+                packet = min(self._held, key=self._distance)
+                lost = self._distance(packet) - 1
+                if lost > 0 and now - self._held[0].arrived < WAIT_S and len(self._held) < MOST_HELD:
+                    return
+                self._held.remove(packet)
+                if lost >= 0:
+                    self._last = packet
+                    yield packet, lost
+            elif now - self._heard_at >= WAIT_S and (first := self._new_sender()):
+                others, self._last, self._heard_at = list(self._others), first, first.arrived
+                self._others.clear()
+                for packet in others:
+                    self._place(packet)
+                yield first, None
+            else:
+                return
+
+    def _place(self, packet: Packet) -> None:
+        if self._last and packet.sender == self._last.sender and -100 < self._distance(packet) < _LONGEST_JUMP:
+            self._held.append(packet)
+            self._others.clear()
+            self._heard_at = packet.arrived
+        else:
+            self._others.append(packet)
+
+    def _distance(self, packet: Packet) -> int:
+        return _signed(packet.number - self._last.number, 16) if self._last else 0
+
+    def _new_sender(self) -> Packet | None:
+        """The first packet of one who has sent two in a row. A single one may be anything."""
+        seen = {(packet.sender, packet.number) for packet in self._others}
+        return next((each for each in self._others if (each.sender, (each.number + 1) & 0xFFFF) in seen), None)
+
+
+class Receiver:
+    """Decodes packets that are in order. `dynamic` is what a type that is not in `payloads` holds, if that is known."""
+
+    def __init__(self, request: Request, payloads: Mapping[int, Payload], dynamic: Payload | None) -> None:
+        self.pauses = False
+        """Whether the sender has shown that it sends nothing during silence."""
+        self.heard_at: float | None = None
+        """When the last audio came."""
+        self._request, self._payloads, self._dynamic = request, payloads, dynamic
+        self._frames = FrameConverter(request, 0, 1)
+        self._decoding: tuple[Payload, av.AudioCodecContext] | None = None
+        self._holes = HoleFinder(datagrams=True)
+        self._timestamp = self._unknown = 0
+        self._filled_s = 0.0  # silence that was given since the last audio
+        self._lost = self._is_new = False
+
+    def add(self, packet: Packet, lost: int | None) -> list[Piece]:
+        self._lost, self._is_new = self._lost or bool(lost), self._is_new or lost is None
+        self.pauses = packet.type == _COMFORT_NOISE or (self.pauses and lost is not None)
+        payload = self._payloads.get(packet.type)
+        if payload is None and packet.type != _COMFORT_NOISE and len(packet.data) > _EVENT_BYTES:
+            payload = self._dynamic if packet.type > 34 else None
+            self._unknown += payload is None
+            if self._unknown >= _USELESS_PACKETS:
+                raise SourceError(
+                    f"{self._request.label} receives RTP of payload type {packet.type}, which does not say what it "
+                    "holds. Give the sender's .sdp file as the source, or --encoding (mulaw, alaw, or s16le for L16) "
+                    "and --rate."
+                )
+        if payload is None or not packet.data:
+            return []
+        frames = self._decode(payload, packet.data)
+        if not frames and self._lost:
+            return []
+        pieces = self._before(packet, payload, sum(frame.samples / frame.sample_rate for frame in frames))
+        self.heard_at, self._unknown = packet.arrived, 0
+        return pieces + [piece for frame in frames for piece in self._frames.add(frame)]
+
+    def fill(self, now: float) -> list[Piece]:
+        """The silence of a pause so far, so that turns end and the stream's clock goes on."""
+        if not self.pauses or self.heard_at is None or (due_s := now - self.heard_at - MIN_HOLE_S) <= self._filled_s:
+            return []
+        silence_s, self._filled_s = due_s - self._filled_s, due_s
+        return self._silence(silence_s)
+
+    def flush(self) -> list[Piece]:
+        return self._frames.flush()
+
+    def _before(self, packet: Packet, payload: Payload, length_s: float) -> list[Piece]:
+        """What lies between the last audio and this: silence if no packet is missing, else a loss."""
+        if self._is_new or self.heard_at is None:
+            self._holes = HoleFinder(datagrams=True, exact=payload.codec != "mp3float")
+            self._timestamp = packet.timestamp
+        self._timestamp += _signed(packet.timestamp - self._timestamp, 32)
+        hole_s = self._holes.before(self._timestamp / payload.clock, length_s, packet.arrived)
+        if self._is_new and self.heard_at is not None and packet.arrived - self.heard_at > MIN_HOLE_S:
+            hole_s, self._lost = packet.arrived - self.heard_at, True
+        lost, hole_s = self._lost, hole_s - self._filled_s
+        self._lost, self._is_new, self._filled_s = False, False, 0.0
+        if hole_s <= 0:
+            return []
+        if lost:
+            return [*self.flush(), Loss(round(hole_s * SAMPLE_RATE), "packet_loss")]
+        self.pauses |= hole_s > MIN_HOLE_S
+        return self._silence(hole_s)
+
+    def _silence(self, silence_s: float) -> list[Piece]:
+        return [*self.flush(), np.zeros(max(round(silence_s * SAMPLE_RATE), 1), np.float32)]
+
+    def _decode(self, payload: Payload, data: bytes) -> list[av.AudioFrame]:
+        if self._decoding is None or self._decoding[0] != payload:
+            decoder = cast(av.AudioCodecContext, av.CodecContext.create(payload.codec, "r"))
+            decoder.sample_rate = 16_000 if payload.codec == "g722" else payload.clock  # its clock runs at half
+            decoder.layout = f"{payload.channels}c"
+            self._is_new |= self._decoding is not None and self._decoding[0].clock != payload.clock
+            self._decoding = payload, decoder
+        decoder = self._decoding[1]
+        try:
+            packets = decoder.parse(data[4:]) if payload.codec == "mp3float" else [av.Packet(data)]
+            return [frame for packet in packets for frame in decoder.decode(packet)]
+        except av.FFmpegError:
+            self._lost = True
+            return []

@@ -1,0 +1,136 @@
+"""Audio that would be lost or misread without a word."""
+
+import itertools
+import os
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamseg import AudioFormat, Engine, SettingsError, Source
+from tests.sources.test_pcm import convert, notice_places
+from tests.support import speech
+from tests.support.recordings import encode, ffmpeg, match, read, talk
+
+NOISE = np.random.default_rng(0).standard_normal(160_000).astype(np.float32)
+
+
+def mixed(*channels):
+    return convert(AudioFormat("f32le", channels=len(channels)), np.column_stack(channels))
+
+
+@pytest.mark.parametrize("gains", [(1, -1), (-0.8, 1), (1, 1, -1, -1), (1, 0, -1)])
+def test_channels_of_opposite_polarity_do_not_cancel(gains):
+    heard = mixed(*(gain * talk() + 1e-4 * np.roll(NOISE, 99 * n)[:64000] for n, gain in enumerate(gains)))
+    assert abs(heard.audio[1600:]) == pytest.approx(abs(talk()[1600:]) * np.abs(gains).mean(), abs=1e-3)
+
+
+def test_two_people_on_two_channels_are_mixed_as_they_are():
+    one, other = speech("solo-john"), speech("solo-cori")
+    one, other = one[: len(other)], other[: len(one)]
+    heard = mixed(one, other + 0.03 * one)
+    assert np.array_equal(heard.audio, (one + (other + 0.03 * one)) / 2) and not heard.notices
+
+
+@pytest.mark.parametrize("steady", [0.3 * NOISE, np.sin(np.arange(160_000) / 50, dtype=np.float32)])
+def test_a_channel_that_drowns_the_talk_is_named_with_the_flag(steady):
+    (notice,) = mixed(steady, talk(10)).notices
+    assert notice.code == "drowned" and "--channel 2 or --split-channels" in notice.message
+    assert not mixed(steady / 100, talk(10)).notices
+
+
+@pytest.mark.parametrize(("size", "count"), [(1000, 1), (-40, 1), (1e30, 1), (1000, 3)])
+def test_an_outlier_is_silence(size, count):
+    audio, expected = talk(), talk()
+    audio[20_000 : 20_000 + count], expected[20_000 : 20_000 + count] = size, 0
+    heard = convert(AudioFormat("f32le"), audio)
+    assert np.array_equal(heard.audio, expected) and notice_places(heard) == [(1.25, "bad_samples")]
+
+
+@pytest.mark.parametrize("name", ["dialogue", "meeting", "solo-awb"])
+def test_floats_on_the_scale_of_integers_pass(name):
+    audio = np.pad(np.round(speech(name) * 32767), 100)
+    heard = convert(AudioFormat("f32le"), audio)
+    assert np.array_equal(heard.audio, audio) and not heard.notices
+
+
+@given(st.lists(st.integers(0, 96_000), max_size=8), st.booleans())
+def test_none_of_this_depends_on_the_packets(cuts, split):
+    audio = np.column_stack([talk(6), -talk(6), 0.3 * NOISE[:96_000] * (not split)])
+    audio[cuts, 0] = 1000
+    format = AudioFormat("f32le", channels=3, split_channels=split)
+    whole = convert(format, audio)
+    cut = convert(format, *(audio[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), len(audio)])))
+    arrays = [np.concatenate([p for p in each.pieces if isinstance(p, np.ndarray)]) for each in (whole, cut)]
+    assert np.array_equal(*arrays) and notice_places(cut) == notice_places(whole)
+
+
+def slices(tmp_path, suffix, *options):
+    parts = np.array_split(talk(3), len(options))
+    return b"".join(
+        encode(part, tmp_path / f"a.{suffix}", each).read_bytes() for part, each in zip(parts, options, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        ("wav", ["", "", ""]),
+        ("wav", ["-c:a pcm_s24le", "-c:a pcm_s24le", "-c:a pcm_f32le"]),
+        ("aiff", ["", ""]),
+        ("m4a", ["-c:a alac"] * 2),
+    ],
+)
+async def test_appended_files_are_read_whole(tmp_path, suffix, options):
+    (path := tmp_path / f"joined.{suffix}").write_bytes(slices(tmp_path, suffix, *options))
+    heard = await read(path)
+    assert np.array_equal(heard.audio, talk(3)) and not heard.notices
+
+
+async def test_appended_wav_with_tags_between_comes_whole_through_a_pipe(tmp_path):
+    data = slices(tmp_path, "wav", "", "").replace(b"RIFF", b"LIST\4\0\0\0INFORIFF")[12:]
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=(data,), daemon=True).start()
+    assert np.array_equal((await read(pipe)).audio, talk(3))
+
+
+@pytest.mark.parametrize(("magic", "frames"), [(b"#!AMR\n", [(7, 31), (8, 5)]), (b"#!AMR-WB\n", [(8, 60), (9, 5)])])
+async def test_the_pauses_of_amr_are_silence(tmp_path, magic, frames):
+    voiced, noise, nothing = (bytes([type << 3 | 4]) + bytes(size) for type, size in [*frames, (15, 0)])
+    (path := tmp_path / "a.amr").write_bytes(magic + voiced * 25 + (noise + nothing * 9) * 5 + voiced * 25)
+    heard = await read(path)
+    assert (heard.seconds, heard.notices, heard.losses) == (2, [], [])
+    assert not heard.audio[9000:23000].any()
+
+
+@pytest.fixture
+def two_tracks(tmp_path):
+    one, other = encode(talk(2), tmp_path / "a.wav"), encode(-talk(1), tmp_path / "b.wav")
+    options = ["-map", "0", "-map", "1", "-c:a", "flac", "-metadata:s:a:1", "language=deu"]
+    subprocess.run(ffmpeg("-i", one, "-itsoffset", 0.5, "-i", other, *options, tmp_path / "a.mkv"), check=True)
+    return tmp_path / "a.mkv"
+
+
+async def test_tracks_are_listed_picked_or_heard_side_by_side(two_tracks):
+    (notice,) = (await read(two_tracks)).notices
+    assert "2 (flac, 1 channel(s), deu)" in notice.message and "--track N" in notice.message
+    second = await read(two_tracks, track=2)
+    assert np.array_equal(second.audio, -talk(1)) and not second.notices
+    both = np.concatenate((await read(two_tracks, split_channels=True)).pieces)
+    assert np.array_equal(both.T, [talk(2), np.pad(-talk(1), 8000)])
+    for path, track in ((two_tracks, 3), (two_tracks.with_name("a.wav"), 2), (two_tracks, 0)):
+        with pytest.raises(SettingsError, match=f"track is {track}"):
+            await read(path, track=track)
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4", "ts"])
+async def test_sound_that_starts_after_the_picture_tells_its_offset(tmp_path, no_networks, suffix):
+    sound, path = encode(talk(2), tmp_path / "a.wav"), tmp_path / f"a.{suffix}"
+    inputs = "-f", "lavfi", "-i", "color=s=16x16:r=5:d=4", "-itsoffset", 1.5, "-i", sound
+    subprocess.run(ffmpeg(*inputs, "-c:v", "mpeg4", "-c:a", "aac", path), check=True)
+    async with Engine() as engine:
+        started, *_ = [event async for event in engine.listen(Source(path))]
+    assert started.offset + match(talk(1), (await read(path)).audio)[0] == pytest.approx(1.5, abs=0.01)

@@ -1,0 +1,93 @@
+"""RTP as telephones send it, packet by packet, with the time made up."""
+
+import socket
+import struct
+
+import numpy as np
+import pytest
+
+from streamseg import Source, SourceError
+from streamseg.sources.request import Request
+from streamseg.sources.rtp import STATIC_PAYLOADS, Receiver, Sequencer
+from tests.support import free_port
+from tests.support.recordings import Heard, Listener
+
+LOUD = {0: b"\xa0" * 160, 8: b"\x8a" * 160, 13: b"\x40", 101: b"\x01\x0a\x00\xa0", 20: b""}
+STUN = b"\0\1\0\x18\x21\x12\xa4\x42" + bytes(36)
+
+
+def packet(number, tick=None, type=0, sender=7):
+    """A tick is 20 ms. Both counters wrap early on."""
+    tick = number if tick is None else tick
+    header = struct.pack("!BBHII", 128, type, (number - 5) % 2**16, (160 * tick - 999) % 2**32, sender)
+    return tick * 0.02, header + LOUD[type]
+
+
+def speech(first, end, shift=0, **fields):
+    return [packet(number, number + shift, **fields) for number in range(first, end)]
+
+
+def receive(packets, until=None):
+    sequencer, receiver, pieces = Sequencer("a"), Receiver(Request("a"), STATIC_PAYLOADS, None), []
+    for tick in range(round((until or packets[-1][0] + 0.15) * 100)):
+        while packets and packets[0][0] <= tick / 100:
+            sequencer.add(packets.pop(0)[1], tick / 100)
+        for found in sequencer.take(tick / 100):
+            pieces += receiver.add(*found)
+        pieces += receiver.fill(tick / 100)
+    return Heard(pieces + receiver.flush())
+
+
+def loud_s(heard):
+    return np.count_nonzero(heard.audio > 0.1) / 16000
+
+
+@pytest.mark.parametrize("first", [b"", b"\0", STUN, *(packet(0, type=type)[1] for type in (13, 101, 20))])
+def test_what_comes_before_the_audio_is_passed_over(first):
+    heard = receive([(0, first)] * 30 + speech(1, 51))
+    assert (heard.seconds, loud_s(heard), heard.losses) == (1, pytest.approx(1, abs=0.01), [])
+
+
+@pytest.mark.parametrize("change", [{"type": 8}, {"sender": 9}, {"sender": 9, "type": 8}])
+def test_a_new_sender_or_type_loses_nothing(change):
+    heard = receive(speech(0, 50) + speech(50, 100, **change))
+    assert (heard.seconds, loud_s(heard), heard.losses) == (2, pytest.approx(2, abs=0.01), [])
+
+
+def test_a_second_sender_at_the_same_time_is_not_mixed_in():
+    assert receive(sorted(speech(0, 50) + speech(5, 45, sender=9))).seconds == 1
+
+
+def test_order_is_restored_and_only_a_missing_packet_is_a_loss():
+    packets = speech(0, 50)
+    packets[10:12] = packets[11], packets[10], packets[10]
+    del packets[30:33]
+    heard = receive(packets)
+    assert (heard.seconds, heard.losses) == (0.94, [(960, "packet_loss")])
+
+
+@pytest.mark.parametrize("between", [[], [packet(50, type=13)], speech(50, 55, type=101)])
+def test_a_pause_that_is_not_sent_is_silence(between):
+    count = 50 + len(between)
+    heard = receive(speech(0, 50) + between + speech(count, count + 50, shift=125 - count))
+    assert (heard.seconds, loud_s(heard)) == pytest.approx((3.5, 2), abs=0.01) and not heard.losses
+
+
+def test_after_comfort_noise_the_clock_goes_on():
+    assert receive([*speech(0, 50), packet(50, type=13)], until=10).seconds == pytest.approx(9.8, abs=0.05)
+
+
+def test_plain_datagrams_are_named():
+    with pytest.raises(SourceError, match="udp://"):
+        receive([(0, bytes(320))] * 30)
+
+
+async def test_a_listener_hears_the_first_packet_and_outlasts_a_long_pause(monkeypatch):
+    monkeypatch.setattr("streamseg.sources.sockets.DATAGRAM_TIMEOUT_S", 0.3)
+    port = free_port()
+    async with Listener(Source(f"rtp://127.0.0.1:{port}")) as heard:
+        with socket.socket(type=socket.SOCK_DGRAM) as sender:
+            for _, datagram in [(0, STUN), (0, b""), *speech(0, 50), packet(50, type=13)]:
+                sender.sendto(datagram, ("127.0.0.1", port))
+            await heard.until(lambda: heard.seconds > 1.6)
+    assert (loud_s(heard), heard.notices, heard.losses) == (pytest.approx(1, abs=0.01), [], [])
