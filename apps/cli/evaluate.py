@@ -6,16 +6,17 @@ from pathlib import Path
 
 import streamseg
 
-from ..evaluation.folder import Pair, pair_files
+from ..evaluation.folder import Pair, pair_files, scored_regions
 from ..evaluation.heard import Heard
 from ..evaluation.report import Report
-from ..evaluation.rttm import read_rttm
-from ..evaluation.scoring import Turn, score
+from ..evaluation.rttm import read_labels
+from ..evaluation.scoring import Scope, Turn, score
 from .options import add_engine, on_stop
 from .progress import progress
 
 log = logging.getLogger("streamseg.evaluate")
 
+MAX_COLLAR_S = 10.0
 OVERRUN_S = 1.0
 """Labels that end this long after their recording draw a warning."""
 
@@ -23,10 +24,17 @@ OVERRUN_S = 1.0
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="recordings, each with an RTTM file of the same name")
     parser.add_argument("--json", action="store_true", help="print the results as one JSON object")
+    parser.add_argument("--offline", action="store_true", help="score `streamseg diarize`, not the live labels")
+    parser.add_argument(
+        "--collar", type=float, default=0.0, metavar="SECONDS", help="forgive this on each side of a true turn's edges"
+    )
+    parser.add_argument("--uem", type=Path, metavar="FILE", help="the stretches to score (default: UEM files in DIR)")
     add_engine(parser)
 
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
+    if not 0 <= args.collar <= MAX_COLLAR_S:
+        raise streamseg.SettingsError(f"--collar is {args.collar}. Give 0 to {MAX_COLLAR_S:g} seconds, such as 0.25.")
     pairs, unpaired = pair_files(args.folder)
     for name, reason in unpaired:
         log.warning("Leaving out %s: %s.", name, reason)
@@ -34,16 +42,19 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         raise streamseg.SettingsError(
             f"{args.folder} holds no recording with an RTTM file of the same name, such as a.wav and a.rttm."
         )
-    references = {pair: read_rttm(pair.rttm) for pair in pairs}  # a broken one is found before the long work
-    for pair in pairs:
-        if not references[pair]:
+    regions, references = scored_regions(args.folder, pairs, args.uem), {}
+    for pair in pairs:  # a broken one is found before the long work
+        turns, skipped = read_labels(pair.rttm)
+        references[pair] = turns, Scope(regions.get(pair), skipped, args.collar)
+        if not turns:
             log.warning("%s holds no turns, so all speech in %s counts as false alarm.", pair.rttm, pair.name)
 
     report = Report(skipped=dict(unpaired))
     async with streamseg.Engine(settings) as engine:
-        evaluation = _Evaluation(engine, report)
+        evaluation = _Evaluation(engine, report, offline=args.offline)
         with on_stop(evaluation.stop):
             await evaluation.run(references)
+    report.settings = {**report.settings, **{key: value for key in ("offline", "collar") if (value := vars(args)[key])}}
     if args.json or report.scores:
         print(report.as_json() if args.json else report.as_table())
     return 0 if len(report.scores) == len(pairs) else 1
@@ -52,15 +63,16 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
 class _Evaluation:
     """Plays the recordings in turn and fills a report."""
 
-    def __init__(self, engine: streamseg.Engine, report: Report) -> None:
+    def __init__(self, engine: streamseg.Engine, report: Report, *, offline: bool) -> None:
         self._engine, self._report = engine, report
+        self._hear = self._diarize if offline else self._play
         self._stopped = False
 
     def stop(self) -> None:
         self._stopped = True
 
-    async def run(self, references: dict[Pair, list[Turn]]) -> None:
-        for number, (pair, reference) in enumerate(references.items(), 1):
+    async def run(self, references: dict[Pair, tuple[list[Turn], Scope]]) -> None:
+        for number, (pair, (reference, scope)) in enumerate(references.items(), 1):
             try:
                 heard = None if self._stopped else await self._hear(pair, f"{number}/{len(references)} {pair.name}")
             except streamseg.SourceError as error:
@@ -74,9 +86,30 @@ class _Evaluation:
             if labelled_s > heard.decided_s + OVERRUN_S:
                 message = "%s ends at %.1f s, but its labels go on to %.1f s. That speech counts as missed."
                 log.warning(message, pair.name, heard.decided_s, labelled_s)
-            self._report.scores[pair.name] = score(reference, heard.turns, heard.ids)
+            self._report.scores[pair.name] = score(reference, heard.turns, heard.ids, scope)
 
-    async def _hear(self, pair: Pair, label: str) -> Heard:
+    async def _diarize(self, pair: Pair, label: str) -> Heard:
+        engine, source = self._engine, streamseg.Source(pair.recording)
+        warnings: list[streamseg.StreamWarning] = []
+
+        def follow(start_s: float, _: object) -> None:
+            show(start_s, source.duration)
+            if self._stopped:
+                raise InterruptedError
+
+        with progress(label) as show:
+            try:
+                meeting = await engine.diarize(source, on_audio=follow, on_warning=warnings.append)
+            except InterruptedError:
+                return Heard()
+        for warning in warnings:
+            log.warning("%s: %s", pair.name, warning.message)
+        self._report.settings = {"device": engine.device, "embedder": engine.embedder}
+        offset = source.offset  # labels count from the first sample, as for the live stream
+        turns = [Turn(turn.speaker, turn.start - offset, turn.end - offset) for turn in meeting.turns]
+        return Heard(turns, set(), meeting.duration - offset)
+
+    async def _play(self, pair: Pair, label: str) -> Heard:
         heard, source, warnings = Heard(), streamseg.Source(pair.recording), []
         with progress(label) as show:
             async with self._engine.play(source) as stream:

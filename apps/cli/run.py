@@ -47,7 +47,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         stream = await stack.enter_async_context(engine.play(source, name=name))
         stream.on_event = _log_trouble
         saver.follow(stream, source)
-        written = await _write_all(stream, args.format)
+        written = await _write_all(stream, args.format, args.name or source.file_id)
     if not written:
         log.error("The last events were not written: stdout was stuck for %g s. Check its reader.", STUCK_S)
         os._exit(1)  # a thread is still in that write
@@ -66,7 +66,7 @@ class _Stdout(io.RawIOBase):
         return count
 
 
-async def _write_all(stream: streamseg.Stream, format: str) -> bool:
+async def _write_all(stream: streamseg.Stream, format: str, file_id: str) -> bool:
     """Write the events to stdout; a signal ends the stream. False if stdout is stuck after one."""
     stdout, signalled_at = _Stdout(), None
 
@@ -75,7 +75,7 @@ async def _write_all(stream: streamseg.Stream, format: str) -> bool:
         signalled_at = time.monotonic()
         stream.end("interrupted")
 
-    writer = asyncio.create_task(streamseg.write_events(stream.events, cast(BinaryIO, stdout), format))
+    writer = asyncio.create_task(streamseg.write_events(stream.events, cast(BinaryIO, stdout), format, file_id=file_id))
     with on_stop(stop):
         while not writer.done():
             since = stdout.waiting_since

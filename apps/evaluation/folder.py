@@ -1,5 +1,6 @@
-"""Pairs the recordings in a folder with their RTTM files."""
+"""Pairs the recordings in a folder with their RTTM and UEM files."""
 
+import logging
 import os
 import unicodedata
 from collections import defaultdict
@@ -8,6 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import streamseg
+
+from .rttm import file_key, read_uem
+from .scoring import Span
+
+log = logging.getLogger("streamseg.evaluate")
 
 _MEDIA = {
     *(".wav", ".wave", ".flac", ".opus", ".ogg", ".oga", ".mp3", ".mp2", ".m4a", ".m4b", ".aac", ".ac3", ".wma"),
@@ -57,6 +63,25 @@ def pair_files(folder: Path) -> tuple[list[Pair], list[Unpaired]]:
 
 def recordings_in(folder: Path) -> list[Path]:
     return sorted(path for path in _files(folder) if path.suffix.lower() in _MEDIA)
+
+
+def scored_regions(folder: Path, pairs: list[Pair], uem: Path | None) -> dict[Pair, list[Span]]:
+    """What `uem`, or else the folder's UEM files, say to score. One with a recording's name, beside it, goes first."""
+    paths = [uem] if uem else sorted(path for path in _files(folder) if path.suffix.lower() == ".uem")
+    files, regions = {path: read_uem(path) for path in paths}, {}
+    for pair in pairs:
+        key, beside = file_key(pair.recording.stem), (pair.recording.parent, pair.rttm.parent)
+        found = [
+            (file_key(path.stem) == key, path.parent in beside, spans)
+            for path, table in files.items()
+            for id, spans in table.items()
+            if id in (key, file_key(pair.recording.name)) or (len(table) == 1 and file_key(path.stem) == key)
+        ]
+        if found:
+            *_, regions[pair] = max(found, key=lambda each: each[:2])
+        elif paths:
+            log.warning("No UEM line names %s, so all of it is scored.", pair.name)
+    return regions
 
 
 def _key(path: Path) -> str:

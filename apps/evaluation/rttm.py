@@ -1,19 +1,21 @@
-"""RTTM files, as people and their editors save them."""
+"""RTTM and UEM files, as people and their editors save them."""
 
 import json
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import streamseg
 
-from .scoring import Turn
+from .scoring import Span, Turn
 
 MAX_FILE_BYTES = 256 << 20
 MAX_SPEAKERS = 1000
 _LAYOUT = "SPEAKER <file> 1 <start> <duration> <NA> <NA> <speaker> <NA> <NA>"
 _OTHER_RECORDS = {
-    *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
+    *("SPKR-INFO", "SEGMENT", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
     *("FILLER", "EDIT", "IP", "SU", "CB", "A/P"),
 }
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -23,41 +25,93 @@ _MOST_SECONDS = 1e7
 
 
 class RttmError(streamseg.StreamsegError):
-    """An RTTM file cannot be read."""
+    """An RTTM or UEM file cannot be read."""
+
+
+class Labels(NamedTuple):
+    turns: list[Turn]
+    skipped: list[Span]
+    """The stretches of NOSCORE lines."""
+
+
+class _Record(NamedTuple):
+    speaker: str | None  # None for NOSCORE
+    start: float
+    end: float
+    has_confidence: bool = False
 
 
 def read_rttm(path: Path) -> list[Turn]:
-    """The turns of a file. Of one that covers several recordings, those whose file id is the file's own name."""
-    recordings: dict[str, list[Turn]] = {}
+    return read_labels(path).turns
+
+
+def read_labels(path: Path) -> Labels:
+    """What a file says. Of one that covers several recordings, the lines whose file id is the file's own name."""
+    recordings: dict[str, list[_Record]] = {}
     first_lines = []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1):
+    for number, fields in _lines(path):
         try:
-            record = _parse(line)
+            parsed = _parse(fields)
         except ValueError as error:
             raise RttmError(f"{path}, line {number}: {error}. A line reads: {_LAYOUT}") from error
-        if record is not None:
-            recording, turn = record
+        if parsed is not None:
+            recording, record = file_key(parsed[0]), parsed[1]
             if recording not in recordings:
                 first_lines.append(number)
-            recordings.setdefault(recording, []).append(turn)
+            recordings.setdefault(recording, []).append(record)
 
-    name = unicodedata.normalize("NFC", path.stem)
+    name = file_key(path.stem)
     if len(recordings) > 1 and name not in recordings:
         first, second, *_ = recordings
         raise RttmError(
             f"{path}, line {first_lines[1]}: the file id changes from {first[:80]!r} to {second[:80]!r}, and no line "
             f"has {name!r}. Give each recording an RTTM file of its own name."
         )
-    turns = [turn for turn in recordings.get(name, next(iter(recordings.values()), [])) if turn.end > turn.start]
+    records = [each for each in recordings.get(name, next(iter(recordings.values()), [])) if each.end > each.start]
+    # In `Bob 1 <NA>`, the 1 is part of the name unless other lines show that Bob has confidences.
+    rated = {f"{each.speaker} {bound}": each.speaker for each in records if each.has_confidence for bound in "01"}
+    turns = [
+        Turn(speaker if has_confidence else rated.get(speaker) or speaker, start, end)
+        for speaker, start, end, has_confidence in records
+        if speaker is not None
+    ]
     if len({turn.speaker for turn in turns}) > MAX_SPEAKERS:
         raise RttmError(f"{path} names more than {MAX_SPEAKERS} speakers. Check that the eighth field is the speaker.")
-    return turns
+    return Labels(turns, [(each.start, each.end) for each in records if each.speaker is None])
+
+
+def read_uem(path: Path) -> dict[str, list[Span]]:
+    """The stretches to score, by the `file_key` of their recording."""
+    regions: dict[str, list[Span]] = {}
+    for number, fields in _lines(path):
+        try:
+            if len(fields) < 4:
+                raise ValueError(f"it has {len(fields)} fields")
+            start, end = _seconds("start", fields[-2]), _seconds("end", fields[-1])
+            if end < start:
+                raise ValueError("it ends before it starts")
+        except ValueError as error:
+            raise RttmError(f"{path}, line {number}: {error}. A line reads: <file> 1 <start> <end>") from error
+        regions.setdefault(file_key(" ".join(fields[:-3])), []).append((start, end))
+    return regions
+
+
+def file_key(name: str) -> str:
+    """A file id or a stem, in the form in which the two are compared."""
+    return "_".join(unicodedata.normalize("NFC", name).split())
+
+
+def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that has any."""
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1):
+        if fields := _COMMENT.sub("", line).split():
+            yield number, fields
 
 
 def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise RttmError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Check that it is an RTTM file.")
+            raise RttmError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Check that it holds labels.")
         data = path.read_bytes()
     except OSError as error:
         raise RttmError(f"Cannot read {path}: {error.strerror}.") from error
@@ -65,27 +119,30 @@ def _text(path: Path) -> str:
     return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))  # joined files hold several marks
 
 
-def _parse(line: str) -> tuple[str, Turn] | None:
-    """The file id and the turn of a SPEAKER line; None for a line that says nothing of turns."""
-    fields = _COMMENT.sub("", line).split()
-    if not fields or fields[0].upper() in _OTHER_RECORDS:
+def _parse(fields: list[str]) -> tuple[str, _Record] | None:
+    """The file id and the record of a SPEAKER or NOSCORE line; None for other kinds."""
+    if (kind := fields[0].upper()) in _OTHER_RECORDS:
         return None
-    if fields[0].upper() != "SPEAKER":
+    if kind not in ("SPEAKER", "NOSCORE"):
         raise ValueError(f"it starts with {fields[0][:40]!r}, not with SPEAKER or, as a comment, with ;;")
-    if len(fields) < 8:
-        raise ValueError(f"it has {len(fields)} fields, and the speaker is the eighth")
+    if len(fields) < (8 if kind == "SPEAKER" else 5):
+        raise ValueError(f"it has {len(fields)} fields, and the duration is the fifth and the speaker the eighth")
     # A file id or a name may hold spaces. The <NA> fields after each show how far it reaches.
     blank = fields.index("<NA>") if "<NA>" in fields else 0
-    if 5 < blank < len(fields) - 4:
+    if blank > 5 and fields[blank + 1 : blank + 2] == ["<NA>"] and (kind == "NOSCORE" or blank + 2 < len(fields)):
         fields[1 : blank - 3] = [" ".join(fields[1 : blank - 3])]
     start, duration = _seconds("start", fields[3]), _seconds("duration", fields[4])
-    name = fields[7:]
-    for _ in ("lookahead", "confidence"):
-        if len(name) > 1 and (name[-1].upper() in _BLANKS or _NUMBER.fullmatch(name[-1])):
-            name.pop()
+    if kind == "NOSCORE":
+        return fields[1], _Record(None, start, start + duration)
+    # The confidence and the lookahead may follow the name. A whole number there is taken as part of it.
+    name, after = fields[7:], []
+    for place in range(max(len(name) - 2, 1), len(name)):
+        if name[place].upper() in _BLANKS or (_NUMBER.fullmatch(name[place]) and not name[place].isdigit()):
+            name, after = name[:place], name[place:]
+            break
     if "<NA>" in name:
         raise ValueError("it names no speaker in its eighth field" if name[0] == "<NA>" else "it has too many fields")
-    return fields[1], Turn(" ".join(name), start, start + duration)
+    return fields[1], _Record(" ".join(name), start, start + duration, bool(after and _NUMBER.fullmatch(after[0])))
 
 
 def _seconds(what: str, field: str) -> float:

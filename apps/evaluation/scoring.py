@@ -1,8 +1,8 @@
-"""Diarization error rate and speaker counts: exact in time, with no collar, overlap scored."""
+"""Diarization error rate and speaker counts: exact in time, overlap scored."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,17 @@ class Turn(NamedTuple):
     speaker: str
     start: float
     end: float
+
+
+Span: TypeAlias = tuple[float, float]
+
+
+class Scope(NamedTuple):
+    """What is scored: the `regions` (None: everything), less `skipped` and `collar_s` on each side of a true edge."""
+
+    regions: Sequence[Span] | None = None
+    skipped: Sequence[Span] = ()
+    collar_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -49,28 +60,41 @@ class Score:
         return 100 * seconds / self.speech_s if self.speech_s else 100.0 * (seconds > 0)
 
 
-def score(reference: Sequence[Turn], found: Sequence[Turn], ids: Iterable[str] = ()) -> Score:
+def score(
+    reference: Sequence[Turn], found: Sequence[Turn], ids: Iterable[str] = (), scope: Scope | None = None
+) -> Score:
     """Score one recording under the best one-to-one match of found to true speakers.
 
     `ids` are further ids to count as found, though they have no turn. A speaker's turns that overlap count once.
     """
-    edges = np.unique([time for turn in (*reference, *found) for time in (turn.start, turn.end)])
-    seconds = np.diff(edges)
-    truth, guess = _activity(reference, edges), _activity(found, edges)
-    together = np.array([guess[:, person] @ seconds[person] for person in truth]).reshape(len(truth), len(guess))
+    regions, skipped, collar_s = scope or Scope()
+    truth, guess = _Speech(reference), _Speech(found)
+    collars = truth.spans.reshape(-1, 1) + np.array([-collar_s, collar_s])
+    edges = np.unique(
+        np.concatenate([np.ravel(each) for each in (truth.spans, guess.spans, collars, skipped, regions or ())])
+    )
+    labelled_s = np.diff(edges) * (_count(skipped, edges) == 0) * (regions is None or _count(regions, edges) > 0)
+    scored_s = labelled_s * (_count(collars, edges) == 0)
+
+    together = np.zeros((len(truth.speakers), len(guess.speakers)))
+    places = edges.searchsorted(truth.spans)
+    for column in range(len(guess.speakers)):
+        together[:, column] = truth.totals(places, scored_s * _count(guess.spans[guess.owners == column], edges))
     people, matches = linear_sum_assignment(together, maximize=True)
 
-    speaking, claimed = truth.sum(axis=0), guess.sum(axis=0)
-    right = (truth[people] & guess[matches]).sum(axis=0)
-    counted = (truth @ seconds).round(6) >= LEAST_COUNTED_S
+    speaking, claimed = _count(truth.spans, edges), _count(guess.spans, edges)
+    counted = truth.totals(places, labelled_s).round(6) >= LEAST_COUNTED_S
     excused = np.count_nonzero(~counted[people] & (together[people, matches] > 0))
+    out_of_scope = np.count_nonzero(guess.totals(edges.searchsorted(guess.spans), labelled_s) == 0)
     true_speakers = int(counted.sum())
-    found_speakers = len({*ids, *(turn.speaker for turn in found)}) - int(excused)
+    found_speakers = len({*ids, *guess.speakers}) - int(excused + out_of_scope)
     return Score(
-        speech_s=float(speaking @ seconds),
-        miss_s=float((speaking - claimed).clip(min=0) @ seconds),
-        false_alarm_s=float((claimed - speaking).clip(min=0) @ seconds),
-        confusion_s=float((np.minimum(speaking, claimed) - right) @ seconds),
+        speech_s=float(speaking @ scored_s),
+        miss_s=float((speaking - claimed).clip(min=0) @ scored_s),
+        false_alarm_s=float((claimed - speaking).clip(min=0) @ scored_s),
+        confusion_s=max(
+            0.0, round(float(np.minimum(speaking, claimed) @ scored_s - together[people, matches].sum()), 9)
+        ),
         true_speakers=true_speakers,
         found_speakers=found_speakers,
         miscounted_speakers=abs(found_speakers - true_speakers),
@@ -78,11 +102,32 @@ def score(reference: Sequence[Turn], found: Sequence[Turn], ids: Iterable[str] =
     )
 
 
-def _activity(turns: Sequence[Turn], edges: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Who speaks between each two edges, `[speakers, edges - 1]`."""
-    rows = {speaker: row for row, speaker in enumerate(sorted({turn.speaker for turn in turns}))}
-    active = np.zeros((len(rows), max(len(edges) - 1, 0)), bool)
-    for turn in turns:
-        first, last = edges.searchsorted([turn.start, turn.end])
-        active[rows[turn.speaker], first:last] = True
-    return active
+class _Speech:
+    """Turns as `[spans, 2]`, with the index of each one's speaker. Those of one speaker that overlap are joined."""
+
+    def __init__(self, turns: Sequence[Turn]) -> None:
+        self.speakers: list[str] = []
+        spans: list[list[float]] = []
+        owners = []
+        for speaker, start, end in sorted(turns):
+            if self.speakers[-1:] != [speaker]:
+                self.speakers.append(speaker)
+            elif start < spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], end)
+                continue
+            spans.append([start, end])
+            owners.append(len(self.speakers) - 1)
+        self.spans, self.owners = np.array(spans).reshape(-1, 2), np.array(owners, int)
+
+    def totals(self, places: NDArray[np.intp], seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Each speaker's sum of `seconds`, which has a value between each two edges. `places` are the spans' edges."""
+        so_far = np.concatenate([[0], seconds.cumsum()])
+        return np.bincount(self.owners, so_far[places[:, 1]] - so_far[places[:, 0]], len(self.speakers)).astype(float)
+
+
+def _count(spans: Sequence[Span] | NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.intp]:
+    """How many of `spans` lie between each two edges."""
+    starts, ends = (
+        np.bincount(each, minlength=len(edges)) for each in edges.searchsorted(np.reshape(spans, (-1, 2)).T)
+    )
+    return (starts - ends).cumsum()[:-1]

@@ -12,6 +12,7 @@ import soundfile
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import score
 from tests.support import STREAMSEG, speech
+from tests.support.scripted_pipeline import voices
 
 LABELS = "SPEAKER a 1 0.69 0.43 <NA> <NA> A <NA> <NA>\nSPEAKER a 1 1.55 3.4 <NA> <NA> B <NA> <NA>\n"
 
@@ -93,3 +94,21 @@ def test_a_broken_rttm_is_named_before_any_model_is_loaded(tmp_path):
 def test_nothing_to_evaluate_is_bad_usage(tmp_path, folder, cause):
     result = streamseg("evaluate", tmp_path / folder)
     assert result.returncode == 2 and cause in result.stderr
+
+
+@pytest.mark.parametrize("mode", [[], ["--offline"]])
+def test_what_is_not_labelled_is_left_out_and_a_collar_forgives(tmp_path, no_networks, mode):
+    labels = "SPEAKER a.b 1 0.7 2.3 <NA> <NA> A <NA> <NA>\nNOSCORE a.b 1 3.5 2 <NA> <NA> <NA> <NA> <NA>\n"
+    add(tmp_path, "a.b", voices((1, 0.5, 3), (2, 4, 5), (3, 6, 7), seconds=8), labels)
+    (tmp_path / "all.uem").write_text("other 1 0 99\na.b 1 0.0 5.8\n")
+    reports = [
+        json.loads(streamseg("evaluate", tmp_path, "--json", *mode, *more).stdout) for more in ([], ["--collar", ".25"])
+    ]
+    assert [report["total"]["der"] for report in reports] == [pytest.approx(8.7, abs=2), 0]
+    assert reports[0]["total"]["found"] == 1 and reports[1]["settings"].get("offline", False) == bool(mode)
+
+
+@pytest.mark.parametrize("stem", ["ES2002a.Mix-Headset", "会議 1", "x" * 70])
+def test_the_file_id_that_run_writes_is_the_stem(tmp_path, no_networks, stem):
+    add(tmp_path, stem, voices((1, 0, 1)), "")
+    assert streamseg("run", tmp_path / f"{stem}.wav", "--format", "rttm").stdout.split()[1] == stem.replace(" ", "_")

@@ -81,3 +81,15 @@ def test_a_broken_line_is_named(tmp_path, line, cause):
 def test_labels_of_several_other_recordings_are_refused(tmp_path):
     with pytest.raises(RttmError, match="line 2: the file id changes from 'a' to 'b'"):
         read(tmp_path, FIRST.replace("talk", "a") + SECOND.replace("talk", "b"))
+
+
+@pytest.mark.parametrize("end", ["", " <NA>", " <NA> <NA>", " 0.9", " 0.9 <NA>", " <NA> 0"])
+def test_numbered_names_stay_apart_with_any_number_of_fields(tmp_path, end):
+    names = ["Speaker 0", "Speaker 1", "Speaker 2"]
+    lines = "".join(f"SPEAKER a talk 1 {n} 1 <NA> <NA> {name}{end}\n" for n, name in enumerate(names))
+    assert [turn.speaker for turn in read(tmp_path, lines)] == names
+
+
+def test_a_whole_confidence_beside_others_is_no_part_of_the_name(tmp_path):
+    lines = SECOND.replace("Bob <NA>", "Bob 1") + SECOND.replace("Bob <NA>", "Bob 0.5")
+    assert [turn.speaker for turn in read(tmp_path, lines)] == ["Bob", "Bob"]

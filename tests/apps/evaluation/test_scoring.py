@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,7 @@ from pyannote.core import Annotation, Segment
 from pyannote.metrics.diarization import DiarizationErrorRate
 
 from streamseg.apps.evaluation.rttm import read_rttm
-from streamseg.apps.evaluation.scoring import Score, Turn, score
+from streamseg.apps.evaluation.scoring import Scope, Score, Turn, score
 from tests.support import recording
 
 
@@ -70,3 +72,24 @@ def test_an_invented_id_counts_however_little_it_says():
 def test_too_many_in_one_file_do_not_make_up_for_too_few_in_another():
     one, two = [Turn("A", 0, 10)], [Turn("A", 0, 5), Turn("B", 5, 10)]
     assert (score(one, two) + score(two, one)).count_error == 1
+
+
+@given(turns("ABC"), turns("XYZ"), turns("U"), turns("N"), st.sampled_from([0, 0.25]))
+def test_regions_and_a_collar_equal_pyannote_metrics(reference, found, regions, skipped, collar_s):
+    reference = [Turn(turn.speaker, turn.start, turn.end + 0.001) for turn in reference]  # so that none touch
+    uem = annotation(regions).get_timeline().support().extrude(annotation(skipped).get_timeline().support())
+    metric = DiarizationErrorRate(collar=2 * collar_s)
+    theirs = metric(annotation(reference).support(), annotation(found).support(), uem=uem, detailed=True)
+    scope = Scope([turn[1:] for turn in regions], [turn[1:] for turn in skipped], collar_s)
+    assert_agrees(score(reference, found, scope=scope), theirs)
+
+
+def test_many_turns_of_many_speakers_take_little_memory():
+    reference = [Turn(f"P{n % 1000}", n, n + 0.9) for n in range(20_000)]
+    found = [Turn(f"S{n % 1000 // 20}", n + 0.1, n + 0.8) for n in range(20_000)]
+    tracemalloc.start()
+    result = score(reference, found)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result.miss_s, result.confusion_s) == pytest.approx((4000, 13_300))
+    assert peak < 20e6  # a table of speakers by edges would take 80 MB as flags, and 640 MB as numbers
