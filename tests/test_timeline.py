@@ -4,9 +4,21 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from streamseg.errors import SettingsError
-from streamseg.events import Frames, Gap, SpeakerMerged, SpeakerNamed, State, TurnEnded, decode_event
+from streamseg.events import (
+    Frames,
+    Gap,
+    Revised,
+    RevisedTurn,
+    SpeakerMerged,
+    SpeakerNamed,
+    State,
+    TurnEnded,
+    TurnStarted,
+    decode_event,
+)
 from streamseg.timeline import Timeline
 from tests.support.scripted_events import STEP, frames, script, stamped, until
 
@@ -201,3 +213,25 @@ def test_a_decided_answer_never_changes(turns, span):
         if answers or who.status == "decided":
             answers.append(who)
     assert all(answer == answers[0] for answer in answers)
+
+
+@pytest.mark.parametrize("kinds", [object, TurnStarted | TurnEnded], ids=["frames", "turns alone"])
+def test_a_revision_replaces_its_span_for_good_even_under_an_open_turn(kinds):
+    events = [event for event in script(TALK, 15) if isinstance(event, kinds)]
+    cut = next(n for n, event in enumerate(events) if isinstance(event, TurnEnded) and event.speaker == "S3")
+    timeline = fed(events[:cut])
+    revised = Revised(
+        start=2, end=10, turns=[RevisedTurn("S2", 2, 6), RevisedTurn("S1", 9, 10)], seq=events[cut].seq - 1
+    )
+    assert timeline.talk_change(revised) == pytest.approx({"S1": -1, "S2": 1.5, "S3": -1}, abs=0.02)
+    for event in [revised, *events[cut:], *events, replace(revised, turns=[], seq=1)]:
+        timeline.add(event)
+    assert timeline.who(0, 15).talk_time == pytest.approx({"S2": 4, "S1": 2, "S3": 2}, abs=0.02)
+    assert [timeline.who(at, at + 0.5).speaker for at in (1.2, 2.2, 9.2, 10.2)] == ["S1", "S2", "S1", "S3"]
+
+
+def test_a_revision_of_the_whole_stream_tells_a_late_joiner_its_past():
+    timeline = fed(script(TALK, 15)[-6:])
+    assert timeline.who(1, 2).status == "forgotten"
+    timeline.add(Revised(start=0, end=15, turns=[RevisedTurn("S1", 1, 4)]))
+    assert timeline.who(1, 2)[:3] == ("S1", None, "decided")

@@ -66,6 +66,7 @@ class Monitor(App[None]):
         Binding("p,P,space", "pause"),
         Binding("r,R,n,N,enter", "rename"),
         Binding("s,S", "save"),
+        Binding("m,M", "merge"),
         Binding("escape", "dismiss"),
         Binding("up,k", "select(-1)"),
         Binding("down,j", "select(1)"),
@@ -129,6 +130,16 @@ class Monitor(App[None]):
             text = f"New name for {lane.speaker}. Enter sets it, Esc cancels."
             self._ask(_Question(text, lambda name: self._rename(view, lane.speaker, name)), lane.title)
 
+    def action_merge(self) -> None:
+        if target := self._target():
+            view, lane = target
+            if others := [other.speaker for other in view.lanes() if other.speaker != lane.speaker]:
+                text = f"Merge {lane.speaker} into which id or name? Enter merges for good, Esc cancels."
+                question = _Question(text, lambda into: self._merge(view, lane.speaker, into))
+                self._ask(question, others[0] if len(others) == 1 else "")
+            else:
+                self.board.say("There is only one speaker.")
+
     def action_save(self) -> None:
         try:
             self._feed.check_saving()
@@ -183,6 +194,16 @@ class Monitor(App[None]):
         if not await self._feed.rename(view.name, speaker, name):
             self.board.label(view, speaker, name)
             self.board.say(f"{speaker} is renamed on this screen only: the stream cannot be changed from here.")
+
+    async def _merge(self, view: StreamView, speaker: str, typed: str) -> None:
+        lanes, wanted = view.lanes(), typed.casefold()
+        found = [lane for lane in lanes if lane.speaker.casefold() in (wanted, f"s{wanted}")]
+        found = found or [lane for lane in lanes if lane.title.casefold() == wanted and lane.speaker != speaker]
+        if len(found) != 1:
+            raise streamseg.SettingsError(
+                f"{typed} is not one of the speakers. Give an id, such as {lanes[0].speaker}."
+            )
+        await self._feed.merge(view.name, self.board.follow(view, speaker), self.board.follow(view, found[0].speaker))
 
     async def _save(self, view: StreamView, speaker: str, name: str) -> None:
         speaker = self.board.follow(view, speaker)

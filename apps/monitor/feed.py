@@ -40,6 +40,10 @@ class Feed(ABC):
         """Name a speaker in the stream itself. False if this feed cannot."""
         return False
 
+    async def merge(self, stream: str, speaker: str, into: str) -> None:
+        """Make two speakers one in the stream itself, or raise."""
+        raise streamseg.StreamsegError("A stream on a broker cannot be changed. To merge, watch it with --server.")
+
     def check_saving(self) -> None:
         """Raise `VoiceError` if no voice can be saved from here."""
         raise streamseg.VoiceError("A watcher gets no audio, so it cannot save a voice. Use `streamseg enroll`.")

@@ -58,6 +58,9 @@ class LocalFeed(Feed):
         await self._stream.name_speaker(speaker, name)
         return True
 
+    async def merge(self, stream: str, speaker: str, into: str) -> None:
+        await self._stream.merge_speakers(speaker, into)
+
     def check_saving(self) -> None:
         if self._engine.embedder == "none":
             raise streamseg.VoiceError("With --embedder none there is no voiceprint to save.")

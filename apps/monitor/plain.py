@@ -17,6 +17,8 @@ def describe(event: streamseg.Event) -> str | None:
             return f"{event.speaker} is {event.name}"
         case streamseg.SpeakerMerged():
             return f"{event.speaker} was {event.into} all along"
+        case streamseg.Revised():
+            return f"{event.start:8.2f} - {event.end:7.2f} s  (revised: now {len(event.turns)} turns)"
         case streamseg.Gap():
             return f"{event.start:8.2f} - {event.end:7.2f} s  (no audio: {event.reason})"
         case streamseg.StreamEnded():

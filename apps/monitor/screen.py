@@ -124,7 +124,7 @@ def _notice(notice: Notice | None, width: int) -> list[Line]:
 def _keys(board: Board, width: int) -> Line:
     """As many as fit, the most needed first."""
     keys = [("q", "quit"), ("p", "resume" if board.paused else "pause"), ("r", "rename"), ("s", "save voice")]
-    keys += [("←→", "stream")] * (len(board.names) > 1) + [("↑↓", "speaker"), ("+-", "zoom")]
+    keys += [("←→", "stream")] * (len(board.names) > 1) + [("↑↓", "speaker"), ("m", "merge"), ("+-", "zoom")]
     line: Line = []
     for key, action in keys:
         if width_of(line) + len(key) + len(action) + 2 <= width:

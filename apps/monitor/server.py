@@ -79,13 +79,17 @@ class ServerFeed(Feed):
 
     async def rename(self, stream: str, speaker: str, name: str) -> bool:
         """The server answers among the events, with `speaker_named` or with a warning."""
+        await self._send("name", stream=stream, speaker=speaker, name=name)
+        return True
+
+    async def merge(self, stream: str, speaker: str, into: str) -> None:
+        await self._send("merge", stream=stream, speaker=speaker, into=into)
+
+    async def _send(self, type: str, **fields: str) -> None:
         with contextlib.suppress(ConnectionClosed):
             if self._socket is not None:
-                await self._socket.send(
-                    json.dumps({"type": "name", "stream": stream, "speaker": speaker, "name": name})
-                )
-                return True
-        raise streamseg.StreamsegError("The name was not sent: the connection is lost. Try again when it is back.")
+                return await self._socket.send(json.dumps({"type": type, **fields}))
+        raise streamseg.StreamsegError(f"The {type} was not sent: the connection is lost. Try again when it is back.")
 
     async def _connect(self) -> ClientConnection:
         try:

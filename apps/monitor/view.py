@@ -55,6 +55,15 @@ class Track:
             values[low - first : high - first] = np.frombuffer(held, np.uint8) / 255
         return values
 
+    def fill(self, start_s: float, end_s: float, value: float) -> None:
+        """Set the frames of a span, and keep those after it."""
+        end = max(self.end, frame_at(end_s))
+        first = end - HISTORY_FRAMES
+        if frame_at(end_s) > max(first, frame_at(start_s)):
+            values = self.read(first, end)
+            values[max(frame_at(start_s) - first, 0) : frame_at(end_s) - first] = value
+            self.write(first, values)
+
     def absorb(self, other: "Track") -> None:
         end = max(self.end, other.end)
         first = end - HISTORY_FRAMES
@@ -154,6 +163,8 @@ class StreamView:
                 self._end_reason = event.reason
             case streamseg.SpeakerMerged() if changed:
                 self._join_merged_lanes()
+            case streamseg.Revised() if changed:
+                self._revise(event)
             case streamseg.FloorChanged() | streamseg.State() if self.floor and self.floor != floor:
                 self.floors.append((bounded(event.at), self.floor))
         if isinstance(event, streamseg.State) and changed:
@@ -182,6 +193,20 @@ class StreamView:
             lane.track.write(frame_at(event.start), values)
             if max(values, default=0) > SPEECH:
                 lane.heard_s = self.decided_s
+
+    def _revise(self, event: streamseg.Revised) -> None:
+        for lane in self._lanes.values():
+            lane.track.fill(event.start, event.end, 0)
+        for turn in event.turns:
+            lane = self._lane(turn.speaker)
+            lane.heard_s = max(lane.heard_s, bounded(turn.end))
+            if turn.end > self.decided_s - HISTORY_FRAMES * FRAME_S:
+                lane.track.fill(turn.start, turn.end, 1)
+        if event.start <= 0 or isinstance(
+            event.talk_change, dict
+        ):  # talk time has followed, so it shows who is left with nothing
+            talking = self._state.talk_time
+            self._lanes = {speaker: lane for speaker, lane in self._lanes.items() if speaker in talking or lane.label}
 
     def _join_merged_lanes(self) -> None:
         for speaker in [speaker for speaker in self._lanes if self.resolve(speaker) != speaker]:

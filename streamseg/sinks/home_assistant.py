@@ -56,7 +56,10 @@ def discovery(settings: Settings, node: str, stream: str) -> Message:
         "availability_mode": "all",
         "availability": [
             {"topic": status_topic(settings.mqtt_prefix, node)},
-            {"topic": state, "value_template": "{{ 'offline' if value_json.ended else 'online' }}"},
+            {
+                "topic": state,
+                "value_template": "{{ 'offline' if value_json.ended or value_json.get('outage') else 'online' }}",
+            },
         ],
         "components": {key: {**entity, "unique_id": f"{device}_{key}"} for key, entity in _ENTITIES.items()},
     }

@@ -4,7 +4,7 @@ import re
 from jinja2 import StrictUndefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from streamseg import FloorChanged, MqttSink, Settings, SpeakerNamed, TurnEnded, TurnStarted
+from streamseg import FloorChanged, MqttSink, Revised, RevisedTurn, Settings, SpeakerNamed, TurnEnded, TurnStarted
 from streamseg.sinks.home_assistant import discovery
 
 CONFIG = "homeassistant/device/streamseg_room/config"
@@ -74,3 +74,21 @@ async def test_it_is_sent_again_when_home_assistant_or_the_broker_starts(broker,
         broker.start()
         async with broker.listen(CONFIG) as inbox:
             await inbox.until(lambda: inbox.messages)
+
+
+async def test_a_source_that_is_down_is_unavailable_and_a_revision_corrects_the_count(broker, engine_for):
+    async def shown(condition):
+        await inbox.until(lambda: (states := inbox.events("+/+/state")) and condition(states[-1]))
+        return entities(await broker.retained())
+
+    engine = await engine_for(broker.url, home_assistant=True)
+    async with broker.listen() as inbox, MqttSink(engine):
+        stream = engine.open("room")
+        for outage in (False, True):  # down from the start, and lost later
+            stream.warn("source_lost", "Down.", outage=outage)
+            assert await shown(lambda state: state.get("outage")) == "unavailable"
+            await stream.write(bytes(64_000))
+            assert await shown(lambda state: "outage" not in state) == ["OFF", "None", "0"]
+        stream.publish(Revised(start=0, end=1, turns=[RevisedTurn("S1", 0, 1)], talk_change={"S1": 1}))
+        assert await shown(lambda state: state["talk_time"]) == ["OFF", "None", "1"]
+        assert inbox.events("+/+/events")[-1]["turns"] == [{"speaker": "S1", "start": 0, "end": 1}]

@@ -14,7 +14,7 @@ from streamseg.apps.cli.demo import CLIP
 from streamseg.apps.monitor.app import Monitor
 from streamseg.apps.monitor.local import listen
 from tests.support.monitor_screen import Script, board_of, conversation, in_turn, lane, on_screen, shown
-from tests.support.scripted_pipeline import script_every_engine
+from tests.support.scripted_pipeline import script_every_engine, voices
 
 TURNS = [("S1", 0, 6), ("S2", 5, 20)]
 
@@ -167,3 +167,17 @@ async def test_silent_input_is_told(monkeypatch):
             await shown(pilot, "The input has been silent for 5 s")
             await pilot.press("s")
             await shown(pilot, "no voiceprint to save")
+
+
+async def test_a_key_merges_two_speakers_in_the_stream(no_networks):
+    async def then_waiting():
+        yield voices((1, 0, 2), (2, 2, 3), (3, 3, 4), seconds=6).tobytes()
+        await asyncio.Event().wait()
+
+    source = streamseg.Source(then_waiting(), format=streamseg.AudioFormat("f32le"))
+    async with listen(streamseg.load_settings(), source, "") as feed, Monitor(feed, board_of([])).run_test() as pilot:
+        await shown(pilot, " 0:05 ")
+        await pilot.press("m", *"S9", "enter")
+        await shown(pilot, "S9 is not one of the speakers")
+        await pilot.press("down", "m", *"s1", "enter")
+        assert "0:03" in lane(await shown(pilot, "S2 was S1 all along"), "S1")

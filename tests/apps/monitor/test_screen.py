@@ -11,7 +11,7 @@ import streamseg
 from streamseg import Gap, SpeakerNamed, State, StreamEnded, StreamWarning
 from streamseg.apps.monitor import board as boards
 from streamseg.apps.monitor.screen import draw
-from streamseg.events import KnownEvent
+from streamseg.events import KnownEvent, RevisedTurn
 from tests.support.monitor_screen import Clock, Script, board_of, conversation, in_turn, lane, picture
 
 TURNS = [("S1", 0, 6), ("S2", 5, 20)]
@@ -96,6 +96,10 @@ def events_of(kind):
     table |= {
         dict[str, float]: st.dictionaries(texts, numbers),
         dict[str, list[float]]: st.dictionaries(texts, st.lists(numbers)),
+    }
+    table[list[RevisedTurn]] = st.lists(st.builds(RevisedTurn, table[str], table[float], table[float]), max_size=3)
+    table |= {
+        plain | msgspec.UnsetType: table[plain] | st.just(msgspec.UNSET) for plain in (float, bool, dict[str, float])
     }
     fields = {field.name: table[field.type] for field in msgspec.structs.fields(kind)}
     return st.builds(kind, **fields | {"stream": st.sampled_from(["room", "\x1b[2J"]), "run": st.just("r1")})

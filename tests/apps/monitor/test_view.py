@@ -5,7 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from streamseg import Frames, SpeakerMerged, SpeakerNamed, State, StreamEnded, StreamState, TurnEnded, TurnStarted
+from streamseg import (
+    Frames,
+    Revised,
+    RevisedTurn,
+    SpeakerMerged,
+    SpeakerNamed,
+    State,
+    StreamEnded,
+    StreamState,
+    TurnEnded,
+    TurnStarted,
+)
 from streamseg.apps.monitor import view as views
 from streamseg.apps.monitor.view import StreamView, Track, frame_at
 from streamseg.timebase import FRAME_S
@@ -118,3 +129,14 @@ def test_memory_is_flat_over_hours_and_over_endless_new_ids():
     finally:
         tracemalloc.stop()
     assert late - early < 50_000
+
+
+def test_a_revision_redraws_the_lanes_and_removes_one_that_is_left_empty():
+    view = view_of(conversation(TURNS, 14))
+    before, turns = talk(view), [RevisedTurn("S2", 8, 11)]
+    view.add(Revised(seq=10_000, start=8, end=11, turns=turns, talk_change={"S2": 2, "S3": -before["S3"]}))
+    assert talk(view) == pytest.approx({"S1": before["S1"], "S2": before["S2"] + 2})
+    drawn = [
+        view.activity(lane, 0, frame_at(13))[[frame_at(at) for at in (1, 5, 10, 12)]] > 0.5 for lane in view.lanes()
+    ]
+    assert [each.tolist() for each in drawn] == [[True, False, False, True], [False, True, True, False]]
