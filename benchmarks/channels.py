@@ -1,4 +1,4 @@
-"""Confusion and false turns on two-channel calls, mixed and split: `python -m benchmarks.channels [--mixed]`."""
+"""Confusion and false turns on two-channel calls, mixed and split: `python -m benchmarks.channels --help`."""
 
 import argparse
 import asyncio
@@ -10,8 +10,16 @@ from streamseg.apps.evaluation.scoring import Score, Turn, score
 CALLS = [[["john"], ["cori"]], [["awb"], ["slt", "kal16"]], [["ljspeech"], ["ljspeech-low"]]]
 
 
-async def turns_of(engine, audio, *, split):
-    stream = engine.open("call", format=streamseg.AudioFormat(channels=audio.shape[1], split_channels=split))
+async def turns_of(engine, audio, *, split, offline=False):
+    format = streamseg.AudioFormat("f32le", channels=audio.shape[1], split_channels=split)
+    if offline:
+
+        async def chunks():
+            yield audio.tobytes()
+
+        meeting = await engine.diarize(streamseg.Source(chunks(), format=format))
+        return [Turn(turn.speaker, turn.start, turn.end) for turn in meeting.turns]
+    stream = engine.open("call", format=format)
     await stream.write(audio)
     stream.end()
     return [Turn(e.speaker, e.start, e.end) async for e in stream if isinstance(e, streamseg.TurnEnded)]
@@ -32,7 +40,7 @@ def false_turns(truth, found):
     return sum(shared([turn], people.get(turn.speaker)) < (turn.end - turn.start) / 2 for turn in found)
 
 
-async def main(split):
+async def main(split, offline):
     print("| Between the channels | DER % | Miss % | False alarm % | Confusion % | False turns | Ids (7 people) |")
     print("|---|---|---|---|---|---|---|")
     async with streamseg.Engine() as engine:
@@ -41,7 +49,7 @@ async def main(split):
             for seed, sides in enumerate(CALLS):
                 audio, truth = call(sides, seed)
                 truth = [Turn(*turn) for turn in truth]
-                found = await turns_of(engine, leaked(audio, leaks, seed), split=split)
+                found = await turns_of(engine, leaked(audio, leaks, seed), split=split, offline=offline)
                 total, false, turns = total + score(truth, found), false + false_turns(truth, found), turns + len(found)
             rates = [total.der, *map(total.percent, (total.miss_s, total.false_alarm_s, total.confusion_s))]
             cells = [name, *(f"{rate:.1f}" for rate in rates), f"{false} of {turns}", str(total.found_speakers)]
@@ -51,4 +59,6 @@ async def main(split):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mixed", action="store_true", help="mix the channels, as without --split-channels")
-    asyncio.run(main(split=not parser.parse_args().mixed))
+    parser.add_argument("--offline", action="store_true", help="score `diarize`, not the live labels")
+    arguments = parser.parse_args()
+    asyncio.run(main(not arguments.mixed, arguments.offline))

@@ -26,9 +26,9 @@ TIE_DB = 1.5
 """Of two channels that are this close, the first is the origin."""
 MEMORY = 0.95
 """What remains of earlier measurements of a leak at each new one."""
-MARGIN = 4.0
+MARGIN = 3.0
 """Speech of a channel's own has this many times the power that bleed and noise explain."""
-OWN_SHARE = 0.25
+OWN_SHARE = 0.2
 """The part of a channel's power, within `NEARBY` frames, that must be above that margin."""
 NEARBY = 8
 ECHO = 0.7
@@ -83,31 +83,33 @@ class Bleed:
 
     def judge(self, first: int, end: int) -> Verdict:
         """The verdict on the frames from `first` to `end`, with all that is known by now."""
-        present, alone = np.zeros((2, len(self._power), end - first), bool)
-        leaks: Flags = self._sent.sum(axis=2) > 0
-        if not leaks.any() or first == end:
-            return Verdict(present, alone)
+        present, alone = np.zeros((2, len(self._power), end - first + 2 * PAUSE), bool)
+        verdict = Verdict(present[:, PAUSE:-PAUSE], alone[:, PAUSE:-PAUSE])
+        pairs = [(origin, channel) for origin, channel in np.argwhere(self._sent.any(axis=2)).tolist()]
+        if not pairs or first == end:
+            return verdict
         frames = np.arange(first - PAUSE, end + PAUSE) - self._end + KEPT
-        power = self._power[:, frames.clip(0, KEPT - 1)]
+        power, noise = self._power[:, frames.clip(0, KEPT - 1)], self._noise()
         sent = self._with_echo(np.arange(frames[0] - LONGEST_DELAY, frames[-1] + LONGEST_DELAY + 1))
         gains = self._arrived / (self._sent + _QUIET)
         expected = {
-            pair: sent[pair[0], LONGEST_DELAY - self._delays[pair] :][: len(frames)] * gains[pair]
-            for pair in zip(*leaks.nonzero(), strict=True)
+            pair: sent[pair[0], LONGEST_DELAY - self._delays[pair] :][: len(frames)] * gains[pair] for pair in pairs
         }
-        explained = {pair: _around(bleed.sum(axis=1), NEARBY) for pair, bleed in expected.items()}
         totals = [_around(each.sum(axis=1), NEARBY) + _QUIET for each in power]
-        for channel in np.flatnonzero(leaks.any(axis=0)).tolist():
-            bleed = np.zeros(power.shape[1:])
-            for origin in leaks[:, channel].nonzero()[0]:
-                # Where each of two channels could be a copy of the other, only the likelier one is.
-                back = explained.get((channel, origin), 0) / totals[origin]
-                bleed += expected[origin, channel] * (explained[origin, channel] / totals[channel] > back)[:, None]
-            noise = self._noise(channel)
-            own = (power[channel] - MARGIN * (bleed + noise)).clip(min=0).sum(axis=1)
-            present[channel] = (_around((bleed > noise).sum(axis=1), PAUSE) > 0)[PAUSE:-PAUSE]
-            alone[channel] = present[channel] & (_around(own, NEARBY) < OWN_SHARE * totals[channel])[PAUSE:-PAUSE]
-        return Verdict(present, alone)
+        explained = {pair: _around(expected[pair].sum(axis=1), NEARBY) / totals[pair[1]] for pair in pairs}
+
+        bleed = np.zeros(power.shape)
+        for origin, channel in pairs:  # where each of two channels could be a copy of the other, the likelier one is
+            is_likelier = explained[origin, channel] > explained.get((channel, origin), 0)
+            bleed[channel] += expected[origin, channel] * is_likelier[:, None]
+        own = (power - MARGIN * (bleed + noise)).clip(min=0).sum(axis=2)
+        for channel, total in enumerate(totals):
+            reached = _around((bleed[channel] > noise[channel]).sum(axis=1), PAUSE) > 0
+            alone[channel] = reached & (_around(own[channel], NEARBY) < OWN_SHARE * total)
+        for origin, channel in pairs:
+            audible = ((expected[origin, channel] > noise[channel]).sum(axis=1) > 0) & ~alone[origin]
+            present[channel] |= alone[channel] | (_around(audible, NEARBY) > 0)
+        return verdict
 
     def _compare(self) -> None:
         """Look for the newest sound of each channel in every other, up to the longest delay before."""
@@ -145,10 +147,11 @@ class Bleed:
         echoing: Floats = np.maximum.accumulate(power / fading, axis=1) * fading
         return echoing
 
-    def _noise(self, channel: int) -> Floats:
-        """The power in each band at the channel's quietest."""
-        heard = self._power[channel, -max(self._heard // NEARBY, 1) * NEARBY :]
-        noise: Floats = 2 * heard.reshape(-1, NEARBY, heard.shape[1]).mean(axis=1).min(axis=0) + _QUIET
+    def _noise(self) -> Floats:
+        """`[channels, 1, bands]`: the power at each channel's quietest."""
+        channels, _, bands = self._power.shape
+        heard = self._power[:, -max(self._heard // NEARBY, 1) * NEARBY :].reshape(channels, -1, NEARBY, bands)
+        noise: Floats = 2 * heard.mean(axis=2).min(axis=1, keepdims=True) + _QUIET
         return noise
 
 

@@ -92,18 +92,19 @@ class Channels:
         """Each voice's activity without the bleed.
 
         Where the channel has speech of its own over bleed, the network may hear both. The levels cannot tell which
-        voice is which there, so the one that has lately been bleed is left out.
+        voice is which there, so one that has lately been bleed is left out, and earns no id.
         """
+        talks = decision.activity[:, : decision.final] > SPEECH
+        present, alone = (flags[: decision.final] for flags in verdict)
+        evidence = np.where(alone, 1, np.where(present & (talks.sum(axis=0) > 1), 0, -1))
         rows = []
-        for speaker, activity in zip(decision.speakers, decision.activity, strict=True):
+        for speaker, activity, frames in zip(decision.speakers, decision.activity, talks, strict=True):
             voice = self._voices[channel].setdefault(speaker, _Voice())
-            for is_bleed in verdict.alone[: decision.final][activity[: decision.final] > SPEECH].tolist():
-                voice.bleed = HABIT * voice.bleed + (1 - HABIT) * (1 if is_bleed else -1)
-            rows.append((voice, activity))
-        return [
-            (voice, np.where(verdict.present if voice.bleed > 0 else verdict.alone, 0, activity))
-            for voice, activity in rows
-        ]
+            for value in evidence[frames & (evidence != 0)].tolist():
+                voice.bleed = HABIT * voice.bleed + (1 - HABIT) * value
+            if voice.bleed <= 0 or voice.id:
+                rows.append((voice, np.where(verdict.present if voice.bleed > 0 else verdict.alone, 0, activity)))
+        return rows
 
     def _new_id(self, channel: int) -> str:
         latest = self._latest[channel]

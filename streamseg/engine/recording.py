@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from streamseg.engine.scheduler import Scheduler
+from streamseg.engine.split_pass import pass_by_channel
 from streamseg.errors import SettingsError
 from streamseg.events import StreamWarning
 from streamseg.hindsight.base import SpeakerCounts
-from streamseg.hindsight.second_pass import second_pass
 from streamseg.meeting.file import Turn
 from streamseg.meeting.meeting import Meeting
 from streamseg.sources.base import Loss, Notice
@@ -59,7 +59,7 @@ async def diarize_source(
     def hear(samples: Floats) -> Floats:
         nonlocal heard
         if on_audio:
-            on_audio(seconds(heard), samples)
+            on_audio(seconds(heard), samples if samples.ndim == 1 else samples.mean(axis=1))
         heard += len(samples)
         return samples
 
@@ -72,10 +72,10 @@ async def diarize_source(
                     await asyncio.sleep(0)
                     yield hear(np.zeros(min(SILENCE_SAMPLES, piece.samples - done), np.float32))
             elif len(piece):
-                yield hear(piece if piece.ndim == 1 else piece.mean(axis=1))
+                yield hear(piece)
 
     async with source:
-        found = await second_pass(audio(), counts, voices, SharedDevice(scheduler))
+        found = await pass_by_channel(audio(), counts, voices, SharedDevice(scheduler))
     offset_s = source.offset  # a meeting is on the player's clock
     ids: dict[int, str] = {}  # in order of appearance
     turns = [

@@ -14,6 +14,7 @@ from streamseg.tracking.decision import Decision
 from tests.support import speech
 from tests.support.contract import check_run, comparable, of
 from tests.support.scripted_pipeline import ScriptedTracker, scripted, voices
+from tests.support.server import serving
 
 
 def channels(*scripts, seconds=8):
@@ -136,3 +137,20 @@ async def test_the_tracker_is_told_only_the_counts_that_the_user_gave(monkeypatc
     assert "max_speakers=64," in repr(Settings())
     with pytest.raises(SettingsError, match="speakers is 3, but max_speakers is 2"):
         Settings(speakers=3, max_speakers=2)
+
+
+async def test_the_second_pass_hears_channels_apart_without_their_bleed():
+    audio = channels([(1, 0.5, 2), (2, 5, 6.5)], [(1, 3, 4.5)], seconds=9)
+    audio[1600:, 1] += 0.8 * audio[:-1600, 0]
+    expected = [("S1", 0.5, 2), ("S2", 3, 4.5), ("S3", 5, 6.5)]
+    for settings, last in (({}, "S3"), ({"speakers": 2}, "S1")):
+        async with Engine(pipeline=scripted, **settings) as engine:
+            found = await turns_of(engine, audio, split=True, offline=True)
+        assert [(who, round(start, 1), round(end, 1)) for who, start, end in found] == [*expected[:2], (last, 5, 6.5)]
+
+
+async def test_the_server_splits_channels(no_networks):
+    audio = channels([(1, 0.5, 1.5)], [(1, 2.5, 3.5)], seconds=4)
+    async with serving() as server:
+        events = await server.stream("call", audio.tobytes(), "encoding=f32le&channels=2&split_channels=1&speakers=2")
+    assert events[-1]["talk_time"] == pytest.approx({"S1": 1, "S2": 1}, abs=0.04)
