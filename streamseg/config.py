@@ -35,7 +35,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, /, **overrides: 
     one. Raises `SettingsError`, naming the key and where its value came from.
     """
     named = config or os.environ.get("STREAMSEG_CONFIG")
-    path = Path(named).expanduser() if named else platformdirs.user_config_path("streamseg") / "config.toml"
+    path = Path(os.path.expanduser(named)) if named else platformdirs.user_config_path("streamseg") / "config.toml"
     values = _read_file(path) if named or path.is_file() else {}
     for key in _FIELDS:
         variable = f"STREAMSEG_{key.upper()}"

@@ -11,7 +11,7 @@ from streamseg.errors import StreamsegError
 
 def write_file(path: str | os.PathLike[str], data: bytes) -> None:
     """Write `data` whole, or raise `StreamsegError` and leave an earlier file as it was."""
-    place = Path(path).expanduser()
+    place = Path(os.path.expanduser(path))
     try:
         if place.exists() and not place.is_file():  # a pipe or a device cannot be replaced
             place.write_bytes(data)

@@ -152,7 +152,7 @@ def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Wor
     ends_are_usual = any(isinstance(item, dict) and "end" in item for item in items)
     for number, item in enumerate(items, 1):
         if ends_are_usual and isinstance(item, dict):
-            item = {"start": None, "end": None, **item}
+            item = item | {key: None for key in ("start", "end") if not is_time(item.get(key))}
         try:
             word = parse_word({**item, "start": 0, "end": 0} if _is_untimed(item) else item)
         except SettingsError as error:

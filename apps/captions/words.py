@@ -75,7 +75,7 @@ def in_order(words: list[Word], last_s: float = 0.0) -> list[Word]:
 
 def parse_words(items: object) -> list[Word]:
     """The words in a decoded JSON list. One bad word refuses them all, with a `SettingsError` that counts to it."""
-    if not isinstance(items, list):
+    if not isinstance(items, list | Iterator):
         raise SettingsError('"words" is not a list. Give [{"start": 1.2, "end": 1.5, "word": "hello"}, ...].')
     words = []
     for number, item in enumerate(items, 1):

@@ -62,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if callable(signal.getsignal(signal.SIGINT)):  # the imports are over: see streamseg/startup.py
             signal.signal(signal.SIGINT, signal.default_int_handler)
         settings = _settings(args)
-        status = _run(args.run(args, settings))
+        status = _run(lambda: args.run(args, settings))
         sys.stdout.flush()
     except streamseg.StreamsegError as error:
         log.error("%s", error)
@@ -81,10 +81,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(command: Coroutine[None, None, int]) -> int:
+def _run(command: Callable[[], Coroutine[None, None, int]]) -> int:
     with asyncio.Runner(loop_factory=_loop_factory()) as runner:
         try:
-            return runner.run(command)
+            return runner.run(command())
         except KeyboardInterrupt:
             # Nothing had begun that needs closing, and the runner would wait for a download on another thread.
             os._exit(INTERRUPTED)

@@ -6,16 +6,20 @@ All streams share one loop, so words are handled a few milliseconds' worth at a 
 import asyncio
 from collections.abc import Iterator
 
+import msgspec
+
 import streamseg
 from streamseg import Caption, Event, MeetingRecorder, SettingsError, Stream, StreamEnded, StreamWarning
 
 from ..captions import Captioner
-from ..captions.words import Word, in_order, parse_words
+from ..captions.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 
 HOLD_S = 1.5
 """How long an unfinished caption waits for more words when no audio comes to move the stream's own clock."""
 WORDS_PER_TURN = 100
 CHARACTERS_PER_TURN = 500
+SMALL_BYTES = 32 << 10
+"""This much JSON is decoded in a moment. It holds the longest word, however that is escaped."""
 LAST_TURNS = 30
 """Captions must come before `stream_ended`, so at the end this many turns are taken at once, and no more."""
 
@@ -38,11 +42,11 @@ class StreamCaptions:
         elif (captions := self._captioner.add_event(event)) or self._captioner.behind:
             self._publish(captions)
 
-    async def add(self, items: object) -> None:
-        if isinstance(items, list) and len(items) > WORDS_PER_TURN:
-            words = await asyncio.to_thread(lambda: in_order(parse_words(items), self._last_s))
-        else:
-            words = in_order(parse_words(items), self._last_s)
+    async def add(self, data: msgspec.Raw) -> None:
+        def parse() -> list[Word]:
+            return in_order(parse_words(_items(data)), self._last_s)
+
+        words = await asyncio.to_thread(parse) if len(data) > SMALL_BYTES else parse()
         for some in _slices(words):
             if self._captioner.timeline.ended:
                 raise SettingsError("The stream has ended. Send words before the end.")
@@ -76,6 +80,25 @@ class StreamCaptions:
             self._publish(captioner.flush())
             message = f"{lost} words still waited at the end, and got no caption. Send words as their audio goes."
             self._stream.publish(StreamWarning(code="words_dropped", message=message))
+
+
+def _items(data: msgspec.Raw) -> Iterator[object] | None:
+    """The items of a JSON list, each decoded as it is asked for. None for any other value."""
+
+    def decode(item: msgspec.Raw) -> object:
+        try:
+            if len(item) <= SMALL_BYTES:
+                return msgspec.json.decode(item)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise SettingsError(f"A word is not usable JSON: {error}.") from None
+        raise SettingsError(
+            f"A word takes {len(item)} bytes. Give one word, of up to {MAX_WORD_CHARACTERS} characters."
+        )
+
+    try:
+        return map(decode, msgspec.json.decode(data, type=list[msgspec.Raw]))
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def _slices(words: list[Word]) -> Iterator[list[Word]]:

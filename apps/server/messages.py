@@ -24,13 +24,13 @@ class Merge(msgspec.Struct, tag="merge"):
 
 
 class Words(msgspec.Struct, tag="words"):
-    """What the producer's own recogniser heard. The captions check it."""
+    """What the producer's own recogniser heard. It stays JSON, as decoding it all at once could stall every stream."""
 
-    words: object
+    words: msgspec.Raw
 
 
 class _Anything(msgspec.Struct):
-    type: object = None
+    type: msgspec.Raw = msgspec.Raw(b"null")
 
 
 Message: TypeAlias = End | Name | Merge | Words
@@ -40,7 +40,7 @@ _decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 def parse(text: str) -> Message | None:
     """None for an object without a `type`, such as LiveKit's `{"muted": true}`. Raises `SettingsError` for the rest."""
     try:
-        return None if msgspec.json.decode(text, type=_Anything).type is None else _decoder.decode(text)
+        return None if bytes(msgspec.json.decode(text, type=_Anything).type) == b"null" else _decoder.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise SettingsError(
             f"A text message was ignored: {str(error)[:200]}. "

@@ -67,15 +67,17 @@ def encode(contents: Contents) -> bytes:
 
 def read(path: str | os.PathLike[str]) -> Contents:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with Path(os.path.expanduser(path)).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}. Name a meeting file.") from None
     if len(data) > MAX_FILE_BYTES:
         raise SettingsError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no meeting file. {_WHERE_FROM}")
+    if not data:
+        raise SettingsError(f"{path} is empty. {_WHERE_FROM}")
     try:
         text = data.decode(json.detect_encoding(data)).encode()
-        header = msgspec.json.decode(text, type=_Header)
+        header = msgspec.json.decode(text, type=_Header, strict=False)
     except UnicodeError:
         raise SettingsError(f"{path} is not UTF-8 text. Name a meeting file, saved as UTF-8.") from None
     except (msgspec.DecodeError, RecursionError) as error:
@@ -85,6 +87,6 @@ def read(path: str | os.PathLike[str]) -> Contents:
     if header.version > VERSION:
         raise SettingsError(f"{path} has version {header.version}, from a newer streamseg. Upgrade to open it.")
     try:
-        return msgspec.json.decode(text, type=Contents)
+        return msgspec.json.decode(text, type=Contents, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SettingsError(f"{path} is damaged: {error}. Correct that place.") from None

@@ -15,7 +15,10 @@ from streamseg.meeting import file
 from streamseg.meeting.drawing import draw
 from streamseg.meeting.file import MAX_TIME_S, Turn, Word
 from streamseg.text import check_speaker_name, is_visible, printable
-from streamseg.timeline import Timeline
+from streamseg.timeline import Attribution, Timeline
+
+_SENTENCE_ENDS = tuple(".!?。！？")
+_MOST_OVERLAPPED_WORDS = 5
 
 
 class Meeting:
@@ -97,7 +100,7 @@ class Meeting:
         timeline = Timeline(MAX_TIME_S)
         for turn in self.turns:
             timeline.add(TurnEnded(speaker=turn.speaker, start=turn.start, end=turn.end))
-        self.words += [replace(word, speaker=who.speaker) for word, who in timeline.label(map(as_word, words))]
+        self.words += _with_speakers(timeline.label(map(as_word, words)))
         return self
 
     def to_json(self) -> bytes:
@@ -168,6 +171,22 @@ def as_word(item: Any) -> Word:
     except (KeyError, AttributeError, TypeError, ValueError):
         pass
     raise SettingsError(f"The word {item!r:.200} is not usable. Give it `word`, and `start` and `end` in seconds.")
+
+
+def _with_speakers(labelled: list[tuple[Word, Attribution]]) -> list[Word]:
+    """In overlap a word goes to whoever began first. But a sentence that begins there is the one's who finishes it."""
+    words = [replace(word, speaker=who.speaker) for word, who in labelled]
+    for first in range(1, len(words)):
+        if not words[first - 1].word.endswith(_SENTENCE_ENDS):
+            continue
+        for after in range(first + 1, min(first + _MOST_OVERLAPPED_WORDS + 1, len(words))):
+            if words[after - 1].word.endswith(_SENTENCE_ENDS):
+                break
+            if (speaker := words[after].speaker) != words[first].speaker:
+                if all(speaker in who.talk_time for _, who in labelled[first:after]):
+                    words[first:after] = [replace(word, speaker=speaker) for word in words[first:after]]
+                break
+    return words
 
 
 def _joined(turns: Iterable[Turn]) -> list[Turn]:

@@ -72,7 +72,7 @@ class Voices:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         named = path or os.environ.get("STREAMSEG_VOICES")
-        place = Path(named).expanduser() if named else platformdirs.user_data_path("streamseg") / "voices.json"
+        place = Path(os.path.expanduser(named)) if named else platformdirs.user_data_path("streamseg") / "voices.json"
         is_folder = place.is_dir() or str(named).endswith(("/", os.sep))
         self.path = (place / "voices.json" if is_folder else place).resolve()
         self._draft = Path(f"{self.path}.new")  # one fixed name, so that what a killed writer left can be found

@@ -30,7 +30,7 @@ def test_version_1_opens_and_is_written_again_unchanged(meeting, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_edited_by_hand_opens(meeting, tmp_path, encoding):
-    edited = json.loads(SAMPLE.read_bytes()) | {"title": "Monday"}
+    edited = json.loads(SAMPLE.read_bytes()) | {"title": "Monday", "version": 1.0, "duration": "12.5"}
     edited["turns"].reverse()
     del edited["speakers"]["S2"], edited["speakers"]["S1"]["talk_time"]
     (tmp_path / "m").write_text(json.dumps(edited, indent=1, ensure_ascii=False), encoding, newline="\r\n")
@@ -44,6 +44,7 @@ def test_a_file_edited_by_hand_opens(meeting, tmp_path, encoding):
         ("streamseg-meeting", "streamseg-voices", "no meeting file"),
         ("]}\n", "", "damaged"),
         ('"end":4.0', '"end":0.1', r"before it starts.*turns\[0\]"),
+        ('"start":3.5', '"start":"nan"', r"turns\[1\].start"),
         ('"start":3.5', '"start":-1', r"turns\[1\].start"),
         ('"duration":12.5', '"duration":1e300', "duration"),
         ('"speaker":"S2"', '"speaker":"<b>\\n"', r"turns\[1\].speaker"),
@@ -114,3 +115,13 @@ def test_neither_is_imported_until_it_is_asked_for(meeting, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         meeting.to_dataframe()
+
+
+def test_a_sentence_that_starts_in_overlap_belongs_to_the_one_who_finishes_it():
+    def speakers(text):
+        words = [Word(word, start, start + 0.9) for start, word in enumerate(text.split())]
+        return "".join(w.speaker[1] for w in Meeting(9, [Turn("S1", 0, 4), Turn("S2", 2, 6)]).add_words(words).words)
+
+    assert speakers("It fell. I can mend it.") == "112222"
+    assert speakers("It fell. Yes again. Mend it.") == "111122"
+    assert speakers("Oh. It fell down I see.") == "111122"

@@ -148,3 +148,12 @@ def test_a_line_without_end_is_bounded_but_a_long_input_is_not(monkeypatch):
     assert len(parse(GOOD * 100 + "\n" * 2000, 100)) == 100
     with pytest.raises(SettingsError, match="line 2: it runs on"):
         parse(GOOD + "x" * 2000, 100)
+
+
+def test_one_word_of_a_list_may_lack_one_of_its_times():
+    words = [
+        {"word": "a", "start": 1},
+        {"word": "b", "start": float("nan"), "end": 2},
+        {"word": "c", "start": 3, "end": 4},
+    ]
+    assert parse(dump(words)) == [(1, 1, "a"), (2, 2, "b"), (3, 4, "c")]

@@ -74,3 +74,13 @@ async def test_there_are_no_voices_without_an_embedder(tmp_path):
         with pytest.raises(SettingsError, match="need an embedder"):
             await engine.enroll("Ann", wav(tmp_path, speech(MEETING, 0, 1)))
     assert list(Voices(tmp_path)) == []
+
+
+def test_a_sample_can_be_added_to_a_voice(tmp_path):
+    store, quick = tmp_path / "voices.json", ["--embedder", "builtin"]
+    streamseg(store, "enroll", "John", wav(tmp_path, speech("solo-john", 0, 5.3)), *quick)
+    (first,) = Voices(store)
+    added = streamseg(store, "enroll", "John", wav(tmp_path, speech("solo-john", 5.5, 10.6)), "--add", *quick)
+    (both,) = Voices(store)
+    assert added.stdout.startswith("Added to John")
+    assert both.seconds > first.seconds + 2

@@ -81,6 +81,7 @@ def test_titles_differ_even_where_case_and_spaces_do_not_count():
         ("diarize a.wav --min-speakers 3 --speakers 2", "order of size"),
         ("run a.wav --save link.json", "is an input"),
         ("run a.wav --save nowhere/m.json", "no folder"),
+        ("export ~$lock.json", "Cannot read"),
         ("export words.json", "no meeting file"),
         ("export words.json --rename S1", "S1=Ada"),
     ],

@@ -47,6 +47,17 @@ async def test_a_producers_words_keep_their_order(server):
     assert [caption["text"] for caption in of_type(await client.finish(), "caption")] == ["one two three four."]
 
 
+async def test_junk_in_place_of_words_is_refused_without_being_decoded(server):
+    client = await server.connect("/v1/streams/a")
+    for words, cause in {
+        '"a"': "not a list",
+        "[[],[]]": "not an object",
+        f"[[{'[],' * 20_000}1]]": "60003 bytes",
+    }.items():
+        await client.send(f'{{"type": "words", "words": {words}}}')
+        assert cause in (await client.read("warning"))["message"]
+
+
 @pytest.mark.parametrize("start", [0.5, 5, 500], ids=["decided", "decided later", "never heard"])
 async def test_many_words_are_placed_a_few_at_each_turn_of_the_loop(server, monkeypatch, start):
     placed, add = [0], CueBuilder.add
