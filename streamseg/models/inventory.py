@@ -16,7 +16,7 @@ class Models:
     NAMES = ("segmentation", "campplus", "builtin", "resnet34")
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self._folder = Path(folder).expanduser() if folder else None
+        self._folder = Path(os.path.expanduser(folder)) if folder else None
 
     def find(self, name: str) -> Path | None:
         """Where the model is, or None if it is not here. Uses no network. Raises `ModelError` if it is damaged."""

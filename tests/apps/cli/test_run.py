@@ -13,6 +13,7 @@ import soundfile
 
 from streamseg import StreamWarning, TurnEnded, TurnStarted, decode_event
 from tests.support import STREAMSEG, recording, speech
+from tests.support.broker import Broker
 from tests.support.contract import check_run, comparable, of, parse
 
 QUICK = ["--embedder", "none"]
@@ -189,3 +190,12 @@ def test_a_misspelt_flag_does_not_show_its_password(wav, no_networks):
     done = streamseg("run", wav, "--mqt", "mqtt://ada:hunter2@127.0.0.1")
     assert done.returncode == 2
     assert b"--mqt mqtt://***@127.0.0.1" in done.stderr
+
+
+@pytest.mark.slow
+def test_sigterm_with_a_stalled_broker_exits_with_1(tmp_path, no_networks):
+    with Broker(tmp_path) as broker, start("-", "--live", "--mqtt", broker.url) as process:
+        process.stdout.readline()
+        broker.freeze()
+        process.terminate()
+        assert (process.wait(60), b"were not published" in process.stderr.read()) == (1, True)
