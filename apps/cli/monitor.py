@@ -53,4 +53,4 @@ def _feed(args: argparse.Namespace, settings: streamseg.Settings, saver: Saver) 
         raise streamseg.SettingsError("Standard input is the keyboard. Pipe audio into it, or name another source.")
     args.realtime = args.realtime or has_screen()
     origin = " + ".join(map(streamseg.redact, args.source)) or "the microphone"
-    return listen(settings, open_source(args), origin, saver.follow)
+    return listen(settings, open_source(args), origin, saver if args.save else None)

@@ -159,6 +159,7 @@ class Monitor(App[None]):
             self.run_worker(self._answer(question, submitted.value))
 
     async def _follow(self) -> None:
+        self._feed.on_correction = self.board.add
         try:
             async for event in self._feed.events():
                 self.board.add(event)

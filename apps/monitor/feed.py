@@ -1,7 +1,7 @@
 """What the monitor watches. A feed gives events; one in this process also has the audio, and can save a voice."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import streamseg
@@ -24,6 +24,8 @@ class Meters:
 class Feed(ABC):
     origin: str
     """Where the events come from, for the title. It holds no secret."""
+    on_correction: Callable[[streamseg.Event], None] | None = None
+    """Gets a name or a merge that is made once `events` has ended."""
 
     @abstractmethod
     def events(self) -> AsyncIterator[streamseg.Event]:

@@ -1,9 +1,11 @@
 """A source that the monitor listens to itself."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
+from typing import Protocol
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 import streamseg
@@ -36,9 +38,24 @@ class LoudnessMeter:
             self.silent_s = self.silent_s + whole / _RATE if levels_db.max() < SILENT_DB else 0.0
 
 
+class Keeper(Protocol):
+    """Saves the meeting."""
+
+    recorder: streamseg.MeetingRecorder
+
+    def follow(self, stream: streamseg.Stream, source: streamseg.Source) -> None: ...
+
+
 class LocalFeed(Feed):
-    def __init__(self, engine: streamseg.Engine, stream: streamseg.Stream, meter: LoudnessMeter, origin: str) -> None:
-        self.origin = origin
+    def __init__(
+        self,
+        engine: streamseg.Engine,
+        stream: streamseg.Stream,
+        meter: LoudnessMeter,
+        origin: str,
+        keeper: Keeper | None = None,
+    ) -> None:
+        self.origin, self._keeper, self._corrections = origin, keeper, 0
         self._engine, self._stream, self._meter = engine, stream, meter
 
     def events(self) -> AsyncIterator[streamseg.Event]:
@@ -54,12 +71,13 @@ class LocalFeed(Feed):
 
     async def rename(self, stream: str, speaker: str, name: str) -> bool:
         if self._stream.ended:
-            return False
+            return self._correct(streamseg.SpeakerNamed(speaker=speaker, name=name, score=1.0))
         await self._stream.name_speaker(speaker, name)
         return True
 
     async def merge(self, stream: str, speaker: str, into: str) -> None:
-        await self._stream.merge_speakers(speaker, into)
+        if not self._correct(streamseg.SpeakerMerged(speaker=speaker, into=into)):
+            await self._stream.merge_speakers(speaker, into)
 
     def check_saving(self) -> None:
         if self._engine.embedder == "none":
@@ -67,18 +85,28 @@ class LocalFeed(Feed):
 
     async def save_voice(self, speaker: str, name: str) -> None:
         await self._stream.save_voice(speaker, name)
+        self._correct(streamseg.SpeakerNamed(speaker=speaker, name=name, score=1.0))
+
+    def _correct(self, event: streamseg.Event) -> bool:
+        """A stream that is over takes no corrections, but its saved meeting does. False if there is no such meeting."""
+        last = self._stream.state
+        if not (self._keeper and last.ended):
+            return False
+        self._corrections += 1
+        event = replace(event, stream=last.stream, run=last.run, seq=last.seq + self._corrections)
+        self._keeper.recorder.add(event)
+        if self.on_correction:
+            self.on_correction(event)
+        return True
 
 
 @contextlib.asynccontextmanager
 async def listen(
-    settings: streamseg.Settings,
-    source: streamseg.Source,
-    origin: str,
-    on_start: Callable[[streamseg.Stream, streamseg.Source], None] | None = None,
+    settings: streamseg.Settings, source: streamseg.Source, origin: str, keeper: Keeper | None = None
 ) -> AsyncIterator[LocalFeed]:
     """Load the models and play `source`. Its failure is raised on leaving."""
     meter = LoudnessMeter()
     async with streamseg.Engine(settings) as engine, engine.play(source, on_audio=meter.add) as stream:
-        if on_start:
-            on_start(stream, source)
-        yield LocalFeed(engine, stream, meter, origin)
+        if keeper:
+            keeper.follow(stream, source)
+        yield LocalFeed(engine, stream, meter, origin, keeper)

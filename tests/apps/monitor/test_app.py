@@ -11,6 +11,7 @@ from textual.events import Paste
 import streamseg
 from streamseg import SpeakerMerged, SpeakerNamed, StreamWarning
 from streamseg.apps.cli.demo import CLIP
+from streamseg.apps.cli.saving import Saver
 from streamseg.apps.monitor.app import Monitor
 from streamseg.apps.monitor.local import listen
 from tests.support.monitor_screen import Script, board_of, conversation, in_turn, lane, on_screen, shown
@@ -181,3 +182,19 @@ async def test_a_key_merges_two_speakers_in_the_stream(no_networks):
         await shown(pilot, "S9 is not one of the speakers")
         await pilot.press("down", "m", *"s1", "enter")
         assert "0:03" in lane(await shown(pilot, "S2 was S1 all along"), "S1")
+
+
+async def test_a_saved_meeting_takes_corrections_after_its_audio_has_ended(no_networks, tmp_path):
+    soundfile.write(tmp_path / "a.wav", voices((1, 0, 1), (2, 2, 3), (3, 4, 5)), 16000)
+    source, settings = streamseg.Source(tmp_path / "a.wav"), streamseg.load_settings()
+    async with Saver(str(tmp_path / "m.json"), []) as saver, listen(settings, source, "a", saver) as feed:
+        app = Monitor(feed)
+        async with app.run_test() as pilot:
+            while not (app.board.current and app.board.current.ended):
+                await pilot.pause(0.05)
+            await pilot.press("r", *"Ada", "enter")
+            await shown(pilot, "Ada S1")
+            await pilot.press("down", "m", *"Ada", "enter")
+            await shown(pilot, "67%")
+    meeting = streamseg.Meeting.load(tmp_path / "m.json")
+    assert [meeting.labels[turn.speaker] for turn in meeting.turns] == ["Ada", "Ada", "S3"]
