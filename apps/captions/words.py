@@ -73,12 +73,12 @@ def in_order(words: list[Word], last_s: float = 0.0) -> list[Word]:
     return sorted(words if jumps * _WORDS_PER_JUMP > len(words) else mended, key=lambda word: word.start)
 
 
-def parse_words(items: object) -> list[Word]:
+def parse_words(items: object, first: int = 1) -> list[Word]:
     """The words in a decoded JSON list. One bad word refuses them all, with a `SettingsError` that counts to it."""
-    if not isinstance(items, list | Iterator):
+    if not isinstance(items, list):
         raise SettingsError('"words" is not a list. Give [{"start": 1.2, "end": 1.5, "word": "hello"}, ...].')
     words = []
-    for number, item in enumerate(items, 1):
+    for number, item in enumerate(items, first):
         try:
             words.append(parse_word(item))
         except SettingsError as error:

@@ -43,11 +43,7 @@ class StreamCaptions:
             self._publish(captions)
 
     async def add(self, data: msgspec.Raw) -> None:
-        def parse() -> list[Word]:
-            return in_order(parse_words(_items(data)), self._last_s)
-
-        words = await asyncio.to_thread(parse) if len(data) > SMALL_BYTES else parse()
-        for some in _slices(words):
+        for some in _slices(in_order(await _parse(data), self._last_s)):
             if self._captioner.timeline.ended:
                 raise SettingsError("The stream has ended. Send words before the end.")
             self._publish(self._captioner.add_words(some))
@@ -82,23 +78,25 @@ class StreamCaptions:
             self._stream.publish(StreamWarning(code="words_dropped", message=message))
 
 
-def _items(data: msgspec.Raw) -> Iterator[object] | None:
-    """The items of a JSON list, each decoded as it is asked for. None for any other value."""
-
-    def decode(item: msgspec.Raw) -> object:
-        try:
-            if len(item) <= SMALL_BYTES:
-                return msgspec.json.decode(item)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise SettingsError(f"A word is not usable JSON: {error}.") from None
-        raise SettingsError(
-            f"A word takes {len(item)} bytes. Give one word, of up to {MAX_WORD_CHARACTERS} characters."
-        )
-
+async def _parse(data: msgspec.Raw) -> list[Word]:
+    """One bad word refuses them all."""
     try:
-        return map(decode, msgspec.json.decode(data, type=list[msgspec.Raw]))
+        items = msgspec.json.decode(data, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError):
-        return None
+        return parse_words(None)
+    words: list[Word] = []
+    turn_bytes = 0
+    for number, item in enumerate(items, 1):
+        if len(item) > SMALL_BYTES:
+            raise SettingsError(f"Word {number} takes {len(item)} bytes. Give up to {MAX_WORD_CHARACTERS} characters.")
+        try:
+            words += parse_words([msgspec.json.decode(item)], first=number)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise SettingsError(f"Word {number} is not usable JSON: {error}.") from None
+        if (turn_bytes := turn_bytes + len(item)) > SMALL_BYTES:
+            turn_bytes = 0
+            await asyncio.sleep(0)
+    return words
 
 
 def _slices(words: list[Word]) -> Iterator[list[Word]]:

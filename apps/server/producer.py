@@ -134,6 +134,7 @@ class Producer:
             case Name() | Merge():
                 await self._tracks[0].relabel(command)
             case Words(words) if captions := self._tracks[0].captions:
+                self._idle_since = None
                 await captions.add(words)
 
     async def _read_ahead(self) -> None:
