@@ -83,33 +83,28 @@ class Bleed:
 
     def judge(self, first: int, end: int) -> Verdict:
         """The verdict on the frames from `first` to `end`, with all that is known by now."""
-        present, alone = np.zeros((2, len(self._power), end - first + 2 * PAUSE), bool)
-        verdict = Verdict(present[:, PAUSE:-PAUSE], alone[:, PAUSE:-PAUSE])
-        pairs = [(origin, channel) for origin, channel in np.argwhere(self._sent.any(axis=2)).tolist()]
-        if not pairs or first == end:
-            return verdict
+        origins, channels = self._sent.sum(axis=2).nonzero()  # of each leak
+        if not len(origins) or first == end:
+            return Verdict(*np.zeros((2, len(self._power), end - first), bool))
         frames = np.arange(first - PAUSE, end + PAUSE) - self._end + KEPT
         power, noise = self._power[:, frames.clip(0, KEPT - 1)], self._noise()
         sent = self._with_echo(np.arange(frames[0] - LONGEST_DELAY, frames[-1] + LONGEST_DELAY + 1))
-        gains = self._arrived / (self._sent + _QUIET)
-        expected = {
-            pair: sent[pair[0], LONGEST_DELAY - self._delays[pair] :][: len(frames)] * gains[pair] for pair in pairs
-        }
-        totals = [_around(each.sum(axis=1), NEARBY) + _QUIET for each in power]
-        explained = {pair: _around(expected[pair].sum(axis=1), NEARBY) / totals[pair[1]] for pair in pairs}
+        places = LONGEST_DELAY - self._delays[origins, channels, None] + np.arange(len(frames))
+        gains = self._arrived[origins, channels] / (self._sent[origins, channels] + _QUIET)
+        expected = sent[origins[:, None], places] * gains[:, None]  # [leak, frame, band]
+        into = np.eye(len(power))[:, channels]  # sums the leaks into each channel
+        totals = _around(power.sum(axis=2), NEARBY) + _QUIET
 
-        bleed = np.zeros(power.shape)
-        for origin, channel in pairs:  # where each of two channels could be a copy of the other, the likelier one is
-            is_likelier = explained[origin, channel] > explained.get((channel, origin), 0)
-            bleed[channel] += expected[origin, channel] * is_likelier[:, None]
+        # Where each of two channels could be a copy of the other, only the likelier one is.
+        explained = np.zeros((len(power), *totals.shape))
+        explained[origins, channels] = _around(expected.sum(axis=2), NEARBY) / totals[channels]
+        is_likelier = explained[origins, channels] > explained[channels, origins]
+        bleed = np.tensordot(into, expected * is_likelier[..., None], 1)
         own = (power - MARGIN * (bleed + noise)).clip(min=0).sum(axis=2)
-        for channel, total in enumerate(totals):
-            reached = _around((bleed[channel] > noise[channel]).sum(axis=1), PAUSE) > 0
-            alone[channel] = reached & (_around(own[channel], NEARBY) < OWN_SHARE * total)
-        for origin, channel in pairs:
-            audible = ((expected[origin, channel] > noise[channel]).sum(axis=1) > 0) & ~alone[origin]
-            present[channel] |= alone[channel] | (_around(audible, NEARBY) > 0)
-        return verdict
+        alone = (_around((bleed > noise).sum(axis=2), PAUSE) > 0) & (_around(own, NEARBY) < OWN_SHARE * totals)
+        audible = (expected > noise[channels]).sum(axis=2) * ~alone[origins]
+        present = alone | (_around(into @ audible, NEARBY) > 0)
+        return Verdict(present[:, PAUSE:-PAUSE], alone[:, PAUSE:-PAUSE])
 
     def _compare(self) -> None:
         """Look for the newest sound of each channel in every other, up to the longest delay before."""
@@ -125,20 +120,21 @@ class Bleed:
         shapes /= np.sqrt(np.einsum("cdn,cdn->cd", shapes, shapes))[..., None] + 1e-3
         likeness = shapes @ shapes[:, 0].T  # [earlier channel, delay, later channel]
         best, delays = likeness.max(axis=1), likeness.argmax(axis=1)
-        for one, other in zip(*np.triu(np.maximum(best, best.T) > SAME_SOUND, 1).nonzero(), strict=True):
-            delay = delays[one, other] if best[one, other] >= best[other, one] else -delays[other, one]
-            self._measure(one, other, int(delay))
+        one, other = np.triu(np.maximum(best, best.T) > SAME_SOUND, 1).nonzero()
+        if len(one):
+            self._measure(one, other, np.where(best >= best.T, delays, -delays.T)[one, other])
 
-    def _measure(self, one: int, other: int, delay: int) -> None:
-        """Note a leak between two channels, given that `other` has the sound of `one` that many frames later."""
-        sent = self._power[one, : KEPT - max(delay, 0)][-COMPARED:].sum(axis=0)
-        arrived = self._power[other, : KEPT - max(-delay, 0)][-COMPARED:].sum(axis=0)
-        louder_db = 10 * np.log10((sent.sum() + _QUIET) / (arrived.sum() + _QUIET))
-        if louder_db + EARLIER_DB * np.clip(delay / CLEARLY_EARLIER, -1, 1) < -TIE_DB:
-            one, other, sent, arrived, delay = other, one, arrived, sent, -delay
-        self._delays[one, other] = delay
-        self._sent[one, other] = MEMORY * self._sent[one, other] + sent
-        self._arrived[one, other] = MEMORY * self._arrived[one, other] + arrived
+    def _measure(self, one: Indices, other: Indices, delays: Indices) -> None:
+        """Note a leak between pairs of channels, where `other` has the sound of `one` that many frames later."""
+        recent = self._power[:, -COMPARED - LONGEST_DELAY :]
+        sums = sliding_window_view(recent, COMPARED, axis=1).sum(axis=3)[:, ::-1]  # [channel, delay, band]
+        first, second = sums[one, delays.clip(min=0)], sums[other, (-delays).clip(min=0)]
+        louder_db = 10 * np.log10((first.sum(axis=1) + _QUIET) / (second.sum(axis=1) + _QUIET))
+        swap = louder_db + EARLIER_DB * np.clip(delays / CLEARLY_EARLIER, -1, 1) < -TIE_DB
+        leaks = np.where(swap, other, one), np.where(swap, one, other)
+        self._delays[leaks] = np.where(swap, -delays, delays)
+        self._sent[leaks] = MEMORY * self._sent[leaks] + np.where(swap[:, None], second, first)
+        self._arrived[leaks] = MEMORY * self._arrived[leaks] + np.where(swap[:, None], first, second)
 
     def _with_echo(self, frames: Indices) -> Floats:
         """`[channels, frames, bands]`: the power that each channel can leak. A delay may be off by a frame."""
@@ -156,5 +152,7 @@ class Bleed:
 
 
 def _around(values: np.ndarray, reach: int) -> Floats:
-    """The sum of the values within `reach` of each."""
-    return np.convolve(values, np.ones(2 * reach + 1), "same")
+    """For `[rows, frames]`, the sum of the values within `reach` frames of each."""
+    frames = np.arange(values.shape[1])
+    sums: Floats = values @ (abs(frames[:, None] - frames) <= reach).astype(float)
+    return sums

@@ -178,7 +178,7 @@ class Recording:
     def _decode(self, packet: "av.Packet[Any]") -> list[av.AudioFrame]:
         if not (self.codec.startswith("amr") and 0 < packet.size <= _AMR_PAUSE_BYTES):
             return self._stream.decode(packet)
-        rate = self._stream.rate  # FFmpeg's decoder refuses the frames that stand for a pause
+        rate = self._stream.codec_context.sample_rate  # FFmpeg's decoder refuses the frames that stand for a pause
         silence = av.AudioFrame.from_ndarray(np.zeros((1, round(rate * _AMR_FRAME_S)), np.float32), "fltp", "mono")
         silence.sample_rate, silence.pts = rate, packet.pts
         return [silence]

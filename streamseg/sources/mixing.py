@@ -1,5 +1,7 @@
 """Channels to mono, without losing the talk. No I/O, and the result does not depend on how the input is cut."""
 
+import math
+
 import numpy as np
 
 from streamseg.sources.base import Notice
@@ -27,7 +29,9 @@ class Mixer:
     """Takes the mean of the channels. One that opposed the loudest in the last tenth of a second is turned over."""
 
     def __init__(self, channels: int, rate: int) -> None:
-        self._block = round(rate * _BLOCK_S)
+        self._every = math.ceil(rate * _BLOCK_S / _BLOCK_SAMPLES)
+        self._looked_at = round(rate * _BLOCK_S / self._every)
+        self._block, self._held = self._every * self._looked_at, 0  # its samples, and how many of them have come
         self._signs = np.ones(channels, np.float32)
         self._rest = np.zeros((0, channels), np.float32)
         self._powers = np.zeros((0, channels))
@@ -35,17 +39,18 @@ class Mixer:
 
     def mix(self, audio: Floats) -> tuple[Floats, list[tuple[int, Notice]]]:
         """The mono of `[samples, channels]`, and any warning with the index of the sample that it follows."""
-        held, joined = len(self._rest), np.concatenate([self._rest, audio])
-        whole = len(joined) - len(joined) % self._block
-        self._rest, notices = joined[whole:].copy(), []
-        blocks = joined[:whole].reshape(-1, self._block, audio.shape[1])[:, :: -(-self._block // _BLOCK_SAMPLES)]
+        held = self._held
+        whole, self._held = divmod(held + len(audio), self._block)
+        joined = np.concatenate([self._rest, audio[-held % self._every :: self._every]])
+        blocks = joined[: whole * self._looked_at].reshape(whole, self._looked_at, audio.shape[1])
+        self._rest, notices = joined[whole * self._looked_at :], []
         signs = self._signs
         if whole:
             waves = np.ascontiguousarray(blocks.transpose(0, 2, 1), np.float64)
             waves -= waves.mean(axis=2, keepdims=True)
             powers = np.einsum("bcs,bcs->bc", waves, waves) / waves.shape[2]
             if (by_block := self._follow_signs(waves, powers)) is not None:
-                signs = by_block.repeat(self._block, axis=0)[held : len(joined)]
+                signs = by_block[np.arange(held, held + len(audio)) // self._block]
             notices = [(blocks * self._block - held - 1, notice) for blocks, notice in self._find_drowned(powers)]
         if signs.min() < 0:
             audio = audio * signs
@@ -77,6 +82,8 @@ class Mixer:
         before, powers = len(self._powers), np.concatenate([self._powers, powers])
         whole = len(powers) - len(powers) % _JUDGED_BLOCKS
         self._powers = powers[whole:]
+        if not whole:
+            return []
         ranked = np.sort(powers[:whole].reshape(-1, _JUDGED_BLOCKS, powers.shape[1]), axis=1)
         quiet, loud = ranked[:, _JUDGED_BLOCKS // 10], ranked[:, -_JUDGED_BLOCKS // 10]
         steady = np.where(loud < _STEADY_RANGE * quiet, ranked[:, _JUDGED_BLOCKS // 2], 0)

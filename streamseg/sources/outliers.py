@@ -24,10 +24,10 @@ class Cleaner:
         self._held = self._before[:0]
 
     def clean(self, samples: NDArray[Any], *, last: bool = False) -> tuple[Floats, int | None]:
-        """The `[samples, channels]` that are settled, and the index of the first that was bad."""
-        if not len(self._held) and np.abs(samples).max(initial=0) <= SUSPECT:  # NaN fails too
-            self._remember(samples)
-            return samples.astype(np.float32), None
+        """The `[samples, channels]` that are settled, and the index of the first that was bad. The `last` are empty."""
+        if not len(self._held) and (last or np.abs(samples).max() <= SUSPECT):  # NaN fails too
+            self._remember(samples := samples.astype(np.float32))
+            return samples, None
         samples = np.concatenate([self._held, samples])
         bad = ~np.isfinite(samples)
         finite = np.where(bad, 0, samples).clip(-1e30, 1e30).astype(np.float32)  # float64 could overflow
@@ -45,4 +45,6 @@ class Cleaner:
         return cleaned, int(bad.any(axis=1).argmax()) if bad.any() else None
 
     def _remember(self, samples: NDArray[Any]) -> None:
-        self._before = np.concatenate([self._before[len(samples) :], samples[-_REACH:]])
+        if len(samples) < _REACH:
+            samples = np.concatenate([self._before, samples])
+        self._before = samples[-_REACH:]

@@ -53,8 +53,7 @@ class Aligner:
             self._told.append(piece._replace(outage=all(each.lost or each.ended for each in self.lanes)))
         elif isinstance(piece, Loss):
             if not lane.lost:
-                message = f"Source {index + 1} lacks {seconds(piece.samples):.2f} s of audio ({piece.reason})."
-                self._told.append(Notice("channel_gap", f"{message} Its channel is silent there."))
+                self._tell_gap(index, piece.samples, piece.reason)
                 lane.received += piece.samples
                 self.skip(index, piece.samples)
         else:
@@ -78,6 +77,10 @@ class Aligner:
                 raise SourceError(f"The sources have {width} channels. At most {MAX_SPLIT_CHANNELS} are heard apart.")
         told, self._told = self._told, []
         return pieces + told
+
+    def _tell_gap(self, index: int, samples: int, reason: str) -> None:
+        message = f"Source {index + 1} lacks {seconds(samples):.2f} s of audio ({reason}). Its channel is silent there."
+        self._told.append(Notice("channel_gap", message))
 
     def _append(self, lane: _Lane, audio: Floats) -> None:
         if len(kept := audio[max(self._given - lane.end, 0) :]):
@@ -106,14 +109,17 @@ class Aligner:
             missing = max(clock - len(audio) - self._given, 1)
             self._told.append(Loss(missing, "source_lost"))
             self._given += missing
-        if is_new := lane.lost or not lane.starts or lane.end < self._given:
+        is_expected = lane.lost or not lane.starts
+        if is_new := is_expected or lane.end < self._given:
             lane.starts.clear()
         lane.lost, lane.received = False, lane.received + len(audio)
         lane.starts.append((now, clock - lane.received))
-        while lane.starts[0][0] < now - CLOCK_WINDOW_S:
+        while len(lane.starts) > 1 and lane.starts[1][0] < now - CLOCK_WINDOW_S:  # a backlog gets time to come
             lane.starts.popleft()
         behind = min(start for _, start in lane.starts) + lane.received - len(audio) - lane.end
         if behind > 0 and (is_new or behind > JUMP_SAMPLES):
+            if not is_expected:
+                self._tell_gap(index, behind, "stalled")
             self.skip(index, behind)
         elif behind < -JUMP_SAMPLES:
             return audio[-behind:]

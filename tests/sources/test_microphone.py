@@ -8,11 +8,13 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import psutil
 import pytest
 
 from benchmarks.calls import CONDITIONS, call, leaked
-from streamseg import Engine, Frames, Source, SourceError, TurnEnded, microphones
+from benchmarks.channels import turns_of
+from streamseg import Engine, Frames, Source, SourceError, microphones
 from streamseg.sources.capture import choose
 from tests.support import STREAMSEG
 from tests.support.pulse import NAME, Pulse
@@ -149,12 +151,15 @@ async def test_a_video_call_whose_loudspeakers_leak_has_two_people(pulse, models
     audio, truth = call([["john"], ["cori"]])
     heard = leaked(audio, CONDITIONS["loudspeaker -10 dB, 120 ms"])[: round((truth[2][2] - 2) * 16000)]
     near, far = (encode(heard[:, n], tmp_path / f"{n}.wav") for n in range(2))
-    async with Engine(hop=0.5, max_lag=60) as engine, engine.play(Source(["mic", "system"])) as stream:
-        await anext(event async for event in stream if isinstance(event, Frames))
+    async with Listener(Source(["mic", "system"])) as live:  # decided afterwards, so that the players are not starved
+        await live.until(lambda: live.seconds > 0.5)
         for player in [pulse.play(far, "speakers"), pulse.play(near)]:
             await asyncio.to_thread(player.wait)
-        await asyncio.sleep(0.5)
-        stream.end()
-        turns = [event async for event in stream if isinstance(event, TurnEnded)]
+        enough = live.seconds + 0.5
+        await live.until(lambda: live.seconds > enough)
+    recorded = np.concatenate([piece for piece in live.pieces if isinstance(piece, np.ndarray)])
+    async with Engine(hop=0.5) as engine:
+        turns = await turns_of(engine, recorded, split=True)
     assert [speaker for speaker, _ in itertools.groupby(turn.speaker for turn in turns)] == ["S1", "S2", "S1"]
-    assert stream.state.talk_time["S2"] == pytest.approx(truth[1][2] - truth[1][1], abs=0.7)
+    far_s = sum(end - start for speaker, start, end in turns if speaker == "S2")
+    assert far_s == pytest.approx(truth[1][2] - truth[1][1], abs=0.7)

@@ -47,7 +47,17 @@ def test_a_source_that_is_away_is_silent_and_comes_back_in_step(away):
     heard, audio = live((16000, 16000), 15, ((), away))
     assert np.diff(audio[:, 0]).max() < 0.001 and not audio[5 * 16000 : 7 * 16000, 1].any()
     assert np.abs(np.subtract(*audio[9 * 16000 : 14 * 16000].T)).max() < 0.035
-    assert not heard.losses and not any(notice.outage for notice in heard.notices)
+    assert [notice[::2] for notice in heard.notices] == [("source_lost" if "told" in away else "channel_gap", False)]
+    assert not heard.losses
+
+
+def test_a_backlog_after_a_busy_moment_is_not_lost():
+    aligner, pieces = Aligner(2), []
+    for tick in range(1, 400):
+        for index in range(2):
+            aligner.add(index, np.full(320, tick, np.float32), 6.0 if 100 < tick < 300 else tick / 50)
+        pieces += aligner.take(wait=False)
+    assert np.array_equal(np.concatenate(pieces).T, [np.arange(1, 400).repeat(320)] * 2)
 
 
 def test_when_all_are_lost_it_is_one_gap():
