@@ -83,6 +83,8 @@ class _Evaluation:
                 self._report.skipped[pair.name] = "the evaluation was interrupted"
                 continue
             labelled_s = max((turn.end for turn in reference), default=0)
+            if scope.regions:
+                labelled_s = min(labelled_s, max(end for _, end in scope.regions))
             if labelled_s > heard.decided_s + OVERRUN_S:
                 message = "%s ends at %.1f s, but its labels go on to %.1f s. That speech counts as missed."
                 log.warning(message, pair.name, heard.decided_s, labelled_s)

@@ -24,6 +24,12 @@ EARLIER_DB = 12.0
 CLEARLY_EARLIER = 3
 TIE_DB = 1.5
 """Of two channels that are this close, the first is the origin."""
+PROVEN, MOST_PROOF = 8, 20
+"""Two people sound alike by chance now and then, so a leak must be seen this often, with one delay, to be believed."""
+UNPROVEN_REACH = 60
+"""Until then it counts only this close to where it was seen."""
+GONE = 0.1
+"""A channel with less than this share of the expected bleed is proof against a leak: headphones have been put on."""
 MEMORY = 0.95
 """What remains of earlier measurements of a leak at each new one."""
 MARGIN = 3.0
@@ -62,7 +68,7 @@ class Bleed:
         self._power = np.zeros((channels, KEPT, bands), np.float32)
         self._end = self._heard = 0  # the frame after the newest, and how many have come since the last gap
         # By origin and by the channel that it leaks into.
-        self._delays = np.zeros((channels, channels), int)
+        self._delays, self._proof, self._first_seen, self._last_seen = np.zeros((4, channels, channels), int)
         self._sent, self._arrived = np.zeros((2, channels, channels, bands))
 
     def add(self, samples: Floats, position: int) -> None:
@@ -83,7 +89,7 @@ class Bleed:
 
     def judge(self, first: int, end: int) -> Verdict:
         """The verdict on the frames from `first` to `end`, with all that is known by now."""
-        origins, channels = self._sent.sum(axis=2).nonzero()  # of each leak
+        origins, channels = self._proof.nonzero()  # of each leak
         if not len(origins) or first == end:
             return Verdict(*np.zeros((2, len(self._power), end - first), bool))
         frames = np.arange(first - PAUSE, end + PAUSE) - self._end + KEPT
@@ -92,6 +98,7 @@ class Bleed:
         places = LONGEST_DELAY - self._delays[origins, channels, None] + np.arange(len(frames))
         gains = self._arrived[origins, channels] / (self._sent[origins, channels] + _QUIET)
         expected = sent[origins[:, None], places] * gains[:, None]  # [leak, frame, band]
+        expected *= self._is_believed(origins, channels, frames + self._end - KEPT)[..., None]
         into = np.eye(len(power))[:, channels]  # sums the leaks into each channel
         totals = _around(power.sum(axis=2), NEARBY) + _QUIET
 
@@ -109,11 +116,11 @@ class Bleed:
     def _compare(self) -> None:
         """Look for the newest sound of each channel in every other, up to the longest delay before."""
         count = len(self._spectra)
-        if np.count_nonzero(self._spectra.any(axis=(1, 2))) < 2:
+        if np.count_nonzero(self._spectra.any(axis=(1, 2))) < 2 and not self._proof.any():
             return
         # Evening out the frequencies keeps a loudspeaker's colour from mattering. The floor keeps noise from it.
         levels = np.sqrt(np.square(self._spectra).mean(axis=1, keepdims=True))
-        even = self._spectra / (levels + 0.1 * levels.max(axis=2, keepdims=True) + _QUIET)
+        even = np.sqrt(self._spectra / (levels + 0.1 * levels.max(axis=2, keepdims=True) + _QUIET))
         even -= even.mean(axis=2, keepdims=True)  # or two people who start together would look alike
         windows = sliding_window_view(even, COMPARED, axis=1)[:, ::-1]  # [channel, delay, bin, frame]
         shapes = (windows - windows.mean(axis=3, keepdims=True)).reshape(count, LONGEST_DELAY + 1, -1)
@@ -121,20 +128,44 @@ class Bleed:
         likeness = shapes @ shapes[:, 0].T  # [earlier channel, delay, later channel]
         best, delays = likeness.max(axis=1), likeness.argmax(axis=1)
         one, other = np.triu(np.maximum(best, best.T) > SAME_SOUND, 1).nonzero()
-        if len(one):
-            self._measure(one, other, np.where(best >= best.T, delays, -delays.T)[one, other])
+        if len(one) or self._proof.any():
+            recent = self._power[:, -COMPARED - LONGEST_DELAY :]
+            sums = sliding_window_view(recent, COMPARED, axis=1).sum(axis=3)[:, ::-1]  # [channel, delay, band]
+            self._doubt(sums)
+            self._measure(sums, one, other, np.where(best >= best.T, delays, -delays.T)[one, other])
 
-    def _measure(self, one: Indices, other: Indices, delays: Indices) -> None:
+    def _doubt(self, sums: Floats) -> None:
+        leaks = origins, channels = self._proof.nonzero()
+        gains, delays = self._arrived[leaks] / (self._sent[leaks] + _QUIET), self._delays[leaks]
+        expected = (sums[origins, delays.clip(min=0)] * gains).sum(axis=1)
+        self._proof[leaks] -= sums[channels, (-delays).clip(min=0)].sum(axis=1) < GONE * expected
+
+    def _measure(self, sums: Floats, one: Indices, other: Indices, delays: Indices) -> None:
         """Note a leak between pairs of channels, where `other` has the sound of `one` that many frames later."""
-        recent = self._power[:, -COMPARED - LONGEST_DELAY :]
-        sums = sliding_window_view(recent, COMPARED, axis=1).sum(axis=3)[:, ::-1]  # [channel, delay, band]
         first, second = sums[one, delays.clip(min=0)], sums[other, (-delays).clip(min=0)]
         louder_db = 10 * np.log10((first.sum(axis=1) + _QUIET) / (second.sum(axis=1) + _QUIET))
         swap = louder_db + EARLIER_DB * np.clip(delays / CLEARLY_EARLIER, -1, 1) < -TIE_DB
-        leaks = np.where(swap, other, one), np.where(swap, one, other)
-        self._delays[leaks] = np.where(swap, -delays, delays)
-        self._sent[leaks] = MEMORY * self._sent[leaks] + np.where(swap[:, None], second, first)
-        self._arrived[leaks] = MEMORY * self._arrived[leaks] + np.where(swap[:, None], first, second)
+        origins, channels, delays = np.where(swap, [other, one, -delays], [one, other, delays])
+        sent, arrived = np.where(swap[:, None], [second, first], [first, second])
+
+        fits = (abs(delays - self._delays[origins, channels]) <= 2) & (self._proof[origins, channels] > 0)
+        self._proof[origins[~fits], channels[~fits]] -= 3
+        is_new = ~fits & (self._proof[origins, channels] < PROVEN)
+        new, counts = (origins[is_new], channels[is_new]), fits | is_new
+        self._proof[new], self._sent[new], self._arrived[new], self._first_seen[new] = 0, 0, 0, self._end
+        leaks = origins[counts], channels[counts]
+        self._delays[leaks], self._last_seen[leaks] = delays[counts], self._end
+        self._proof[leaks] = np.minimum(self._proof[leaks] + 1, MOST_PROOF)
+        self._sent[leaks] = MEMORY * self._sent[leaks] + sent[counts]
+        self._arrived[leaks] = MEMORY * self._arrived[leaks] + arrived[counts]
+
+    def _is_believed(self, origins: Indices, channels: Indices, frames: Indices) -> Flags:
+        """`[leaks, frames]`."""
+        proof, first, last = (
+            each[origins, channels, None] for each in (self._proof, self._first_seen, self._last_seen)
+        )
+        believed: Flags = (proof >= PROVEN) | ((first - UNPROVEN_REACH <= frames) & (frames < last + UNPROVEN_REACH))
+        return believed
 
     def _with_echo(self, frames: Indices) -> Floats:
         """`[channels, frames, bands]`: the power that each channel can leak. A delay may be off by a frame."""

@@ -154,3 +154,13 @@ async def test_the_server_splits_channels(no_networks):
     async with serving() as server:
         events = await server.stream("call", audio.tobytes(), "encoding=f32le&channels=2&split_channels=1&speakers=2")
     assert events[-1]["talk_time"] == pytest.approx({"S1": 1, "S2": 1}, abs=0.04)
+
+
+@pytest.mark.parametrize("leak_s", [0.5, 5], ids=["a chance likeness", "headphones are put on"])
+def test_a_leak_that_stops_is_forgotten(leak_s):
+    far, near = speech("monologue", 0, 16.2), np.zeros(259_200, np.float32)
+    near[: round(leak_s * 16000)] = 0.7 * far[: round(leak_s * 16000)]
+    near[11 * 16000 :] = 0.2 * speech("solo-cori", 0, 5.2)
+    bleed = Bleed(2, PYANNOTE)
+    bleed.add(leaked(np.column_stack([far, near]), (None, None)), 0)
+    assert not bleed.judge(660, 960).alone.any()
