@@ -8,6 +8,7 @@ import streamseg
 from streamseg.apps.monitor.app import Monitor
 from streamseg.apps.monitor.broker import watch_broker
 from streamseg.apps.monitor.server import ServerFeed
+from streamseg.apps.server.codec import Start
 from tests.support import free_port
 from tests.support.broker import Broker
 from tests.support.monitor_screen import board_of, lane, shown
@@ -110,3 +111,14 @@ async def test_a_broker_is_joined_late_and_found_again_after_a_restart(words, tm
                 await shown(pilot, "lab (2 of 2)")
                 await lab.write(words)
                 await shown(pilot, "100%")
+
+
+async def test_a_merge_is_sent_to_the_server(no_networks):
+    async with serving() as server, ServerFeed(f"127.0.0.1:{server.port}", streamseg.Settings()) as feed:
+        stream = (await server.service.open("room", Start(["room"]), "test")).stream
+        async with Monitor(feed, board_of([])).run_test() as pilot:
+            await stream.write(voices((1, 0, 2), (2, 2, 3), seconds=5))
+            await shown(pilot, " 0:04 ")
+            await pilot.press("down", "m", "enter")
+            await shown(pilot, "S2 was S1 all along")
+        assert list(stream.state.talk_time) == ["S1"]
