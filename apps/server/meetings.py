@@ -36,7 +36,7 @@ MAX_UPLOADS = 2
 UPLOAD_WAIT_S = 900.0
 """For the whole body to arrive, or a trickle would keep its place for ever."""
 _COUNTS = {"speakers": int, "min_speakers": int, "max_speakers": int}
-_AUDIO = {"channel": int, "track": int}
+_AUDIO = {"channel": int, "track": int, "split_channels": bool}
 
 
 class _Kept(msgspec.Struct):

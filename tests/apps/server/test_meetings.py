@@ -4,6 +4,7 @@ import asyncio
 import io
 
 import httpx
+import numpy as np
 import soundfile
 
 from streamseg.apps.server import meetings, records
@@ -67,6 +68,13 @@ async def test_an_upload_gives_its_meeting_and_needs_the_token():
         cut = await post(server, flac(*TURNS)[:-3000], "token=secret&speakers=1&format=rttm")
         assert {line.split()[7] for line in cut.text.splitlines()} == {"S1"}
         assert cut.headers["Streamseg-Warnings"] == "truncated"
+
+
+async def test_an_uploads_channels_can_be_heard_apart(server):
+    sides = np.stack([voices((1, 0, 2), seconds=5), voices((1, 3, 5))], axis=1)
+    soundfile.write(file := io.BytesIO(), sides, 16000, format="WAV")
+    for query, speakers in {"": ["S1"], "split_channels=1": ["S1", "S2"]}.items():
+        assert list((await post(server, file.getvalue(), query)).json()["speakers"]) == speakers
 
 
 async def test_a_bad_upload_is_refused_with_its_cause(server, monkeypatch):
