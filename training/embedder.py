@@ -2,8 +2,9 @@
 
     python -m training.embedder CORPORA campplus_cn_en_common.pt builtin.safetensors [--minutes 6]
 
-Training goes in rounds. In each, every speaker is turned into someone new, by a change of speed and of formants. The
-teacher hears their clean utterances whole. The student must give that voiceprint from a short, spoiled piece.
+Training goes in rounds. In each, utterances are turned into those of new people, by a change of speed and of formants.
+The teacher hears each whole and clean. From a short, spoiled piece, the student must give the teacher's voiceprint, and
+also the teacher's frames before pooling, which say far more about how the teacher listens.
 """
 
 import argparse
@@ -18,18 +19,21 @@ from safetensors.torch import save_file
 from reference import nets
 from training import corpora, effects
 from training.effects import chance, uniform
+from training.muon import Muon
 from training.student import Student
 
-WHOLE_SAMPLES = 56_000
+WHOLE_SAMPLES = 48_000
+TEACHER_SAMPLES = 320
 CLIP_SAMPLES = 72 * 270
 """As the tracker cuts them: 1.2 s, in which a shorter piece is repeated."""
 SHORTEST_SAMPLES = 12 * 270
-LEAD_SAMPLES = 3600
+LEAD_SAMPLES = 3520
 """Heard by the room before a piece begins."""
 VOICES_PER_ROUND = 8192
-STEPS_PER_ROUND = 160
-BATCH = 1024
-LEARNING_RATE = 4e-3
+STEPS_PER_ROUND = 100
+BATCH = 768
+LEARNING_RATE = 5e-3
+WEIGHT_DECAY = 0.1
 SHARPNESS = 20
 
 
@@ -50,80 +54,105 @@ class Speech:
         return self.audio[self.starts[rows, None] + places % self.lengths[rows, None]]
 
 
-@torch.no_grad()
-def teach(teacher, audio):
-    features = nets.fbank(audio, "povey")
-    with torch.autocast("cuda", torch.float16, enabled=audio.is_cuda):
-        frames = nets.campplus_frames(teacher, features - features.mean(1, keepdim=True)).float()
-    dense = "xvector.dense."
-    output = torch.cat([frames.mean(-1), frames.std(-1)], 1) @ teacher[dense + "linear.weight"][..., 0].T
-    mean, variance = (teacher[f"{dense}nonlinear.batchnorm.running_{name}"] for name in ("mean", "var"))
-    return F.normalize((output - mean) / (variance + 1e-5).sqrt()).nan_to_num()
+class Teacher:
+    def __init__(self, checkpoint, device):
+        self._weights = {name: value.to(device) for name, value in nets.read_checkpoint(checkpoint).items()}
+        mean, variance = (
+            self._weights[f"xvector.dense.nonlinear.batchnorm.running_{name}"] for name in ("mean", "var")
+        )
+        scale = (variance + 1e-5).rsqrt()
+        self._dense, self._bias = self._weights["xvector.dense.linear.weight"][..., 0] * scale[:, None], -mean * scale
+        self.importance = self._dense.view(-1, 2, 512).norm(dim=(0, 1))
+        """How much each channel of its frames moves the voiceprint."""
+
+    @torch.no_grad()
+    def frames(self, audio):
+        """`[clips, frames, 512]`, one frame for every `TEACHER_SAMPLES`."""
+        features = nets.fbank(audio, "povey")
+        with torch.autocast("cuda", torch.float16, enabled=audio.is_cuda):
+            frames = nets.campplus_frames(self._weights, features - features.mean(1, keepdim=True))
+        return frames.mT.contiguous().nan_to_num(0, 0, 0)
+
+    def pool(self, frames):
+        deviation, mean = torch.std_mean(frames.float(), 1)
+        return F.normalize(F.linear(torch.cat([mean, deviation], 1), self._dense, self._bias))
+
+    def embed(self, audio):
+        return self.pool(self.frames(audio))
 
 
 def new_voices(speech, teacher, count):
-    """Utterances in changed voices, and the voiceprint that each should give."""
+    """Utterances in changed voices, the teacher's frames of each, and its voiceprints."""
     rows = torch.multinomial(speech.speakers.bincount()[speech.speakers] ** -0.6, count, replacement=True)
-    speakers = speech.speakers[rows]
-    draws = torch.randn(len(speech.speakers), 2, device=rows.device).clamp(-2.2, 2.2)[speakers]
-    speeds = (0.08 * draws[:, :1] - 0.15 * speech.children[rows, None]).exp()
-    formants = (0.045 * draws[:, 1:]).exp()
+    draws = torch.randn(count, 8, device=rows.device).clamp(-2.2, 2.2)
+    speeds = (0.1 * draws[:, :1] - 0.13 * speech.children[rows, None]).exp()
+    bends = F.interpolate(draws[:, None, 2:], 257, mode="linear", align_corners=True)[:, 0]
+    formants = (0.05 * draws[:, 1:2] + 0.03 * bends).exp() * speeds**-0.3
     voices = [
-        effects.with_formants(effects.at_speed(speech.looped(part, 73_728), speed, WHOLE_SAMPLES), formant)
-        for part, speed, formant in zip(rows.split(512), speeds.split(512), formants.split(512), strict=True)
+        effects.with_formants(effects.at_speed(speech.looped(part, 65_536), speed, WHOLE_SAMPLES), formant)
+        for part, speed, formant in zip(rows.split(1024), speeds.split(1024), formants.split(1024), strict=True)
     ]
-    heard = torch.cat([teach(teacher, part) for part in voices])
-    # A speaker's other utterances say what in a voiceprint is the voice, and not the words.
-    together = heard.new_zeros(len(speech.speakers), heard.shape[1]).index_add_(0, speakers, heard)
-    return torch.cat(voices), F.normalize(heard + 2 * F.normalize(together[speakers]))
+    frames = torch.cat([teacher.frames(part) for part in voices])
+    return torch.cat(voices), frames, teacher.pool(frames)
 
 
-def spoil(audio, noises, telephone):
-    """A piece of each clip, through a channel, at some level."""
-    audio = effects.through_channel(audio, effects.room_responses(audio, 0.35), noises, telephone)
-    lengths = torch.where(chance(audio, 0.6), CLIP_SAMPLES, uniform(audio, SHORTEST_SAMPLES, CLIP_SAMPLES).long())
-    pieces = audio.gather(1, LEAD_SAMPLES + torch.arange(CLIP_SAMPLES, device=audio.device) % lengths)
-    return (pieces * 10 ** (uniform(audio, -48, -14) / 20)).clamp(-1, 1)
+def lesson(voices, frames, prints, teacher, noises, count):
+    """Spoiled pieces as log-mel, with the voiceprint and the frames that each should give.
 
-
-def lesson(voices, targets, noises, count):
-    """Log-mel clips and their voiceprints. Some hold a second talker, who is then in the voiceprint too."""
-    rows = torch.randint(len(voices), (count,), device=voices.device)
-    length = LEAD_SAMPLES + CLIP_SAMPLES
-    starts = torch.randint(WHOLE_SAMPLES - length, (count,), device=voices.device)
-    audio = voices.unfold(1, length, 1)[rows, starts]
-    second = 10 ** (uniform(audio, -18, 0) / 20) * chance(audio, 0.1)
-    features = nets.fbank(spoil(audio + second * audio.roll(1, 0), noises, chance(audio, 0.25)), "povey")
+    Some hold a second talker, who is then in the voiceprint too.
+    """
+    device, length = voices.device, LEAD_SAMPLES + CLIP_SAMPLES
+    rows = torch.randint(len(voices), (count,), device=device)
+    starts = TEACHER_SAMPLES * torch.randint((WHOLE_SAMPLES - length) // TEACHER_SAMPLES, (count,), device=device)
+    clean = voices.unfold(1, length, 1)[rows, starts]
+    second = 10 ** (uniform(clean, -18, 0) / 20) * chance(clean, 0.08)
+    audio = clean + second * clean.roll(1, 0)
+    spoiled = audio[: count * 3 // 5]  # the others stay as they are
+    spoiled = effects.through_channel(spoiled, effects.room_responses(spoiled, 0.4), noises, chance(spoiled, 0.35))
+    audio = torch.cat([spoiled, 20 * audio[len(spoiled) :]])
+    lengths = torch.where(chance(audio, 0.7), CLIP_SAMPLES, uniform(audio, SHORTEST_SAMPLES, CLIP_SAMPLES).long())
+    places = LEAD_SAMPLES + torch.arange(CLIP_SAMPLES, device=device) % lengths
+    features = nets.fbank((audio.gather(1, places) * 10 ** (uniform(audio, -46, -14) / 20)).clamp(-1, 1), "povey")
     # Noise suppression and codecs deepen what is quiet.
     quiet = features.mean(1, keepdim=True) + uniform(audio, -2.5, 0)[..., None]
-    features = features - (quiet - features).relu() * (uniform(audio, 0, 1.2) * chance(audio, 0.25))[..., None]
-    wanted = F.normalize(targets[rows] + second * targets[rows.roll(1)])
-    return features.clamp(min=math.log(2.0**-23)), wanted
+    features = features - (quiet - features).relu() * (uniform(audio, 0, 1.2) * chance(audio, 0.2))[..., None]
+
+    heard = frames[rows[:, None], (starts[:, None] + places[:, ::TEACHER_SAMPLES][:, :60]) // TEACHER_SAMPLES]
+    wanted = F.normalize(prints[rows] + 0.5 * teacher.pool(heard))
+    coarse = F.avg_pool1d(heard.float().mT, 4, 4, 2, count_include_pad=False)[..., :15].mT
+    coarse = (coarse - coarse.mean((0, 1))) * teacher.importance
+    return features.clamp(min=math.log(2.0**-23)), F.normalize(wanted + second * wanted.roll(1, 0)), coarse
 
 
 def train(speech, noises, teacher, seconds, batch=BATCH, count=VOICES_PER_ROUND):
     student = Student().to(noises.device)
-    matrices = [each for each in student.parameters() if each.ndim > 1]
-    others = [each for each in student.parameters() if each.ndim == 1]
-    groups = [{"params": matrices, "weight_decay": 0.08}, {"params": others, "weight_decay": 0}]
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98))
+    forward = torch.compile(student, disable=not noises.is_cuda)
+    muon = Muon([each for each in student.blocks.parameters() if each.ndim > 1], WEIGHT_DECAY)
+    others = [each for name, each in student.named_parameters() if each.ndim == 1 or not name.startswith("blocks")]
+    adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY / 4)
     began, steps = time.monotonic(), 0
     while (done := (time.monotonic() - began) / seconds) < 1:
         if steps % STEPS_PER_ROUND == 0:
-            voices, targets = new_voices(speech, teacher, count)
-        for group in optimiser.param_groups:
-            group["lr"] = LEARNING_RATE * min(steps / 200, 1, (1 - done) / 0.8)
-        features, wanted = lesson(voices, targets, noises, batch)
-        found = F.normalize(student(features))
+            voices, frames, prints = new_voices(speech, teacher, count)
+        features, wanted, wanted_frames = lesson(voices, frames, prints, teacher, noises, batch)
+        found, found_frames = forward(features)
+        found = F.normalize(found)
         nearness = (found * wanted).sum(1).mean()
-        ranking = F.cross_entropy(SHARPNESS * found @ targets.T, (SHARPNESS * wanted @ targets.T).softmax(1))
-        optimiser.zero_grad()
-        (1 - nearness + 0.1 * ranking).backward()
-        torch.nn.utils.clip_grad_norm_(student.parameters(), 1)
-        optimiser.step()
+        frame_nearness = F.cosine_similarity(found_frames, wanted_frames, 2).mean()
+        ranking = F.cross_entropy(SHARPNESS * found @ prints.T, (SHARPNESS * wanted @ prints.T).softmax(1))
+        student.zero_grad()
+        (0.1 * ranking - nearness - frame_nearness).backward()
+        rate = LEARNING_RATE * min(steps / 100, 1, (1 - done) / 0.8)
+        adam.param_groups[0]["lr"] = rate / 2
+        adam.step()
+        muon.step(rate)
         steps += 1
+        if steps == 1:  # the first has compiled the network
+            began = time.monotonic()
         if steps % 1000 == 0:
-            print(f"{done:.0%}: step {steps}, cosine {nearness:.3f}, ranking {ranking:.2f}", flush=True)
+            print(
+                f"{done:.0%}: cosine {nearness:.3f}, of frames {frame_nearness:.3f}, ranking {ranking:.2f}", flush=True
+            )
     print(f"{steps} steps of {batch} clips")
     return student.eval()
 
@@ -160,7 +189,7 @@ def main():
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    teacher = {name: value.to(device) for name, value in nets.read_checkpoint(arguments.teacher).items()}
+    teacher = Teacher(arguments.teacher, device)
     utterances = corpora.speech(arguments.corpora)
     noises = torch.from_numpy(corpora.noises(arguments.corpora)).to(device)
     speech = Speech([each for each in utterances if not each.held_out], device)
@@ -168,7 +197,7 @@ def main():
     student = train(speech, noises, teacher, 60 * arguments.minutes)
     save_file(student.folded(), arguments.output)
     held_out = Speech([each for each in utterances if each.held_out], device)
-    report(held_out, noises, {"CAM++": lambda audio: teach(teacher, audio), "built-in": student.embed})
+    report(held_out, noises, {"CAM++": teacher.embed, "built-in": student.embed})
 
 
 if __name__ == "__main__":

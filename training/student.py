@@ -25,7 +25,10 @@ class _Block(nn.Module):
 
 
 class Student(nn.Module):
-    """Log-mel `[clips, frames, 80]` to `[clips, 192]`. Each stage begins by halving time and frequency."""
+    """Log-mel `[clips, frames, 80]` to `[clips, 192]`. Each stage begins by halving time and frequency.
+
+    For training it also gives `[clips, frames / 8, 512]`, its guess at the teacher's frames before pooling.
+    """
 
     def __init__(self):
         super().__init__()
@@ -36,17 +39,19 @@ class Student(nn.Module):
                 inputs = outputs
         # A large epsilon, or a channel that hardly varies would magnify the rounding of FP16.
         self.output = nn.Sequential(nn.BatchNorm1d(POOLED, eps=1e-2), nn.Linear(POOLED, 192))
+        self.frames = nn.Linear(POOLED // 2, 512)
         self.to(memory_format=torch.channels_last)
 
     def forward(self, features):
         x = (features - features.mean(1, keepdim=True)).transpose(1, 2)[:, None]
         with torch.autocast("cuda", torch.bfloat16, enabled=x.is_cuda):
             x = self.blocks(self.stem(x.contiguous(memory_format=torch.channels_last)).relu_())
-        variance, mean = torch.var_mean(x.float().flatten(1, 2), -1)
-        return self.output(torch.cat([mean, variance.clamp(min=1e-10).sqrt()], 1))
+        x = x.float().flatten(1, 2)
+        variance, mean = torch.var_mean(x, -1)
+        return self.output(torch.cat([mean, variance.clamp(min=1e-10).sqrt()], 1)), self.frames(x.mT)
 
     def embed(self, audio):
-        return self(nets.fbank(audio, "povey"))
+        return self(nets.fbank(audio, "povey"))[0]
 
     @torch.no_grad()
     def folded(self):

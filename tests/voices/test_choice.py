@@ -11,7 +11,7 @@ from streamseg.voices.store import Model
 from tests.support import free_port, recording
 from tests.support.model_files import SAFETENSORS
 
-RELEASED = {"builtin-1.safetensors": "e514071af931863e1466d005894e1727b4095226c71fff05ff9e5aa12073a6a9"}
+RELEASED = {"builtin-1.safetensors": "5dcc08587b37a85a554ab5c74fa5c7a2e54d29ba9ad0c5a4e5644bbe639a971b"}
 SAMPLE = recording("solo-cori")
 
 
