@@ -1,6 +1,6 @@
 """How many enrolled voices are named, how soon, and how many strangers are misnamed; and which samples are refused.
 
-    python -m benchmarks.naming [--device cpu] [--sample 5]
+    python -m benchmarks.naming [--device cpu] [--embedder builtin] [--telephone] [--sample 5]
 
 Each speaker is enrolled from the end of a recording: of another one where they speak in two. A recording is heard only
 up to the first audio that anyone was enrolled from. It is played twice, with either half of its speakers enrolled
@@ -21,6 +21,7 @@ import soundfile
 
 import streamseg
 from benchmarks.audio import corpus
+from benchmarks.copies import phone
 from streamseg.apps.evaluation.rttm import read_rttm
 
 RATE = 16_000
@@ -83,8 +84,8 @@ async def hear(engine, recording, samples):
     return results
 
 
-async def measure(device, sample_s, folder):
-    recordings = [read(rttm) for rttm in sorted(corpus().glob("*.rttm"))]
+async def measure(kinds, sample_s, folder, *, telephone, **settings):
+    recordings = [read(rttm) for rttm in sorted(corpus().glob("*.rttm")) if rttm.name.startswith(kinds)]
     size, store = round(sample_s * RATE), Path(folder, "voices.json")
     samples = {}  # speaker: (recording, sample positions), from the last recording in which they talk enough
     for recording in recordings:
@@ -93,7 +94,7 @@ async def measure(device, sample_s, folder):
             for who in recording.talks
             if len(at := recording.alone(who)) > size + LEAST_HEARD_S * RATE
         }
-    async with streamseg.Engine(device=device, voices=store) as engine:
+    async with streamseg.Engine(voices=store, **settings) as engine:
         mixed = [
             await enroll(engine, "pair", np.concatenate([r.audio[r.alone(who)[-3 * RATE :]] for who in pair]))
             for r in recordings
@@ -105,7 +106,7 @@ async def measure(device, sample_s, folder):
     print(f"Accepted {sum(mixed)} of {len(mixed)} samples of two people, 3 s each.")
     shutil.copy(store, everyone := store.with_suffix(".all"))
 
-    counts, waits = {"composed": Counter(), "real": Counter()}, {"composed": [], "real": []}
+    counts, waits = {kind: Counter() for kind in kinds}, {kind: [] for kind in kinds}
     for recording, half in itertools.product(recordings, (0, 1)):
         kind = recording.name.partition("-")[0]
         end = min([at[0] for source, at in samples.values() if source is recording], default=len(recording.audio))
@@ -113,8 +114,9 @@ async def measure(device, sample_s, folder):
         for who in enrolled.intersection(sorted(recording.talks)[half::2]):
             streamseg.Voices(store).remove(who)
         known = {voice.name for voice in streamseg.Voices(store)}
-        async with streamseg.Engine(device=device, voices=store) as engine:
-            results = await hear(engine, recording, end)
+        async with streamseg.Engine(voices=store, **settings) as engine:
+            audio = phone(recording.audio / 32768).astype(np.float32) if telephone else recording.audio
+            results = await hear(engine, recording._replace(audio=audio), end)
         for who, talks in recording.talks.items():
             right = [spoken_s for name, truly, spoken_s in results if name == truly == who]
             wrong = any(name != truly == who for name, truly, _ in results)
@@ -139,7 +141,10 @@ async def measure(device, sample_s, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--embedder", default="auto")
+    parser.add_argument("--sets", nargs="+", choices=["composed", "real", "field"], default=["composed", "real"])
+    parser.add_argument("--telephone", action="store_true", help="hear the meetings, but not the samples, over a line")
     parser.add_argument("--sample", type=float, default=5, help="seconds of speech to enrol from")
-    arguments = parser.parse_args()
+    arguments = vars(parser.parse_args())
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(measure(arguments.device, arguments.sample, scratch))
+        asyncio.run(measure(tuple(arguments.pop("sets")), arguments.pop("sample"), scratch, **arguments))

@@ -16,14 +16,14 @@ import numpy as np
 import soundfile
 
 from benchmarks.audio import recordings
-from streamseg import load_settings
+from streamseg import load_settings, settle_embedder
 from streamseg.backends.select import open_backend
 from streamseg.timebase import FRAME_S, SAMPLE_RATE
 from tests.support.replay import Player, Tape
 
 
-def soak(tapes, hours):
-    player, loop, ids = Player(), itertools.cycle(tapes), set()
+def soak(tapes, hours, embedder):
+    player, loop, ids = Player(embedder=embedder), itertools.cycle(tapes), set()
     print("| Hour | Time per hop | State | Ids so far |\n|---|---|---|---|")
     for hour in range(1, hours + 1):
         started, hops = time.thread_time(), 0
@@ -47,11 +47,12 @@ def main():
         help="16 kHz mono (default: the bundled speech, ten people)",
     )
     arguments = parser.parse_args()
-    backend = open_backend(load_settings(device=arguments.device))
+    settings = settle_embedder(load_settings(device=arguments.device))
+    backend = open_backend(settings)
     tapes = [Tape(backend, soundfile.read(path, dtype="float32")[0]) for path in arguments.recordings]
     for tape in tapes:
         Player().play(tape)  # embeds its clips
-    soak(tapes, arguments.hours)
+    soak(tapes, arguments.hours, settings.embedder)
 
     silence = Tape(backend, np.zeros(600 * SAMPLE_RATE))
     started = time.thread_time()

@@ -58,6 +58,7 @@ from streamseg.sources.source import Source
 from streamseg.state import StreamState
 from streamseg.text import check_speaker_name, check_stream_name, fit_stream_name, printable, redact
 from streamseg.timeline import Attribution, Timeline
+from streamseg.tuning import Tuner
 from streamseg.voices.choice import settle_embedder
 from streamseg.voices.store import Voices
 
@@ -96,6 +97,7 @@ __all__ = [
     "StreamsegError",
     "Subscription",
     "Timeline",
+    "Tuner",
     "Turn",
     "TurnEnded",
     "TurnStarted",

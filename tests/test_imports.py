@@ -18,7 +18,7 @@ LIBRARY = [
     "voices",
     "pipeline",
     "hindsight",
-    "engine",
+    "engine tuning",
     "sinks blocking",
     "diagnosis",
 ]

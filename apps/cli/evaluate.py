@@ -22,17 +22,22 @@ OVERRUN_S = 1.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="recordings, each with an RTTM file of the same name")
     parser.add_argument("--json", action="store_true", help="print the results as one JSON object")
     parser.add_argument("--offline", action="store_true", help="score `streamseg diarize`, not the live labels")
+    add_labels(parser)
+    add_engine(parser)
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="recordings, each with an RTTM file of the same name")
     parser.add_argument(
         "--collar", type=float, default=0.0, metavar="SECONDS", help="forgive this on each side of a true turn's edges"
     )
     parser.add_argument("--uem", type=Path, metavar="FILE", help="the stretches to score (default: UEM files in DIR)")
-    add_engine(parser)
 
 
-async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
+def read_references(args: argparse.Namespace) -> tuple[dict[Pair, tuple[list[Turn], Scope]], dict[str, str]]:
+    """The true turns of each recording with what to score of it, and why other files are left out."""
     if not 0 <= args.collar <= MAX_COLLAR_S:
         raise streamseg.SettingsError(f"--collar is {args.collar}. Give 0 to {MAX_COLLAR_S:g} seconds, such as 0.25.")
     pairs, unpaired = pair_files(args.folder)
@@ -48,8 +53,12 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         references[pair] = turns, Scope(regions.get(pair), skipped, args.collar)
         if not turns:
             log.warning("%s holds no turns, so all speech in %s counts as false alarm.", pair.rttm, pair.name)
+    return references, dict(unpaired)
 
-    report = Report(skipped=dict(unpaired))
+
+async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
+    references, unpaired = read_references(args)
+    report = Report(skipped=unpaired)
     async with streamseg.Engine(settings) as engine:
         evaluation = _Evaluation(engine, report, offline=args.offline)
         with on_stop(evaluation.stop):
@@ -57,7 +66,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     report.settings = {**report.settings, **{key: value for key in ("offline", "collar") if (value := vars(args)[key])}}
     if args.json or report.scores:
         print(report.as_json() if args.json else report.as_table())
-    return 0 if len(report.scores) == len(pairs) else 1
+    return 0 if len(report.scores) == len(references) else 1
 
 
 class _Evaluation:

@@ -26,6 +26,7 @@ COMMANDS = {
     "enroll": "save a voice under a name",
     "voices": "list or remove the saved voices",
     "evaluate": "measure error rates on recordings with RTTM files",
+    "tune": "fit the tracker to recordings with RTTM files",
     "models": "list the models and where each is, or download them",
     "devices": "list the microphones",
     "doctor": "check the GPU, PortAudio, the models and the broker",

@@ -364,7 +364,9 @@ class Engine:
 
     def _load(self) -> tuple[Pipeline, KnownVoices]:
         self._pipeline = self._open_pipeline(self.settings)
-        return self._pipeline, open_voices(self.settings, self._pipeline.embedder)
+        voices = open_voices(self.settings, self._pipeline.embedder)
+        self._pipeline.expect(lambda: voices.gallery)
+        return self._pipeline, voices
 
     async def _unload(self, thread: ThreadPoolExecutor) -> None:
         def close() -> None:

@@ -11,6 +11,7 @@ from streamseg.backends.base import Backend, Window, Write
 from streamseg.timebase import Flags, Floats, Indices
 from streamseg.tracking.base import Clips, StreamOptions, Tracker
 from streamseg.tracking.decision import Decisions, Voiceprint
+from streamseg.tracking.gallery import Gallery
 
 RING_SAMPLES = 1 << 18
 """16 s: a window, and room to catch up by several hops at once."""
@@ -84,6 +85,9 @@ class Pipeline:
         embeddings = self._embed(clips)
         with tracking():
             return Result(self._tracker.decide(embeddings), len(windows), len(clips.slots))
+
+    def expect(self, gallery: Callable[[], Gallery | None]) -> None:
+        self._tracker.expect(gallery)
 
     def merge(self, slot: int, speaker: int, into: int) -> None:
         self._tracker.merge(slot, speaker, into)

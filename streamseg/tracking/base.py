@@ -4,10 +4,12 @@ One tracker serves all streams, each in a numbered slot. Times are frames since 
 is the one that events call `Sn`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from streamseg.timebase import Flags, Floats, Indices
 from streamseg.tracking.decision import Decisions, Voiceprint
+from streamseg.tracking.gallery import Gallery
 
 
 class StreamOptions(NamedTuple):
@@ -31,6 +33,9 @@ class Clips(NamedTuple):
 
 class Tracker(Protocol):
     """No I/O and no clock. A stream's decisions must not depend on how its hops are divided among calls."""
+
+    def expect(self, gallery: Callable[[], Gallery | None]) -> None:
+        """Say where to look for the enrolled voices, who may be met in any stream."""
 
     def open(self, slot: int, options: StreamOptions) -> None:
         """Begin a stream, forgetting any that had this slot. Slots are numbered from 0, and the lowest are reused."""

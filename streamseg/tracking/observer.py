@@ -1,117 +1,169 @@
-"""The half of a step that needs no embedding: who speaks when by track, what to embed, and what each clip bears on."""
+"""The half of a hop that needs no voiceprint: when each track speaks, and which clips of that speech to embed.
 
-from typing import NamedTuple
+A track gets a clip of the newest 1.2 s of its utterance every quarter of a second, without overlap if it can. Clips are
+cut from cells of three frames: rounding on another device can move an edge of speech by a frame, and two times in
+three the clip then stays the same.
+"""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from streamseg.timebase import BLIND_FRAMES, SLOTS, WINDOW_FRAMES, Floats, Indices
-from streamseg.tracking import masks
-from streamseg.tracking.clips import CLIP_FRAMES, Clip, ClipChooser
-from streamseg.tracking.tracks import WIDTH, Tracks
+from streamseg.timebase import Flags, Floats, Geometry, Indices
+from streamseg.tracking.slots import Slotted, in_rounds
+from streamseg.tracking.tracks import EARLY_FRAMES, Tracks, speech
 
-PIECE_FRAMES = 45
-MIXED_WEIGHT = 0.5
-"""What a clip of two voices at once is worth."""
+CELL_FRAMES = 3
+CLIP_CELLS = 24
+CLIP_FRAMES = CLIP_CELLS * CELL_FRAMES
+"""Every clip is this long: a shorter one is repeated."""
+FIRST_CELLS = 4
+"""An utterance gets its first clip at this length, or when it ends."""
+REFRESH_CELLS = 5
+"""It gets another after this many. Overlap waits twice as long, as does an utterance of over `SETTLED_CELLS`."""
+SETTLED_CELLS = 60
+REACH_CELLS = 34
+"""How far back a clip goes for speech without overlap. Across more, the network may have swapped two voices."""
+STRIDE_CELLS = 6
+"""A longer hop is gone through in steps of this length."""
+OLDEST_CELLS = 18
+"""Speech that a window finds further back than this gets no clip."""
+_SEEN_CELLS = OLDEST_CELLS + SETTLED_CELLS
+_NEVER = np.iinfo(np.int64).max
 
-_NO_CLIPS = np.zeros((0, CLIP_FRAMES), np.int64)
+ClipTable: TypeAlias = NDArray[np.void]
+CLIP = np.dtype(
+    [
+        ("hop", np.int64),  # its index in the batch
+        ("track", np.int64),
+        ("start", np.int64),  # `start` to `stop` are the frames that no earlier clip of the track had
+        ("stop", np.int64),
+        ("frames", np.float32),  # how many different frames it holds
+        ("utterance", np.float32),  # the frames of its utterance so far, up to about 4 s
+        ("last", np.float32),  # 1 if the utterance ends with it
+        ("overlap", np.float32),  # the share of it in which another track speaks too
+        ("clarity", np.float32),  # how sure the network is that it holds this voice and no other
+    ]
+)
 
 
-class Piece(NamedTuple):
-    """Frames `start` to `stop` of a track's speech, which get one speaker. All of them become final, or none."""
+class Observed(NamedTuple):
+    """What some hops showed. Column `i` of a hop is the frame `origins[hop] + i`."""
 
-    start: int
-    stop: int
-    track: int
-    pause: int
-    """Frames since the track's last piece."""
-    weights: list[tuple[int, float]]
-    """By serial number, the clips that cover it. Their weights add up to about its length."""
-
-
-class Step(NamedTuple):
-    """One window's news about the frames from `start` on, of which the first `final` become final."""
-
-    start: int
-    final: int
+    origins: Indices
     levels: Floats
-    """`[3, frames]`: the probability that a track speaks, inside its pieces."""
-    pieces: list[Piece]
-    """In the order of their starts."""
-    clips: Indices
-    """`[k, CLIP_FRAMES]` frame numbers to join and embed."""
-    about: list[Clip]
-    """What those `k` clips are."""
-    oldest_clip: int
-    """No piece refers to an earlier serial number again."""
+    """`[hops, tracks, frames]`: the probability of speech, where `speaking` is set."""
+    speaking: Flags
+    clips: ClipTable
+    """Of the type `CLIP`, in the order of their hops and then of time."""
+    pieces: Indices
+    """`[clips, CLIP_FRAMES]`: the frames to join and embed."""
 
 
-class Observer:
-    def __init__(self, hop_frames: int, latency_frames: int, *, embeds: bool) -> None:
-        self._lag = latency_frames - hop_frames
-        self._embeds = embeds
-        self._chooser = ClipChooser()
-        self.restart(0)
+class Observer(Slotted):
+    def __init__(self, geometry: Geometry, *, embeds: bool) -> None:
+        self._geometry, self._embeds = geometry, embeds
+        self._tracks = Tracks(geometry)
+        self._floors: Indices = np.zeros(0, np.int64)  # the first frame since the last cut
+        self._covered: Indices = np.zeros((0, geometry.local_speakers), np.int64)  # where each track's clips end
 
-    def restart(self, frame: int) -> None:
-        self._tracks = Tracks(frame)
-        self._start = frame
-        self._spoke_until = [frame - WINDOW_FRAMES] * SLOTS  # in final frames
-        self._recent: list[Clip] = []
+    def restart(self, slot: int, frame: int) -> None:
+        """Forget the slot's past. Its audio begins at `frame`."""
+        self.clear(slot)
+        self._tracks.clear(slot)
+        self._floors[slot] = self._tracks.ends[slot] = frame
 
-    def observe(self, end: int, scores: Floats, final_to: int | None) -> Step:
-        tracks, start = self._tracks, self._start
-        tracks.advance(end, scores)
-        self._start = max(start, end - self._lag if final_to is None else final_to)
-        first, final = start - tracks.origin, self._start - tracks.origin
-        speech = tracks.speech(first)
-        if speech is None:
-            levels = np.zeros((SLOTS, max(end - BLIND_FRAMES - start, 0)), np.float32)
-            return Step(start, final - first, levels, [], _NO_CLIPS, [], 0)
+    def observe(self, slots: Indices, ends: Indices, cuts: Flags, scores: Floats) -> Observed:
+        """As `Tracker.observe`."""
+        means, moved = np.empty_like(scores), np.empty_like(ends)
+        for hops in in_rounds(slots):
+            moved[hops] = ends[hops] - self._tracks.ends[slots[hops]]
+            means[hops] = self._tracks.advance(slots[hops], ends[hops], scores[hops])
+        origins = ends - self._geometry.blind_frames - (self._geometry.window_frames - EARLY_FRAMES)
+        levels, speaking = speech(means, self._floors[slots] - origins)
+        if not self._embeds:
+            return Observed(origins, levels, speaking, np.zeros(0, CLIP), np.zeros((0, CLIP_FRAMES), np.int64))
 
-        levels, speaking = speech
-        a, b, c = speaking
-        alone = [a & ~(b | c), b & ~(a | c), c & ~(a | b)]
-        chosen = self._chooser.choose(tracks, speaking, alone, first, final) if self._embeds else []
-        about = [clip for clip, _ in chosen]
-        clips = np.array([frames for _, frames in chosen]) if chosen else _NO_CLIPS
-        self._recent = [clip for clip in self._recent if clip.origin + clip.frames.bit_length() > start] + about
-        pieces = [
-            piece
-            for track, mask in enumerate(speaking)
-            if mask >> first
-            for piece in self._divide(track, mask, alone[track], first, final)
-        ]
-        oldest = self._recent[0].serial if self._recent else self._chooser.count
-        return Step(start, final - first, levels, sorted(pieces), clips, about, oldest)
+        skipped = speaking.shape[2] % CELL_FRAMES
+        middles = slice(skipped + 1, speaking.shape[2], CELL_FRAMES)
+        cells, firsts = np.ascontiguousarray(speaking[..., middles]), origins + skipped
+        clips, begins, stops = self._choose(slots, firsts, cells, moved, cuts)
+        columns = _contents(clips, begins, stops, cells, means[..., middles])
+        pieces = (firsts[clips["hop"], None] + CELL_FRAMES * columns)[..., None] + np.arange(CELL_FRAMES)
+        pieces = np.maximum(pieces.reshape(-1, CLIP_FRAMES), self._floors[slots[clips["hop"]], None])
+        return Observed(origins, levels, speaking, clips, pieces)
 
-    def _divide(self, track: int, speaking: int, alone: int, first: int, final: int) -> list[Piece]:
-        origin, pieces = self._tracks.origin, []
-        # A clip speaks for the frames that it was cut from, even if the network has moved them to another track.
-        covers = [
-            (clip, clip.frames >> (origin - clip.origin) & (speaking if clip.mixed else alone))
-            for clip in self._recent
-            if not clip.mixed or clip.track == track
-        ]
-        previous = self._spoke_until[track] - origin
-        for start, end in masks.runs(speaking, first):
-            start = max(start, first)
-            while start < end:
-                stop = min(end, start + PIECE_FRAMES, final if start < final else WIDTH)
-                weights = _weigh(covers, masks.between(start, stop))
-                pieces.append(Piece(origin + start, origin + stop, track, start - previous, weights))
-                if start < final:
-                    self._spoke_until[track] = origin + stop
-                previous = start = stop
-        return pieces
+    def _choose(
+        self, slots: Indices, firsts: Indices, cells: Flags, moved: Indices, cuts: Flags
+    ) -> tuple[ClipTable, Indices, Indices]:
+        """The clips that are due, with the cells at which their new speech begins and stops.
+
+        `firsts` is the first frame of each hop's cells.
+        """
+        width, steps = cells.shape[2], np.maximum(-(-moved // (STRIDE_CELLS * CELL_FRAMES)), 1)
+        hops = np.repeat(np.arange(len(slots)), steps)
+        horizons = width - STRIDE_CELLS * (steps.cumsum()[hops] - 1 - np.arange(len(hops)))
+        seen = sliding_window_view(cells, _SEEN_CELLS, axis=2)[hops, :, horizons - _SEEN_CELLS]
+        heard = seen[..., -OLDEST_CELLS:].any(axis=(1, 2))
+        hops, horizons = hops[heard], horizons[heard]
+        due, news, lengths, last = _due_from(seen[heard], cuts[hops] & (horizons == width))
+
+        # Each track takes the first clip that begins where its earlier ones end, or later.
+        columns = horizons[:, None, None] + np.arange(-OLDEST_CELLS, 0)
+        starts = firsts[hops, None, None] + CELL_FRAMES * columns
+        stops, owners = starts + CELL_FRAMES * news, slots[hops]
+        for rows in in_rounds(owners):
+            covered = self._covered[owners[rows]]
+            due[rows] = open_ = due[rows] & (starts[rows] >= covered[..., None])
+            earliest = np.where(open_, stops[rows], _NEVER).min(axis=2)
+            self._covered[owners[rows]] = np.where(earliest < _NEVER, earliest, covered)
+        rows, tracks = np.nonzero(due.any(axis=2))
+        at = rows, tracks, due[rows, tracks].argmax(axis=1)
+        order = np.lexsort((stops[at], rows))
+        at = rows, tracks, begins = rows[order], tracks[order], at[2][order]
+
+        clips = np.zeros(len(rows), CLIP)
+        clips["hop"], clips["track"], clips["last"] = hops[rows], tracks, last[at]
+        clips["start"], clips["stop"] = starts[rows, 0, begins], stops[at]
+        clips["utterance"] = CELL_FRAMES * lengths[at]
+        return clips, columns[rows, 0, begins], columns[rows, 0, begins] + news[at]
 
 
-def _weigh(covers: list[tuple[Clip, int]], piece: int) -> list[tuple[int, float]]:
-    """Clips overlap each other, so they are averaged and not added: each frame is heard once. Long clips count more."""
-    shares, total, heard = [], 0, 0
-    for clip, frames in covers:
-        if frames := frames & piece:
-            share = frames.bit_count() * clip.frames.bit_count()
-            shares.append((clip.serial, share * MIXED_WEIGHT if clip.mixed else share))
-            total += share
-            heard |= frames
-    return [(serial, share * heard.bit_count() / total) for serial, share in shares]
+def _due_from(cells: Flags, ending: Flags) -> tuple[Flags, Indices, Indices, Flags]:
+    """For each of the newest cells of each track: whether a clip is due if this is the first that no clip has had.
+
+    Then how many new cells that clip has, how many its utterance has, and whether that has ended.
+    """
+    before = np.argmax(~np.pad(cells[..., -OLDEST_CELLS - 1 :: -1], ((0, 0), (0, 0), (0, 1))), axis=2)
+    cells, places = cells[..., -OLDEST_CELLS:], np.arange(OLDEST_CELLS)
+    alone = cells & (cells.sum(axis=1, keepdims=True) == 1)
+
+    def next_place(flags: Flags) -> Indices:
+        return np.minimum.accumulate(np.where(flags, places, OLDEST_CELLS)[..., ::-1], axis=2)[..., ::-1]
+
+    stops = next_place(~cells)
+    begins = np.maximum.accumulate(np.where(cells, -before[..., None], places + 1), axis=2)
+    news, lengths, last = stops - places, stops - begins, (stops < OLDEST_CELLS) | ending[:, None, None]
+    unhurried = (next_place(alone) >= stops) | (lengths > SETTLED_CELLS)
+    needed = np.where(news == lengths, FIRST_CELLS, REFRESH_CELLS * (1 + unhurried))
+    return news >= np.where(last, 2, needed), news, lengths, last
+
+
+def _contents(clips: ClipTable, begins: Indices, stops: Indices, cells: Flags, means: Floats) -> Indices:
+    """The cells of each clip, `[clips, CLIP_CELLS]`. Fills in what `clips` say of them."""
+    hops, tracks, places = clips["hop"][:, None], clips["track"][:, None], np.arange(REACH_CELLS)
+    columns = stops[:, None] - REACH_CELLS + places
+    utterance = places >= REACH_CELLS - clips["utterance"][:, None] / CELL_FRAMES
+    crowded = cells.sum(axis=1)[hops, columns] > 1
+    clean = utterance & ~crowded
+    enough = (clean.sum(axis=1) >= FIRST_CELLS) & (clean & (columns >= begins[:, None])).any(axis=1)
+    used = np.where(enough[:, None], clean, utterance)
+    counts = np.minimum(used.sum(axis=1, keepdims=True), CLIP_CELLS)
+    rows = np.arange(len(clips))[:, None]
+    picked = np.argsort(used, axis=1, kind="stable")[rows, REACH_CELLS - counts + np.arange(CLIP_CELLS) % counts]
+    chosen: Indices = columns[rows, picked]
+    clips["frames"], clips["overlap"] = CELL_FRAMES * counts[:, 0], crowded[rows, picked].mean(axis=1)
+    clips["clarity"] = (1.5 * means[hops, tracks, chosen] - 0.5 * means[hops, :, chosen].sum(axis=2)).mean(axis=1)
+    return chosen

@@ -1,61 +1,76 @@
-"""Turns the network's three anonymous slots into people. Pure: no I/O and no clock. See docs/tracker.md."""
+"""Turns the network's anonymous speakers into people, for many streams at once. See docs/tracker.md."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from streamseg.timebase import Floats
-from streamseg.tracking.clips import CLIP_FRAMES
-from streamseg.tracking.deciders import ByTrack, ByVoice
-from streamseg.tracking.decision import Decision, Voiceprint
-from streamseg.tracking.observer import Observer, Step
-
-__all__ = ["CLIP_FRAMES", "Step", "Tracker", "make_tracker"]
-
-
-class Tracker:
-    """One stream's speakers.
-
-    A step has two halves, so that the clips of many steps and streams can be embedded in one batch. `observe` and
-    `restart` never depend on `decide`, and may run any number of steps ahead of it.
-    """
-
-    def __init__(self, observer: Observer, decider: ByTrack | ByVoice) -> None:
-        self._observer, self._decider = observer, decider
-
-    def observe(self, end: int, scores: Floats, final_to: int | None = None) -> Step:
-        """Take the `[3, 589]` scores of the window that ends at frame `end`, at most a hop and two frames on.
-
-        Frames that cannot wait for another hop become final; at a cut, all those before `final_to`.
-        """
-        return self._observer.observe(end, scores, final_to)
-
-    def restart(self, frame: int) -> None:
-        """After a cut, go on with audio from `frame`. The people are kept."""
-        self._observer.restart(frame)
-
-    def decide(self, step: Step, embeddings: Floats) -> Decision:
-        """Say who speaks in a step, given the embeddings of its clips. Steps come in the order they were observed."""
-        if not step.pieces:
-            return Decision(step.start, step.final, (), step.levels[:0])
-        labels = self._decider.label(step, embeddings)
-        speakers = list(dict.fromkeys(labels.speakers))
-        activity = np.zeros((len(speakers), step.levels.shape[1]), np.float32)
-        for piece, speaker in zip(step.pieces, labels.speakers, strict=True):
-            frames = slice(piece.start - step.start, piece.stop - step.start)
-            activity[speakers.index(speaker), frames] = step.levels[piece.track, frames]
-        learned = {speaker: voice for speaker in labels.learned if (voice := self.voiceprint(speaker))}
-        return Decision(step.start, step.final, speakers, activity, labels.merged, learned)
-
-    def merge(self, speaker: str, into: str) -> None:
-        """Treat two ids that decisions have shown as one person. `speaker` is not used again."""
-        self._decider.merge(speaker, into)
-
-    def voiceprint(self, speaker: str) -> Voiceprint | None:
-        """None until the speaker has talked alone for half a second, and without an embedder."""
-        return self._decider.voiceprint(speaker)
+from streamseg.timebase import Flags, Floats, Geometry, Indices
+from streamseg.tracking.base import Clips, StreamOptions
+from streamseg.tracking.decision import Decisions, Voiceprint
+from streamseg.tracking.fitted import Fitted
+from streamseg.tracking.gallery import Gallery
+from streamseg.tracking.labellers import ByTrack, ByVoice, Spoken
+from streamseg.tracking.observer import Observed, Observer
+from streamseg.tracking.slots import Slotted
 
 
-def make_tracker(*, hop_frames: int, latency_frames: int, max_speakers: int, embedder: str) -> Tracker:
-    """A tracker that gives out at most `max_speakers` ids. Its constants suit CAM++; ResNet34 borrows them."""
-    embeds = embedder != "none"
-    decider = ByVoice(max_speakers) if embeds else ByTrack(max_speakers)
-    return Tracker(Observer(hop_frames, latency_frames, embeds=embeds), decider)
+class BatchTracker(Slotted):
+    """See `base.Tracker`. Without an embedder there is nothing `fitted`, and ids follow tracks."""
+
+    def __init__(self, geometry: Geometry, fitted: Fitted | None) -> None:
+        self._geometry, self._observer = geometry, Observer(geometry, embeds=bool(fitted))
+        self._labeller = ByVoice(fitted, geometry) if fitted else ByTrack(geometry)
+        self._lags: Indices = np.zeros(0, np.int64)  # how far behind a window's end frames become final
+        self._decided: Indices = np.zeros(0, np.int64)  # the first frame that is not final
+        self._pending: tuple[Indices, Indices, Flags, Observed] | None = None
+
+    def expect(self, gallery: Callable[[], Gallery | None]) -> None:
+        if isinstance(self._labeller, ByVoice):
+            self._labeller.identities.gallery = gallery
+
+    def open(self, slot: int, options: StreamOptions) -> None:
+        self.clear(slot)
+        self._labeller.open(slot, options)
+        self._lags[slot] = options.latency_frames - options.hop_frames
+
+    def restart(self, slot: int, frame: int) -> None:
+        self._observer.restart(slot, frame)
+        self._labeller.restart(slot)
+        self._decided[slot] = frame
+
+    def observe(self, slots: Indices, ends: Indices, cuts: Flags, scores: Floats) -> Clips:
+        seen = self._observer.observe(slots, ends, cuts, scores)
+        self._pending = slots, ends, cuts, seen
+        return Clips(slots[seen.clips["hop"]], seen.pieces)
+
+    def decide(self, embeddings: Floats) -> Decisions:
+        assert self._pending
+        (slots, ends, cuts, seen), self._pending = self._pending, None
+        newest = ends - self._geometry.blind_frames
+        finals = np.maximum(np.where(cuts, newest, ends - self._lags[slots]), self._decided[slots])
+        starts = np.where(slots == np.roll(slots, 1), np.roll(finals, 1), self._decided[slots])
+        starts[0] = self._decided[slots[0]]
+        np.maximum.at(self._decided, slots, finals)
+        totals = np.maximum(newest - starts, 0)
+
+        # Every frame of speech that is not final yet, in the order of hops, frames and tracks.
+        longest = max(int(totals.max()), 1)
+        undecided = np.arange(longest, 0, -1) <= totals[:, None]
+        hops, columns, tracks = np.nonzero(seen.speaking[..., -longest:].mT & undecided[..., None])
+        frames = newest[hops] - longest + columns
+        ids, merged, learned = self._labeller.label(slots, seen, embeddings, Spoken(hops, frames, tracks))
+
+        spoken = np.flatnonzero(ids)
+        hops, ids, most = hops[spoken], ids[spoken], int(ids.max(initial=0)) + 1
+        keys, rows = np.unique(hops * most + ids, return_inverse=True)
+        activity = np.zeros((len(keys), longest), np.float32)
+        levels = seen.levels[hops, tracks[spoken], columns[spoken] - longest]
+        activity[rows, frames[spoken] - starts[hops]] = levels
+        spans = np.stack([starts, finals - starts, totals, np.bincount(keys // most, minlength=len(slots))], axis=1)
+        return Decisions(spans, keys % most, activity, merged, learned)
+
+    def merge(self, slot: int, speaker: int, into: int) -> None:
+        self._labeller.merge(slot, speaker, into)
+
+    def voiceprints(self, slot: int) -> dict[int, Voiceprint]:
+        return self._labeller.voiceprints(slot)

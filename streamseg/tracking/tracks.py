@@ -1,69 +1,73 @@
-"""Follows the network's three slots from window to window, and says when each speaks.
+"""Follows the network's anonymous speakers from window to window, and says when each speaks.
 
-A track is a slot with the swaps between windows undone. It is not a person: the network often gives a newcomer the
-slot that someone else had a few seconds ago.
+A track is one of those speakers, with the swaps between windows undone. It is not a person: the network often gives a
+newcomer the track that someone else had a few seconds ago.
 """
 
 from itertools import permutations
 
 import numpy as np
 
-from streamseg.timebase import BLIND_FRAMES, SLOTS, WINDOW_FRAMES, Floats
-from streamseg.tracking import masks
+from streamseg.timebase import Flags, Floats, Geometry, Indices
+from streamseg.tracking.slots import Slotted, in_groups
 
 EARLY_FRAMES = 2
 """The network starts and stops speech this much earlier than reference labels do, so its frames are moved on."""
-WIDTH = WINDOW_FRAMES - EARLY_FRAMES
-
 LINK_FRAMES = 200
-"""Slots are matched mostly on the newest frames that two windows share; older ones settle a tie."""
+"""Two windows' speakers are matched mostly on the newest frames that they share; older ones settle a tie."""
 MEMORY_PER_FRAME = 0.94
 """The weight left to earlier windows, per frame of hop: 0.4 after a quarter of a second."""
 SPEECH = 0.55
 LONGEST_PAUSE = 6
 LONGEST_BLIP = 4
 
-_ORDERS = list(permutations(range(SLOTS)))
-_ORDER_ARRAYS = [np.array(order) for order in _ORDERS]
-_LINK_WEIGHTS = np.where(np.arange(WINDOW_FRAMES) < WINDOW_FRAMES - LINK_FRAMES, 0.05, 1).astype(np.float32)
+
+class Tracks(Slotted):
+    def __init__(self, geometry: Geometry) -> None:
+        frames = geometry.window_frames
+        self.ends: Indices = np.zeros(0, np.int64)
+        """Where each stream's last window ended."""
+        self._scores: Floats = np.zeros((0, geometry.local_speakers, frames), np.float32)
+        orders = np.array(list(permutations(range(geometry.local_speakers))))
+        weights = np.where(np.arange(frames) < frames - LINK_FRAMES, 0.05, 1).astype(np.float32)
+        self._constants = orders, np.arange(geometry.local_speakers), weights
+
+    def advance(self, slots: Indices, ends: Indices, scores: Floats) -> Floats:
+        """Take in one window of each of these streams. Returns their running means, in the order of the tracks."""
+        orders, tracks, weights = self._constants
+        means = np.empty_like(scores)
+        for moved, rows in in_groups(ends - self.ends[slots]):
+            new, old, kept = scores[rows], self._scores[slots[rows], :, moved:], len(weights) - moved
+            fits = np.vecdot((old * weights[moved:])[:, :, None], new[:, None, :, :kept])
+            new = new[np.arange(len(new))[:, None], orders[fits[:, tracks, orders].sum(axis=2).argmax(axis=1)]]
+            new[..., :kept] += MEMORY_PER_FRAME**moved * (old - new[..., :kept])
+            means[rows] = new
+        self.ends[slots], self._scores[slots] = ends, means
+        return means
 
 
-class Tracks:
-    """The tracks of one stretch of audio without a cut, which begins at frame `floor`."""
+def speech(means: Floats, unheard: Indices) -> tuple[Floats, Flags]:
+    """Each track's probability of speech, and its frames of speech. A window's first `unheard` frames have none.
 
-    def __init__(self, floor: int) -> None:
-        self.scores: Floats = np.zeros((SLOTS, WINDOW_FRAMES), np.float32)
-        """The running mean of the windows. Column `i` is frame `origin + i`; the first `WIDTH` are used."""
-        self.origin = floor - BLIND_FRAMES - WIDTH
-        self.floor = floor
+    How many speak is read from the sum of the tracks, which stays high while the network doubts which track a voice
+    belongs to. The highest tracks then get the speech. Short pauses are bridged and blips dropped.
+    """
+    means = means[..., :-EARLY_FRAMES]
+    count, tracks, width = means.shape
+    levels = means.sum(axis=1, keepdims=True) - (means < means.max(axis=1, keepdims=True))
+    levels -= means == means.min(axis=1, keepdims=True)
+    heard = (np.arange(width) >= unheard[:, None])[:, None]
+    padded = np.zeros((count, tracks, LONGEST_PAUSE + width + LONGEST_PAUSE), bool)
+    padded[..., LONGEST_PAUSE:-LONGEST_PAUSE] = (levels > SPEECH) & heard
+    bridged = ~_any_within(~_any_within(padded, LONGEST_PAUSE), LONGEST_PAUSE)
+    padded = np.ones((count, tracks, LONGEST_BLIP + width + LONGEST_BLIP), bool)  # a run that goes on is no blip
+    padded[..., LONGEST_BLIP:-LONGEST_BLIP] = bridged
+    return levels.clip(SPEECH, 1), _any_within(~_any_within(~padded, LONGEST_BLIP), LONGEST_BLIP)
 
-    def advance(self, end: int, scores: Floats) -> None:
-        """Take in the window that ends at frame `end`."""
-        moved = end - BLIND_FRAMES - WIDTH - self.origin
-        kept = WINDOW_FRAMES - moved
-        old = self.scores[:, moved:]
-        first, second, third = np.vecdot((old * _LINK_WEIGHTS[moved:])[:, None], scores[:, :kept]).tolist()
-        fits = [first[a] + second[b] + third[c] for a, b, c in _ORDERS]
-        self.scores = scores.take(_ORDER_ARRAYS[fits.index(max(fits))], axis=0)
-        new = self.scores[:, :kept]
-        new += MEMORY_PER_FRAME**moved * (old - new)
-        self.origin += moved
 
-    def speech(self, start: int) -> tuple[Floats, list[int]] | None:
-        """Each track's probability of speech from column `start` on, and its frames of speech in the whole window.
-
-        None if nobody speaks from `start` on. How many speak is read from the sum of the slots, which stays high
-        while the network doubts which slot a voice belongs in. The highest slots then get the speech.
-        """
-        scores = self.scores
-        voices = scores[0] + scores[1] + scores[2]
-        if start >= WIDTH or not voices[start:WIDTH].max() > SPEECH:
-            return None
-        level = voices - (scores < scores.max(axis=0)) - (scores == scores.min(axis=0))
-        heard = masks.between(max(self.floor - self.origin, 0), WIDTH)
-        future = masks.between(WIDTH, WIDTH + LONGEST_BLIP)  # a run that is still going is no blip
-        speaking = [
-            mask and masks.sweep(masks.bridge(mask & heard, LONGEST_PAUSE) | future, LONGEST_BLIP) & heard
-            for mask in masks.pack(level > SPEECH)
-        ]
-        return np.fmin(np.fmax(level[:, start:WIDTH], SPEECH), 1), speaking
+def _any_within(flags: Flags, reach: int) -> Flags:
+    """Whether each flag or one of the next `reach` is set. The result is shorter by `reach`."""
+    done = 0
+    while step := min(done + 1, reach - done):
+        flags, done = flags[..., :-step] | flags[..., step:], done + step
+    return flags

@@ -8,16 +8,15 @@ import numpy as np
 
 from streamseg.errors import SettingsError, VoiceError
 from streamseg.settings import Settings, models_folder
-from streamseg.timebase import Floats
 from streamseg.tracking.decision import Voiceprint
+from streamseg.tracking.fitted import Fitted
+from streamseg.tracking.gallery import Gallery
 from streamseg.voices.store import Model, OtherModelError, Voices
 
 log = logging.getLogger(__name__)
 
-MATCH = 0.62
-"""CAM++'s cosine between different people reached 0.58 on the corpus, however much speech was behind either side."""
 LEAD = 0.08
-LEAST_SPEECH_S = 1.5
+LEAST_SPEECH_S = 1.2
 REFRESH_S = 1.0
 
 
@@ -32,17 +31,22 @@ class KnownVoices:
     If they are `optional`, another embedder's voices are no error: nobody is named, and nobody can be enrolled.
     """
 
-    def __init__(self, store: Voices, model: Model | None, *, optional: bool = False) -> None:
-        self._store, self._model = store, model
+    def __init__(self, store: Voices, model: Model | None, fitted: Fitted | None, *, optional: bool = False) -> None:
+        self._store, self._model, self._fitted = store, model, fitted
         self._stamp: object = None
         self._checked_at = time.monotonic()
-        self._table: tuple[list[str], Floats] = [], np.zeros((0, 0), np.float32)
+        self._table: tuple[list[str], Gallery | None] = [], None
         try:
             self._load()
         except OtherModelError as error:
             if not optional:
                 raise
             log.warning("Going on without names. %s", error)
+
+    @property
+    def gallery(self) -> Gallery | None:
+        """As last read. Any thread may ask."""
+        return self._table[1]
 
     def require_embedder(self) -> Model:
         if self._model is None:
@@ -67,33 +71,36 @@ class KnownVoices:
 
     def match(self, voiceprint: Voiceprint) -> Match | None:
         """The enrolled voice that this is, unless it is like none of them or nearly as like a second."""
-        names, vectors = self._table
-        if voiceprint.seconds < LEAST_SPEECH_S or vectors.shape[1] != len(voiceprint.vector):
+        names, gallery = self._table
+        if voiceprint.seconds < LEAST_SPEECH_S or not gallery:
             return None
-        scores = vectors @ voiceprint.vector
+        scores = gallery.scores(voiceprint.vector)
         best = int(scores.argmax())
         score = float(scores[best])
         scores[best] = -1
-        if score < MATCH or score - scores.max() < LEAD:
+        if score < gallery.least_score(voiceprint.seconds) or score - scores.max() < LEAD:
             return None
         return Match(names[best], round(min(score, 1.0), 3))
 
     def _load(self) -> None:
         stamp = self._store._stamp()
-        if self._model and stamp != self._stamp:
+        if self._model and self._fitted and stamp != self._stamp:
             self._stamp, entries = stamp, []
             try:
                 entries = self._store._entries(self._model)
             finally:
-                vectors = np.array([entry.vector for entry in entries], np.float32, ndmin=2)
-                self._table = [entry.name for entry in entries], vectors
+                vectors = np.array([entry.vector for entry in entries], np.float32)
+                self._table = [entry.name for entry in entries], Gallery(self._fitted, vectors) if entries else None
 
 
 def open_voices(settings: Settings, embedder: str) -> KnownVoices:
     """The user's voices. The embedder's file must be there by now."""
     from streamseg.models.load import embedder_digest
 
-    model = None
+    model, fitted = None, None
     if embedder != "none":
         model = Model(embedder, embedder_digest(embedder, models_folder(settings)))
-    return KnownVoices(Voices(settings.voices), model, optional=settings.optional_voices or settings.embedder == "auto")
+        fitted = Fitted.of(embedder)
+    return KnownVoices(
+        Voices(settings.voices), model, fitted, optional=settings.optional_voices or settings.embedder == "auto"
+    )

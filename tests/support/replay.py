@@ -5,9 +5,10 @@ import numpy as np
 from streamseg.apps.evaluation.scoring import Turn
 from streamseg.backends.base import Window, Write
 from streamseg.timebase import FRAME_S, FRAME_SAMPLES, PYANNOTE, WINDOW_SAMPLES
-from streamseg.tracking.adapter import TrackerPerStream
 from streamseg.tracking.base import StreamOptions
 from streamseg.tracking.decision import speaker_number
+from streamseg.tracking.fitted import Fitted
+from streamseg.tracking.tracker import BatchTracker
 
 TRAILING_FRAMES = 90
 
@@ -39,9 +40,9 @@ class Tape:
 class Player:
     """One stream, made of tapes one after another. It uses only what `tracking.base.Tracker` promises."""
 
-    def __init__(self, hop_frames=15, latency_frames=59, max_speakers=64, embedder="campplus"):
-        self.tracker, self.end = TrackerPerStream(PYANNOTE, embedder), 0
-        self.tracker.open(0, StreamOptions(hop_frames, latency_frames, max_speakers))
+    def __init__(self, hop_frames=15, latency_frames=59, max_speakers=None, embedder="campplus", speakers=None):
+        self.tracker, self.end = BatchTracker(PYANNOTE, Fitted.of(embedder)), 0
+        self.tracker.open(0, StreamOptions(hop_frames, latency_frames, max_speakers, speakers))
         self.tracker.restart(0, 0)
 
     def play(self, tape, *, gap_frames=None):

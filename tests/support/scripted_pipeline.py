@@ -95,6 +95,9 @@ class ScriptedTracker:
     def __init__(self, geometry=PYANNOTE):
         self._blind_frames, self._streams, self._decisions = geometry.blind_frames, {}, []
 
+    def expect(self, gallery):
+        pass
+
     def open(self, slot, options):
         self._streams[slot] = _Stream(options)
 

@@ -4,6 +4,7 @@ import pytest
 from streamseg import SpeakerMerged, SpeakerNamed, StreamState, Voices
 from streamseg.engine.names import recognise
 from streamseg.tracking.decision import Voiceprint
+from streamseg.tracking.fitted import Fitted
 from streamseg.voices import naming
 from streamseg.voices.naming import KnownVoices
 from streamseg.voices.store import Model
@@ -23,7 +24,7 @@ def review(known, prints, state=None):
 
 @pytest.fixture
 def known(tmp_path):
-    voices = KnownVoices(Voices(tmp_path), MODEL)
+    voices = KnownVoices(Voices(tmp_path), MODEL, Fitted.of("campplus")._replace(basis=np.eye(3, dtype=np.float32)))
     voices.save("Ann", voiceprint(1, 0, 0))
     voices.save("Bo", voiceprint(0, 1, 0))
     return voices
