@@ -89,6 +89,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     embedder: Embedder = "auto"
     max_speakers: int = _Default.MAX_SPEAKERS
     speakers: int | None = None
+    revise: bool = False
     calibration: str | None = None
     models: str | None = None
     voices: str | None = None

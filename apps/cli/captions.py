@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_save(parser)
     add_settings(parser, "asr_model", "language", title="transcribing")
     add_source(parser)
-    add_engine(parser)
+    add_engine(parser, "revise")
     add_settings(
         parser,
         "mqtt",

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--server", metavar="URL", help="a `streamseg serve`; its token comes from STREAMSEG_TOKEN")
     group.add_argument("--stream", metavar="NAME", help="only this stream (default: all, switched with the arrow keys)")
     add_settings(parser, "mqtt", "mqtt_prefix", "mqtt_ca", "mqtt_cert", "mqtt_key", title="watching a broker")
-    add_engine(parser)
+    add_engine(parser, "revise")
 
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:

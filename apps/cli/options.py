@@ -21,6 +21,7 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     ),
     "max_speakers": ("N", "never use more ids than this, up to 64"),
     "speakers": ("N", "how many people will speak, if you know"),
+    "revise": (None, "also correct the past with hindsight, in `revised` events"),
     "calibration": ("FILE", "the tracker's numbers, as `streamseg tune` wrote them"),
     "models": ("DIR", "a folder of model files; then nothing is downloaded"),
     "voices": ("PATH", "the store of known voices (default: in your data folder)"),
@@ -67,9 +68,9 @@ def add_settings(parser: argparse.ArgumentParser, *keys: str, title: str = "sett
             group.add_argument(flag, action="append" if key in _REPEATED else "store", metavar=value, help=help)
 
 
-def add_engine(parser: argparse.ArgumentParser) -> None:
+def add_engine(parser: argparse.ArgumentParser, *more: str) -> None:
     keys = "device", "hop", "latency", "embedder", "speakers", "max_speakers", "calibration", "models", "voices"
-    add_settings(parser, *keys, "threads", "eager", "max_lag", title="engine")
+    add_settings(parser, *keys, *more, "threads", "eager", "max_lag", title="engine")
 
 
 def add_mqtt(parser: argparse.ArgumentParser) -> None:

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="the stream's name in events and topics (default: from the source)")
     add_save(parser)
     add_source(parser)
-    add_engine(parser)
+    add_engine(parser, "revise")
     add_mqtt(parser)
 
 

@@ -15,7 +15,7 @@ from .relay import relay
 from .service import Service
 
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
-_TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int}
+_TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
 _CONNECTION = {"live": bool, "resume": str, "after": int}
 
 

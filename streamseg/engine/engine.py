@@ -169,6 +169,7 @@ class Engine:
         latency: float | None = None,
         max_speakers: int | None = None,
         speakers: int | None = None,
+        revise: bool | None = None,
         backlog: int = BACKLOG_EVENTS,
     ) -> Stream:
         """Start a stream for audio that you write yourself, by default 16 kHz mono.
@@ -176,7 +177,7 @@ class Engine:
         A `live` stream skips ahead when the device is behind; any other makes its writer wait. `backlog` is how many
         of its events may be unread.
         """
-        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers)
+        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers, revise=revise)
         converter = Converter(format or AudioFormat())
         return self._start(name, settings, converter, live=live, backlog=backlog)
 
@@ -190,6 +191,7 @@ class Engine:
         latency: float | None = None,
         max_speakers: int | None = None,
         speakers: int | None = None,
+        revise: bool | None = None,
         on_audio: Callable[[float, Floats], None] | None = None,
     ) -> AbstractAsyncContextManager[Stream]:
         """A stream that `source` feeds in the background and ends. Leaving the block ends it too.
@@ -198,7 +200,7 @@ class Engine:
         `on_audio(start, samples)` sees the audio, as 16 kHz mono that it must not change.
         """
         source = _as_source(source, rate)
-        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers)
+        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers, revise=revise)
         wanted = source.name if name is None else name
 
         async def enter(stack: AsyncExitStack) -> Stream:
@@ -223,12 +225,20 @@ class Engine:
         latency: float | None = None,
         max_speakers: int | None = None,
         speakers: int | None = None,
+        revise: bool | None = None,
     ) -> AsyncGenerator[Event]:
         """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, a `Source` or an array."""
 
         async def events() -> AsyncGenerator[Event]:
             playing = self.play(
-                source, rate=rate, name=name, hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers
+                source,
+                rate=rate,
+                name=name,
+                hop=hop,
+                latency=latency,
+                max_speakers=max_speakers,
+                speakers=speakers,
+                revise=revise,
             )
             async with playing as stream:
                 # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
@@ -284,7 +294,7 @@ class Engine:
         """
         name, source = check_speaker_name(name), _as_source(source, rate)
         self._context.voices.require_embedder()
-        settings = override(replace(self.settings, speakers=None), enrolment.SETTINGS)
+        settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(source)
             stream = self._start(None, settings, Converter(AudioFormat()), live=False)

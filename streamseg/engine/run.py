@@ -19,8 +19,10 @@ from streamseg.engine.names import recognise
 from streamseg.engine.narrator import Narrator
 from streamseg.engine.pace import Pace
 from streamseg.engine.readers import Readers
+from streamseg.engine.reviser import Reviser
 from streamseg.errors import SettingsError, StreamsegError
 from streamseg.events import Event, SpeakerNamed, State, StreamEnded, StreamStarted, StreamWarning, TurnEnded
+from streamseg.hindsight.base import SpeakerCounts
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of, id_limit
 from streamseg.sources.base import Loss, Notice, Piece
@@ -61,6 +63,8 @@ class Run:
         self.inbox = Inbox(hop_frames, pipeline.geometry)
         self.queue = readers.queue(backlog, wait=True)
         self.state, self.voices = StreamState(), voices
+        counts = SpeakerCounts(settings.speakers or 1, settings.speakers or settings.max_speakers)
+        self.reviser = Reviser(pipeline, counts, voices, bulk=bulk) if settings.revise else None
         self.slots: list[int] = []
         """The place of each of its channels in the pipeline, from its first batch to its last."""
         self.last_voiceprints: list[dict[int, Voiceprint]] = [{}]
@@ -228,8 +232,10 @@ class Run:
             raise SettingsError(f"{speaker} cannot be merged into itself. Name two different speakers.")
         if self._channels:
             self._channels.merge(speaker, into)
-        else:
+        elif self.slots:  # it has none while its last revision is made
             self._pipeline.merge(self.slots[0], speaker_number(speaker), speaker_number(into))
+        if self.reviser:
+            self.reviser.merged_by_user.add(into)
         self._publish_all(self._narrator.merge(speaker, into))
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:
@@ -259,7 +265,7 @@ class Run:
         self._send(ended)
         self.queue.close()
         self._progress()
-        self.on_audio = self.on_event = self.on_progress = None
+        self.on_audio = self.on_event = self.on_progress = self.reviser = None
 
     def _stamp(self, event: Event) -> Event:
         return replace(event, stream=self.name, run=self.id, seq=self._seq + 1)
@@ -267,6 +273,8 @@ class Run:
     def _send(self, event: Event) -> Event:
         event = self._stamp(event)
         self._seq = event.seq
+        if self.reviser:
+            self.reviser.note(event)
         changed = self.state.add(event) or not event.seq or self.state.at - self._state_sent_at >= STATE_EVERY_S
         if changed := changed or self._outage != self._outage_sent:
             self._state_sent_at, self._outage_sent = self.state.at, self._outage

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import asynccontextmanager, contextmanager
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from streamseg.engine.narrator import rounded
 from streamseg.engine.run import Run
 from streamseg.errors import DeviceError, StreamsegError
 from streamseg.pipeline.pipeline import Hops, Pipeline, Result
-from streamseg.timebase import Indices
+from streamseg.timebase import Indices, seconds
 from streamseg.tracking.decision import Decisions
 
 STEPS_PER_TURN = 64
@@ -66,6 +67,7 @@ class Scheduler:
         self._wake = asyncio.Event()
         self._busy = asyncio.Lock()
         self._pauses = 0
+        self._revising: dict[Run, asyncio.Task[None]] = {}
 
     def mark_due(self, run: Run) -> None:
         if run.inbox:
@@ -154,17 +156,41 @@ class Scheduler:
         if order is not None:
             decisions = map(list(decisions).__getitem__, order.argsort().tolist())
         for count, (run, step) in enumerate(batch.plan, 1):
+            if isinstance(step, Finish) and run.reviser:
+                self._revising[run] = asyncio.create_task(self._revise(run, step, self._revising.get(run)))
+                continue
             run.complete(step, decisions)
             if isinstance(step, Hop):
                 now = time.monotonic()
                 run.hop_time_s, lag = now - batch.began, max(lag, now - step.arrived)
+                if run.reviser and run.reviser.is_due(run.state.at) and run not in self._revising:
+                    self._revising[run] = asyncio.create_task(self._revise(run))
             elif isinstance(step, Finish):
                 self.runs.remove(run)
             if not count % STEPS_PER_TURN or run.inbox.shape:  # joining channels takes a millisecond or more
                 await asyncio.sleep(0)
         self._on_cycle(Cycle(time.monotonic() - batch.began, batch.streams, result.windows, result.clips, lag))
 
+    async def _revise(self, run: Run, finish: Finish | None = None, earlier: asyncio.Task[None] | None = None) -> None:
+        """Regroup a run's past while batches go on. A run that has come to its `finish` ends after that."""
+        if earlier:
+            await earlier
+        assert run.reviser
+        at = seconds(finish.samples) if finish else run.state.at
+        try:
+            for event in await run.reviser.revise(at, dict(run.state.turns), last=finish is not None):
+                run.publish(event)
+        except Exception:  # the live labels still stand
+            log.exception("The stream %s could not be revised.", run.name)
+        if self._revising[run] is asyncio.current_task():
+            del self._revising[run]
+        if finish:
+            self.runs.remove(run)
+            run.complete(finish, iter(()))
+
     def abort(self, error: StreamsegError | None = None) -> None:
+        while self._revising:
+            self._revising.popitem()[1].cancel()
         while self.runs:
             self.runs.pop().abort(error)
 
@@ -221,6 +247,9 @@ def _decide(pipeline: Pipeline, plan: Plan, loop: asyncio.AbstractEventLoop) -> 
         result = pipeline.step(hops, lambda: _holding(loop)) if len(rows) >= FEW_HOPS else pipeline.step(hops)
     else:
         result = Result(Decisions.join([]), 0, 0)
+    for reviser, steps in groupby(plan, lambda pair: pair[0].reviser):
+        if reviser:
+            reviser.hear([step for _, step in steps])
     for run, step in plan:
         if isinstance(step, Finish) and run.slots:
             run.last_voiceprints = [pipeline.voiceprints(slot) for slot in run.slots]

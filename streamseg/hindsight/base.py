@@ -1,6 +1,7 @@
 """What the second pass is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Protocol, TypeVar
 
 from streamseg.errors import SettingsError
@@ -37,6 +38,8 @@ class Found(NamedTuple):
 
     turns: list[tuple[int, int, int]]
     names: dict[int, str]
+    scores: Mapping[str, float] = MappingProxyType({})
+    """How well each name fits."""
 
 
 def speaker_counts(speakers: int | None, least: int | None, most: int | None, default_most: int) -> SpeakerCounts:

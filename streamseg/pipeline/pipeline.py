@@ -52,7 +52,7 @@ class Pipeline:
     def __init__(self, backend: Backend, tracker: Tracker, embedder: str) -> None:
         self.geometry, self.device, self.batch = backend.geometry, backend.device, backend.batch
         self.embedder = embedder
-        self._backend, self._tracker = backend, tracker
+        self.backend, self._tracker = backend, tracker
         self._rings: dict[int, int] = {}  # by slot
         self._free_slots: list[int] = []  # a heap
 
@@ -65,7 +65,7 @@ class Pipeline:
 
     def open(self, options: StreamOptions, *, bulk: bool) -> int:
         """Begin a stream and return its slot. `bulk` says that its audio comes faster than real time, as a file's."""
-        ring = self._backend.open_ring(self._ring_samples(bulk))
+        ring = self.backend.open_ring(self._ring_samples(bulk))
         slot = heapq.heappop(self._free_slots) if self._free_slots else len(self._rings)
         self._rings[slot] = ring
         self._tracker.open(slot, options)
@@ -76,7 +76,7 @@ class Pipeline:
         for hop in (hops.positions == hops.starts).nonzero()[0].tolist():  # its window has no earlier audio
             self._tracker.restart(int(hops.slots[hop]), self.geometry.frames_covering(int(hops.starts[hop])))
         writes, windows = self._writes_and_windows(hops)
-        scores = self._backend.score(writes, windows)
+        scores = self.backend.score(writes, windows)
         if len(windows) < len(hops.slots):
             scores, heard = np.zeros((len(hops.slots), *scores.shape[1:]), np.float32), scores
             scores[~hops.silent] = heard
@@ -97,11 +97,11 @@ class Pipeline:
 
     def release(self, slot: int) -> None:
         """End a stream. Its slot will be given to another."""
-        self._backend.close_ring(self._rings.pop(slot))
+        self.backend.close_ring(self._rings.pop(slot))
         heapq.heappush(self._free_slots, slot)
 
     def close(self) -> None:
-        self._backend.close()
+        self.backend.close()
 
     def _ring_samples(self, bulk: bool) -> int:
         return FILE_RING_SAMPLES if bulk and self.device != "cpu" else RING_SAMPLES
@@ -121,8 +121,8 @@ class Pipeline:
         return writes, [Window(ring, start, end * frame_samples) for ring, start, end, silent in spans if not silent]
 
     def _embed(self, clips: Clips) -> Floats:
-        if not len(clips.slots) or not self._backend.embedder:
+        if not len(clips.slots) or not self.backend.embedder:
             return np.zeros((0, 0), np.float32)
         rings = np.array([self._rings[slot] for slot in clips.slots.tolist()], np.int64)
         frame_samples = self.geometry.frame_samples
-        return self._backend.embedder.embed(rings, clips.frames * frame_samples, clips.frames.shape[1] * frame_samples)
+        return self.backend.embedder.embed(rings, clips.frames * frame_samples, clips.frames.shape[1] * frame_samples)

@@ -46,7 +46,7 @@ class Tracks(Slotted):
         return means
 
 
-def speech(means: Floats, unheard: Indices) -> tuple[Floats, Flags]:
+def speech(means: Floats, unheard: Indices, least: float = SPEECH) -> tuple[Floats, Flags]:
     """Each track's probability of speech, and its frames of speech. A window's first `unheard` frames have none.
 
     How many speak is read from the sum of the tracks, which stays high while the network doubts which track a voice
@@ -58,7 +58,7 @@ def speech(means: Floats, unheard: Indices) -> tuple[Floats, Flags]:
     levels -= means == means.min(axis=1, keepdims=True)
     heard = (np.arange(width) >= unheard[:, None])[:, None]
     padded = np.zeros((count, tracks, LONGEST_PAUSE + width + LONGEST_PAUSE), bool)
-    padded[..., LONGEST_PAUSE:-LONGEST_PAUSE] = (levels > SPEECH) & heard
+    padded[..., LONGEST_PAUSE:-LONGEST_PAUSE] = (levels > least) & heard
     bridged = ~_any_within(~_any_within(padded, LONGEST_PAUSE), LONGEST_PAUSE)
     padded = np.ones((count, tracks, LONGEST_BLIP + width + LONGEST_BLIP), bool)  # a run that goes on is no blip
     padded[..., LONGEST_BLIP:-LONGEST_BLIP] = bridged

@@ -76,7 +76,7 @@ async def test_a_live_stream_keeps_up_beside_recordings(monkeypatch):
         assert (events[-1].duration, [event for event in events if isinstance(event, Gap)]) == (2, [])
         assert all(recording.cancel() for recording in recordings)
         await asyncio.wait(recordings)
-        assert engine._pipeline._backend.rings == {}
+        assert engine._pipeline.backend.rings == {}
 
 
 async def test_a_voice_enrolled_from_an_array_is_named_from_its_first_word(models, tmp_path):

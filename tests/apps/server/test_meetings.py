@@ -114,7 +114,7 @@ async def test_uploads_have_few_places_and_give_them_back(slow_device):
         assert (await post(server, flac(*TURNS))).status_code == 503
         long.cancel()
         await until(lambda: server.service.uploads == 0)
-        assert server.service.engine._pipeline._backend.rings == {}
+        assert server.service.engine._pipeline.backend.rings == {}
         slow.cancel()
         await asyncio.wait([slow, long])
 
@@ -127,3 +127,9 @@ async def test_stopping_does_not_wait_for_an_upload(server, stalled):
         await asyncio.sleep(0.1)
     await draining
     assert (await upload).status_code == 503
+
+
+async def test_a_client_that_asks_gets_a_last_revision(server):
+    *_, revised, ended = await server.stream("room", tones(*TURNS), "revise=1")
+    assert ([turn["speaker"] for turn in revised["turns"]], revised["end"]) == (["S1", "S2"], ended["duration"])
+    assert len((await server.get("/v1/streams/room/meeting")).json()["turns"]) == 2

@@ -1,0 +1,78 @@
+"""Takes one channel of a recording through the networks, and keeps its pieces and their voiceprints, but no audio."""
+
+import numpy as np
+
+from streamseg.backends.base import Window, Write
+from streamseg.hindsight.pieces import CLIP_FRAMES, FIRST_END, HOP, OVERHANG, Cutter, Pieces, piece_type
+from streamseg.pipeline.pipeline import Pipeline
+from streamseg.timebase import Floats
+
+LIVE_RING_SAMPLES = 1 << 19
+CPU_RING_SAMPLES = 1 << 20
+GPU_RING_SAMPLES = 1 << 22
+"""262 s, so that a GPU gets 120 windows and about 300 clips at once."""
+KEPT_SAMPLES = 300_000
+"""What a write must leave of the ring: a window, a hop, and the pieces before them that are not settled."""
+
+
+class Listener:
+    """Call `hear`, `finish` and `close` on the backend's thread. What it finds does not depend on the calls' sizes."""
+
+    def __init__(self, pipeline: Pipeline, *, bulk: bool) -> None:
+        bulk_samples = CPU_RING_SAMPLES if pipeline.device == "cpu" else GPU_RING_SAMPLES
+        self._capacity = bulk_samples if bulk else LIVE_RING_SAMPLES
+        self.most_samples = self._capacity - KEPT_SAMPLES
+        """How much audio one pass of the networks takes."""
+        self._backend, self._geometry, self._cutter = pipeline.backend, pipeline.geometry, Cutter(pipeline.geometry)
+        self._ring: int | None = None
+        self._heard, self._written, self._next_end = 0, 0, FIRST_END
+        self._found: list[tuple[Pieces, Floats]] = []
+
+    @property
+    def padding(self) -> int:
+        """How many zeros the last windows still need after the audio."""
+        frames = self._geometry.frames_covering(self._heard)
+        return max(FIRST_END, (frames + OVERHANG) // HOP * HOP) * self._geometry.frame_samples - self._written
+
+    def hear(self, samples: Floats) -> None:
+        self._heard += len(samples)
+        for first in range(0, len(samples), self.most_samples):
+            self._take(samples[first : first + self.most_samples], last=False)
+
+    def finish(self, most_samples: int) -> None:
+        """After all audio, go through some of the `padding`. When none is left, all pieces are there."""
+        self._take(np.zeros(min(most_samples, self.padding), np.float32), last=most_samples >= self.padding)
+
+    def close(self) -> None:
+        if self._ring is not None:
+            self._backend.close_ring(self._ring)
+            self._ring = None
+
+    def forget(self, frame: int) -> None:
+        """Let go of the pieces that end before a frame, as they were found: a few at a time."""
+        while self._found and self._found[0][0]["stop"].max() < frame:
+            del self._found[0]
+
+    def pieces(self) -> tuple[Pieces, Floats]:
+        """All pieces so far, and their embeddings. Without an embedder those have no dimensions."""
+        found = self._found.copy() or [(np.zeros(0, piece_type(self._geometry)), np.zeros((0, 0), np.float32))]
+        pieces, embeddings = zip(*found, strict=True)
+        return np.concatenate(pieces), np.concatenate(embeddings)
+
+    def _take(self, samples: Floats, *, last: bool) -> None:
+        if self._ring is None:
+            self._ring = self._backend.open_ring(self._capacity)
+        size, write = self._geometry.frame_samples, Write(self._ring, self._written, samples)
+        self._written += len(samples)
+        ends = range(self._next_end * size, self._written + 1, HOP * size)
+        self._next_end += HOP * len(ends)
+        windows = [Window(self._ring, max(0, end - self._geometry.window_samples), end) for end in ends]
+        self._cutter.add(self._backend.score([write], windows))
+        if not windows:
+            return
+        pieces, clips = self._cutter.cut(self._geometry.frames_covering(self._heard) if last else None)
+        if len(pieces):
+            embeddings = np.zeros((len(pieces), 0), np.float32)
+            if embedder := self._backend.embedder:
+                embeddings = embedder.embed(np.full(len(pieces), self._ring), clips * size, CLIP_FRAMES * size)
+            self._found.append((pieces, embeddings))
