@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamseg.timebase import Flags, Floats, Indices
+from streamseg.tracking.observer import ClipTable
 from streamseg.tracking.slots import Slotted
 
 STRANGER, NOBODY, FIRST = 0, 1, 2
@@ -45,6 +46,13 @@ class Recent(Slotted):
         """The same, given the clips that followed."""
         self.chain = zeros(RECENT_CLIPS)
         """The chance that each earlier clip and all between them on its track have its speaker."""
+
+    def add(self, slots: Indices, places: Indices, clips: ClipTable, weights: Floats, vectors: Floats) -> None:
+        at = slots, places
+        self.count[slots] += 1
+        self.start[at], self.stop[at], self.track[at] = clips["start"], clips["stop"], clips["track"] + 1
+        self.frames[at], self.overlap[at] = clips["frames"], clips["overlap"]
+        self.weight[at], self.vector[at], self.passage[at] = weights, vectors, 0
 
     def follow(self, slots: Indices, origins: Indices, speaking: Flags) -> None:
         """Move clips to the track on which a new window has their frames."""

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamseg.timebase import Flags, Floats, Indices
+from streamseg.tracking.evidence import saturate
 from streamseg.tracking.fitted import TINY, Fitted
-from streamseg.tracking.hearing import saturate
 from streamseg.tracking.memory import FIRST, PASSAGE_FRAMES, PASSAGES, People
 
 MOVE_MARGIN = 0.1
@@ -56,7 +56,7 @@ def review(fitted: Fitted, people: People, slots: Indices, persons: Indices) -> 
     squares = products[:, _EACH, _EACH]
     members = _move_misfit(people, slots, products, squares)
 
-    inverse: Floats = (squares + TINY) ** -0.5
+    inverse = np.reciprocal(np.sqrt(squares + TINY))
     cosines: Floats = products * inverse[:, None] * inverse[..., None]
     cosines[:, _EACH, _EACH] = 0
     own = members[rows, persons]
