@@ -1,4 +1,4 @@
-"""What the judges are told of a new clip: how alike things are, how much speech is behind each, and what the tracks say.
+"""What the judges are told of a new clip: how alike things are, how much speech is behind them, and the tracks.
 
 They see no embedding, so they set one likeness against another and need no threshold that suits one channel alone.
 Any change to these features, or to their order, needs a new fit.
@@ -112,7 +112,7 @@ class Evidence:
         votes = (voters * np.minimum(self._stops - self._recent.start[slots], 30)[:, None]).astype(np.float32)
         lately, learned = people.lately[slots, :width], people.weight[slots, :width]
         line = np.vecdot(self._vectors[:, CLIP], self._vectors[:, TELEPHONE]) / self._sizes[:, TELEPHONE]
-        features = [
+        features: list[Floats] = [
             cosines,
             saturate(votes @ self.hindsight, _VOTE_HALVES),  # who has lately been on this track, and on the others
             self.last_belief[:, None],
