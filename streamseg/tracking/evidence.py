@@ -105,8 +105,8 @@ class Evidence:
 
     def _of_the_candidates(self, totals: Floats) -> Floats:
         people, slots, width, sizes = self._people, self._slots, totals.shape[1], lengths(totals)
-        self._dots = self._vectors[:, :NO_VOICE] @ totals.mT / sizes[:, None]
-        cosines = self._dots / self._sizes[:, :NO_VOICE, None]
+        self._dots: Floats = self._vectors[:, :NO_VOICE] @ totals.mT / sizes[:, None]
+        cosines: Floats = self._dots / self._sizes[:, :NO_VOICE, None]
         own, other, ages = self._own_track, self._other_track, self._ages
         voters = np.stack([own, other, other & (ages < 0), own & (ages < 120), (own | other) & (ages < 45)], axis=1)
         votes = (voters * np.minimum(self._stops - self._recent.start[slots], 30)[:, None]).astype(np.float32)
