@@ -77,7 +77,8 @@ def test_a_closed_pipe_ends_quietly(models):
 def test_a_full_disk_is_a_failure(wav, no_networks):
     with open("/dev/full", "wb") as full:
         done = subprocess.run([*STREAMSEG, "run", wav, *QUICK], stdout=full, stderr=subprocess.PIPE)
-    assert (done.returncode, done.stderr) == (1, b"streamseg: error: [Errno 28] No space left on device\n")
+    message = b"streamseg: error: Cannot write the output: No space left on device. Make room, or write elsewhere.\n"
+    assert (done.returncode, done.stderr) == (1, message)
 
 
 def test_nan_samples_are_told_and_the_rest_is_used(pcm, no_networks):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from streamseg import Stream
-from streamseg.apps.server import backlog, producer
+from streamseg.apps.server import backlog, producer, records
 from streamseg.apps.server import service as service_module
 from tests.support.server import content, of_type, pcm, serving, silence, until
 
@@ -115,7 +115,9 @@ async def test_clients_killed_inside_a_message_leave_nothing():
 
 
 @pytest.mark.slow
-async def test_a_thousand_connections_leave_no_stream_task_or_memory():
+async def test_a_thousand_connections_leave_no_stream_task_or_memory(monkeypatch):
+    monkeypatch.setattr(records, "MOST_ENDED", 5)  # so that the first visits fill the store of ended meetings
+
     async def visit(number):
         path = ["/v1/streams/room", f"/v1/streams/s{number}", "/v1/events", "/v1/streams/a?rate=0", "/v1/twilio"][
             number % 5
