@@ -76,6 +76,12 @@ class SpeakerNamed(Event, frozen=True, kw_only=True, tag="speaker_named"):
     score: float
 
 
+class SpeakerUnnamed(Event, frozen=True, kw_only=True, tag="speaker_unnamed"):
+    """A client took a name back. From here on only a client can name this speaker."""
+
+    speaker: str
+
+
 class SpeakerMerged(Event, frozen=True, kw_only=True, tag="speaker_merged"):
     """Two ids were one person: `speaker` is not used again, and its past belongs to `into`."""
 
@@ -156,6 +162,7 @@ KnownEvent: TypeAlias = (
     | TurnEnded
     | FloorChanged
     | SpeakerNamed
+    | SpeakerUnnamed
     | SpeakerMerged
     | Revised
     | Gap

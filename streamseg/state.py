@@ -14,6 +14,7 @@ from streamseg.events import (
     Revised,
     SpeakerMerged,
     SpeakerNamed,
+    SpeakerUnnamed,
     State,
     StreamEnded,
     TurnEnded,
@@ -77,6 +78,8 @@ class StreamState:
                 self.floor = self.resolve(event.speaker)
             case SpeakerNamed() if new:
                 self.names[self.resolve(event.speaker)] = event.name
+            case SpeakerUnnamed() if new:
+                self.names.pop(self.resolve(event.speaker), None)
             case SpeakerMerged() if self.resolve(event.speaker) != self.resolve(event.into):
                 self._merge(self.resolve(event.speaker), self.resolve(event.into))
             case Revised() if new:

@@ -18,6 +18,7 @@ FORMAT_1 = """\
 {"type":"turn_ended","speaker":"S1","start":0.016875,"end":2.0,@}
 {"type":"floor_changed","speaker":"S1","at":0.016875,@}
 {"type":"speaker_named","speaker":"S1","name":"Zoë","score":0.8,@}
+{"type":"speaker_unnamed","speaker":"S1",@}
 {"type":"speaker_merged","speaker":"S2","into":"S1",@}
 {"type":"revised","start":0.0,"end":2.0,"turns":[{"speaker":"S1","start":0.5,"end":2.0}],"talk_change":{"S1":-0.5},@}
 {"type":"gap","start":2.0,"end":5.0,"reason":"overload",@}

@@ -192,5 +192,9 @@ class Board:
             self.say(f"{event.end - event.start:.1f} s of audio is missing ({event.reason}).", alarm=True)
         elif isinstance(event, streamseg.SpeakerMerged):
             self.say(f"{event.speaker} was {event.into} all along: their lanes are joined.")
-        elif isinstance(event, streamseg.SpeakerNamed) and self._frozen and self._frozen.run == event.run:
+        elif (
+            isinstance(event, streamseg.SpeakerNamed | streamseg.SpeakerUnnamed)
+            and self._frozen
+            and self._frozen.run == event.run
+        ):
             self._frozen.add(event)

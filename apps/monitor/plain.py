@@ -15,6 +15,8 @@ def describe(event: streamseg.Event) -> str | None:
             return f"{event.start:8.2f} - {event.end:7.2f} s  {event.speaker}"
         case streamseg.SpeakerNamed():
             return f"{event.speaker} is {event.name}"
+        case streamseg.SpeakerUnnamed():
+            return f"{event.speaker} has no name any more"
         case streamseg.SpeakerMerged():
             return f"{event.speaker} was {event.into} all along"
         case streamseg.Revised():

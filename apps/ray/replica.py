@@ -43,6 +43,7 @@ class Replica:
         self.app.add_middleware(limit_waiting_audio)
         self._service: Service = self.app.state.service
         self._service.guard.loopback_only = not (settings.token or settings.no_token)
+        self._service.guard.exposed = not self._service.guard.loopback_only
         self._drain_timeout_s = drain_timeout_s
         self._status = status
         self._checked_at: float | None = None

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from streamseg import MqttSink, Settings
 
-from . import meetings, reports
+from . import meetings, reports, voices
 from .audiosocket import audiosocket_port
 from .connection import Connection, peer_of
 from .guards import NO_TOKEN, hide_queries_in_logs
@@ -61,6 +61,9 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         Route("/v1/streams", _http_route(service, reports.streams)),
         Route("/v1/streams/{name}/meeting", _http_route(service, meetings.stream_meeting)),
         Route("/v1/diarize", _http_route(service, meetings.diarize), methods=["POST"]),
+        Route("/v1/export", _http_route(service, meetings.export), methods=["POST"]),
+        Route("/v1/voices", _http_route(service, voices.list_voices)),
+        Route("/v1/voices/{name:any_text}", _http_route(service, voices.change_voice), methods=["PUT", "DELETE"]),
         Route("/metrics", _http_route(service, reports.metrics)),
         Route("/healthz", _http_route(service, reports.health, token=False)),
     ]
@@ -70,7 +73,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
     cors = Middleware(
         CORSMiddleware,
         allow_origins=service.guard.origins,
-        allow_methods=["GET", "POST"],
+        allow_methods=["GET", "POST", "PUT", "DELETE"],
         allow_headers=["Authorization"],
     )
     app = Starlette(routes=routes, middleware=[cors], lifespan=lambda _: _running(service))

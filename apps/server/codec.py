@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from streamseg import AudioFormat, Event, encode_event
 
-from .messages import Merge, Name, Words
+from .messages import Relabel, Words
 
 SLICE_BYTES = 1 << 16
 """The most audio in one command. Other streams have their turn between the slices of a larger message."""
@@ -65,7 +65,7 @@ class Stop(Struct):
     reason: str = "end"
 
 
-Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Name | Merge | Words | KeepAlive | Stop
+Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | KeepAlive | Stop
 
 
 class Codec(ABC):

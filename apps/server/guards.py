@@ -17,6 +17,7 @@ from .refusal import Refusal
 
 NO_TOKEN = "The token is missing or wrong. Send it as a bearer header or as ?token=."
 _LOOPBACK_ONLY = "Without a token only loopback is served. Set STREAMSEG_TOKEN, or no_token to let anyone in."
+_VOICES_CLOSED = "Known voices need a token, as other machines may reach this server. Set STREAMSEG_TOKEN."
 _QUERY = re.compile(r"[?&#;%].*", re.DOTALL)
 
 
@@ -40,6 +41,8 @@ class Guard:
         self._token = _digest(settings.token.encode(errors="surrogateescape")) if settings.token else None
         self.loopback_only = False
         """For a host such as Ray, which chooses the listening address itself: check each request's instead."""
+        self.exposed = exposed
+        """Whether other machines may reach the server."""
         self.origins = [_origin(text) for text in settings.allow_origin]
         names = ["localhost", socket.gethostname(), settings.host, *settings.allow_host]
         names += [urlsplit(origin).netloc for origin in self.origins]
@@ -49,7 +52,7 @@ class Guard:
 
     def check_request(self, scope: Scope) -> None:
         """Refuse, above all, what a page from elsewhere could make the user's browser send."""
-        if self.loopback_only and not is_loopback((scope.get("server") or [""])[0]):
+        if self.loopback_only and not _came_by_loopback(scope):
             raise Refusal("host", _LOOPBACK_ONLY)
         headers = Headers(scope=scope)
         host, origin = headers.get("host", "localhost"), headers.get("origin")
@@ -59,6 +62,11 @@ class Guard:
             return
         if _without_default_port(origin.lower().partition("://")[2]) != _without_default_port(host.lower()):
             raise Refusal("origin", f"The Origin {origin[:50]!r} is not allowed. Start the server with --allow-origin.")
+
+    def check_voices(self, scope: Scope, *, from_peer: bool = False) -> None:
+        """For a request that has been admitted. A host of our app may listen where the settings do not say."""
+        if self._token is None and (self.exposed or not (from_peer or _came_by_loopback(scope))):
+            raise Refusal("voices", _VOICES_CLOSED)
 
     def has_token(self, scope: Scope) -> bool:
         """Whether the request carries the token, or needs none."""
@@ -99,6 +107,10 @@ def _without_query(record: logging.LogRecord) -> bool:
             _QUERY.sub("", arg) if isinstance(arg, str) and arg.startswith("/") else arg for arg in record.args
         )
     return record.levelno >= logging.INFO
+
+
+def _came_by_loopback(scope: Scope) -> bool:
+    return is_loopback((scope.get("server") or [""])[0])
 
 
 def _digest(secret: bytes) -> bytes:

@@ -1,40 +1,26 @@
-"""`GET /v1/streams/{name}/meeting` and `POST /v1/diarize`."""
+"""`GET /v1/streams/{name}/meeting`, `POST /v1/diarize` and `POST /v1/export`."""
 
 import asyncio
-import contextlib
-import tempfile
 from pathlib import Path
-from typing import IO
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
-from streamseg import (
-    DeviceError,
-    Meeting,
-    SettingsError,
-    Source,
-    SourceError,
-    StreamWarning,
-    Turn,
-    Word,
-)
+from streamseg import Meeting, SettingsError, Source, StreamWarning, Turn, Word
 
 from ..export.formats import FORMATS, render
 from ..export.page import POLICY
-from .connection import Connection, first_of
-from .peers import Count
+from .connection import Connection
 from .query import checked_name, query_of, query_values
 from .refusal import Refusal
-from .service import DEVICE_FAILED, Service
+from .service import Service
+from .uploads import work_on_upload
 
-MAX_UPLOAD_BYTES = 512 << 20
 MAX_UPLOAD_S = 4 * 3600.0
 """Of audio."""
-MAX_UPLOADS = 2
-UPLOAD_WAIT_S = 900.0
-"""For the whole body to arrive, or a trickle would keep its place for ever."""
+MAX_MEETING_BYTES = 32 << 20
+"""Ten hours with their words take about 10 MiB."""
 _COUNTS = {"speakers": int, "min_speakers": int, "max_speakers": int}
 _AUDIO = {"channel": int, "track": int, "split_channels": bool}
 
@@ -43,6 +29,7 @@ class _Kept(msgspec.Struct):
     """A worker's meeting of a name. Several may have one, and the newest run counts."""
 
     started: float
+    run: str
     duration: float
     turns: list[Turn]
     names: dict[str, str]
@@ -57,7 +44,9 @@ async def stream_meeting(service: Service, request: Request) -> Response:
 
     def newest() -> Response:
         kept = max((msgspec.json.decode(data, type=_Kept) for data in answers if data), key=lambda kept: kept.started)
-        return _response(Meeting(kept.duration, kept.turns, kept.names, kept.words), format, name)
+        response = _response(Meeting(kept.duration, kept.turns, kept.names, kept.words), format, name)
+        response.headers["Streamseg-Run"] = kept.run
+        return response
 
     async with service.exporting:
         return await asyncio.to_thread(newest)
@@ -74,7 +63,8 @@ async def _own_meeting(service: Service, name: str) -> bytes:
 
     def encode() -> bytes:
         meeting = recorder.meeting()
-        return msgspec.json.encode(_Kept(record.started, meeting.duration, meeting.turns, meeting.names, meeting.words))
+        kept = _Kept(record.started, record.run, meeting.duration, meeting.turns, meeting.names, meeting.words)
+        return msgspec.json.encode(kept)
 
     async with service.exporting:
         recorder = record.recorder.copy()
@@ -82,77 +72,44 @@ async def _own_meeting(service: Service, name: str) -> bytes:
 
 
 async def diarize(service: Service, request: Request) -> Response:
-    """The body goes to a file without a name. The decoder gets its bytes alone, and may open nothing."""
-    service.check_running()
     format, query = _format(request), query_of(request.scope)
     counts, audio = query_values(query, _COUNTS), query_values(query, _AUDIO)
-    if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        raise Refusal("audio", "The body is a form. Send the file itself, as `curl --data-binary @FILE` does.")
-    if (stated := request.headers.get("content-length", "")).isdecimal():
-        _check_size(int(stated[:20]))
-    if service.peers.total(Count.UPLOADS) >= MAX_UPLOADS:
-        raise Refusal("full", f"The server takes {MAX_UPLOADS} uploads at a time. Try again later.")
     warnings: list[StreamWarning] = []
-    meeting = Meeting()
 
-    async def hear(file: IO[bytes]) -> None:
-        nonlocal meeting
-        await _receive(request, file, service.settings.idle_timeout)
-        path = Path(f"/dev/fd/{file.fileno()}")
+    async def hear(path: Path) -> Response:
+        source = Source(path, **audio)
 
         def check_length(start_s: float, _: object) -> None:
             if max(start_s, source.duration or 0) > MAX_UPLOAD_S:
                 raise Refusal("size", f"The recording is over {MAX_UPLOAD_S / 3600:g} hours long. Send it in parts.")
 
-        async def work() -> None:
-            nonlocal meeting
-            meeting = await service.engine.diarize(source, **counts, on_audio=check_length, on_warning=warnings.append)
-
-        try:
-            source = Source(path, **audio)
-            await first_of(work(), _refuse_when_gone(request))
-        except (SourceError, SettingsError) as error:
-            reason = str(error).replace(f"'{path}'", "The upload").partition(" For headerless")[0]
-            raise Refusal("audio" if isinstance(error, SourceError) else "query", reason) from None
-        except DeviceError:
-            raise Refusal("stopping", DEVICE_FAILED) from None
-
-    with service.serving(), service.uploading():
-        try:
-            with tempfile.TemporaryFile() as file:
-                await first_of(hear(file), service.refuse_when_stopping())
-        except OSError as error:
-            raise Refusal("full", f"The server cannot keep the upload: {error.strerror}. Try again later.") from None
+        meeting = await service.engine.diarize(source, **counts, on_audio=check_length, on_warning=warnings.append)
         async with service.exporting:
-            response = await asyncio.to_thread(_response, meeting, format, "upload")
+            return await asyncio.to_thread(_response, meeting, format, "upload")
+
+    response = await work_on_upload(service, request, hear)
     if warnings:
         response.headers["Streamseg-Warnings"] = ", ".join(dict.fromkeys(warning.code for warning in warnings))
     return response
 
 
-async def _receive(request: Request, file: IO[bytes], idle_s: float) -> None:
-    try:
-        async with asyncio.timeout(UPLOAD_WAIT_S), contextlib.aclosing(request.stream()) as chunks:
-            while chunk := await asyncio.wait_for(anext(chunks), idle_s):
-                _check_size(file.tell() + len(chunk))
-                await asyncio.to_thread(file.write, chunk)
-    except TimeoutError:
-        limits = f"Send it within {UPLOAD_WAIT_S:g} s, without a pause of {idle_s:g} s."
-        raise Refusal("idle", f"The upload is too slow. {limits}") from None
-    except ClientDisconnect:
-        raise Refusal("gone", "The client left during its upload.") from None
-    await asyncio.to_thread(file.seek, 0)
+async def export(service: Service, request: Request) -> Response:
+    """A meeting file in another format. With it, a client can save a meeting that the server no longer has."""
+    format, title = _format(request), query_of(request.scope).get("title") or "meeting"
 
+    def convert(path: Path) -> Response:
+        if path.stat().st_size > MAX_MEETING_BYTES:
+            raise Refusal("size", f"The meeting is over {MAX_MEETING_BYTES >> 20} MiB. Use `streamseg export`.")
+        try:
+            return _response(Meeting.load(path), format, title)
+        except SettingsError as error:
+            raise Refusal("meeting", str(error).replace(str(path), "The upload")) from None
 
-async def _refuse_when_gone(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-    raise Refusal("gone", "The client left before its meeting was ready.")
+    async def convert_in_turn(path: Path) -> Response:
+        async with service.exporting:
+            return await asyncio.to_thread(convert, path)
 
-
-def _check_size(size: int) -> None:
-    if size > MAX_UPLOAD_BYTES:
-        raise Refusal("size", f"The upload is over {MAX_UPLOAD_BYTES >> 20} MiB. Send its sound alone, compressed.")
+    return await work_on_upload(service, request, convert_in_turn)
 
 
 def _format(request: Request) -> str:

@@ -17,6 +17,19 @@ class Name(msgspec.Struct, tag="name"):
     stream: str | None = None
 
 
+class Unname(msgspec.Struct, tag="unname"):
+    speaker: str
+    stream: str | None = None
+
+
+class Remember(msgspec.Struct, tag="remember"):
+    """Name a speaker, and store them as a known voice."""
+
+    speaker: str
+    name: str
+    stream: str | None = None
+
+
 class Merge(msgspec.Struct, tag="merge"):
     speaker: str
     into: str
@@ -33,7 +46,8 @@ class _Anything(msgspec.Struct):
     type: msgspec.Raw = msgspec.Raw(b"null")
 
 
-Message: TypeAlias = End | Name | Merge | Words
+Relabel: TypeAlias = Name | Unname | Remember | Merge
+Message: TypeAlias = End | Relabel | Words
 _decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
@@ -44,7 +58,7 @@ def parse(text: str) -> Message | None:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise SettingsError(
             f"A text message was ignored: {str(error)[:200]}. "
-            "Send audio in binary frames, and JSON of the type end, name, merge or words in text frames."
+            "Send audio in binary frames. Text takes JSON of the type end, name, unname, remember, merge or words."
         ) from None
 
 

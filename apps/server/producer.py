@@ -11,8 +11,9 @@ from streamseg import AudioFormat, Event, Source, StreamEnded, StreamsegError
 from .backlog import Backlog
 from .codec import SLICE_BYTES, Audio, Codec, Command, Gap, Pause, Start, Stop, Warn
 from .connection import NORMAL, SERVER_FAULT, Connection, first_of
-from .messages import Merge, Name, Words, warning_after
+from .messages import Merge, Name, Remember, Unname, Words, warning_after
 from .refusal import Refusal
+from .relabel import relabel
 from .served import ServedStream
 from .service import DEVICE_FAILED, Service
 
@@ -131,8 +132,8 @@ class Producer:
                 self._tracks[track].stream.warn(code, message, outage=True)
             case Warn(code, message):
                 self._tracks[0].stream.warn(code, message)
-            case Name() | Merge():
-                await self._tracks[0].relabel(command)
+            case Name() | Unname() | Remember() | Merge():
+                await relabel(self._tracks[0].stream, command, self._service.guard, self._connection)
             case Words(words) if captions := self._tracks[0].captions:
                 self._idle_since = None
                 await captions.add(words)

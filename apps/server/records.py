@@ -15,6 +15,7 @@ MOST_ENDED = 200
 
 class Record(NamedTuple):
     started: float
+    run: str
     recorder: MeetingRecorder
 
 
@@ -28,9 +29,9 @@ class Records:
     def find(self, name: str) -> Record | None:
         return self._records.get(name)
 
-    def start(self, name: str) -> MeetingRecorder:
+    def start(self, name: str, run: str) -> MeetingRecorder:
         self._forget(name)
-        record = self._records[name] = Record(time.time(), MeetingRecorder(HISTORY_S, word_bytes=WORD_BYTES))
+        record = self._records[name] = Record(time.time(), run, MeetingRecorder(HISTORY_S, word_bytes=WORD_BYTES))
         return record.recorder
 
     def end(self, name: str) -> None:

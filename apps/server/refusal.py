@@ -4,7 +4,18 @@ import re
 
 POLICY = 1008
 TRY_LATER = 1013
-_STATUS = {"token": 401, "host": 403, "origin": 403, "missing": 404, "idle": 408, "size": 413, "audio": 415}
+_STATUS = {
+    "token": 401,
+    "host": 403,
+    "origin": 403,
+    "voices": 403,
+    "missing": 404,
+    "idle": 408,
+    "size": 413,
+    "audio": 415,
+    "sample": 422,
+    "store": 500,
+}
 _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 
 

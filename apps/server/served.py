@@ -9,7 +9,6 @@ from streamseg import AudioFormat, Event, Frames, MeetingRecorder, Stream, Subsc
 
 from .captions import StreamCaptions
 from .connection import Connection
-from .messages import Merge, Name
 
 KEPT_EVENTS = 2048
 """Sent events that are kept for a resume, because the last of them may have been lost with the connection."""
@@ -63,9 +62,3 @@ class ServedStream:
             self.kept.append((event.seq, text))
             if len(self.kept) > KEPT_EVENTS:
                 self.forgotten_seq = self.kept.popleft()[0]
-
-    async def relabel(self, message: Name | Merge) -> None:
-        if isinstance(message, Name):
-            await self.stream.name_speaker(message.speaker, message.name)
-        else:
-            await self.stream.merge_speakers(message.speaker, message.into)

@@ -105,7 +105,8 @@ class Service:
             self._release_name(name)
             raise Refusal("query", str(error)) from None
         stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
-        served = self.streams[name] = ServedStream(stream, format, start.key, events, self.records.start(name))
+        recorder = self.records.start(name, stream.run)
+        served = self.streams[name] = ServedStream(stream, format, start.key, events, recorder)
         stream.on_event = functools.partial(self._see, served)
         if start.key:
             self.resumable[name] = served

@@ -12,6 +12,7 @@ from streamseg import Event, SettingsError, StreamsegError, check_stream_name, e
 from . import messages
 from .connection import SERVER_FAULT, Connection, first_of
 from .query import checked_name, query_of
+from .relabel import relabel
 from .relay import forward
 from .service import DEVICE_FAILED, Service
 
@@ -34,7 +35,7 @@ async def subscribe(service: Service, connection: Connection) -> None:
     async def listen() -> None:
         while (data := await connection.receive()) is not None:
             try:
-                await _relabel(service, data, name, links)
+                await _obey(service, connection, data, name, links)
             except StreamsegError as error:
                 await connection.send(encode_event(messages.warning_after(last, "bad_message", str(error))).decode())
 
@@ -51,17 +52,19 @@ async def subscribe(service: Service, connection: Connection) -> None:
         await connection.close(GOING_AWAY, "The server is shutting down.")
 
 
-async def _relabel(service: Service, data: str | bytes, name: str | None, links: dict[int, ClientConnection]) -> None:
+async def _obey(
+    service: Service, sender: Connection, data: str | bytes, name: str | None, links: dict[int, ClientConnection]
+) -> None:
     """Calls and standing sources have no producer to name their speakers, so a subscriber may."""
     message = messages.parse(data) if isinstance(data, str) else data
     if message is None:
         return
-    if not isinstance(message, messages.Name | messages.Merge):
-        raise SettingsError("/v1/events takes only name and merge. Send audio and words to /v1/streams/NAME.")
+    if not isinstance(message, messages.Relabel):
+        raise SettingsError("/v1/events takes only name, unname, remember and merge. Send audio to /v1/streams/NAME.")
     if not (name := message.stream or name):
         raise SettingsError('The message names no stream. Give one as "stream".')
     if served := service.streams.get(check_stream_name(name)):
-        await served.relabel(message)
+        await relabel(served.stream, message, service.guard, sender)
     elif (owner := service.peers.owner(name)) in links:
         with contextlib.suppress(ConnectionClosed):
             await links[owner].send(data)

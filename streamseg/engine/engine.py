@@ -283,6 +283,7 @@ class Engine:
         scheduler, _, voices = self._context
         if self._closing:
             raise StreamsegError("The engine has stopped. Use it inside its `async with`.")
+        voices.refresh()
         return await diarize_source(_as_source(source, rate), counts, voices, scheduler, on_audio, on_warning)
 
     async def enroll(self, name: str, source: Audio, *, rate: int | None = None, add: bool = False) -> float:
@@ -340,6 +341,7 @@ class Engine:
         scheduler, readers, voices = self._context
         if scheduler.failure or self._closing:
             raise scheduler.failure or StreamsegError("The engine has stopped. Use it inside its `async with`.")
+        voices.refresh()  # a file can be over before the next regular look, and must not get a forgotten name
         readers = readers if name else Readers(scheduler.wake)
         run = Run(
             name or "enroll", settings, scheduler.pipeline, voices, readers, live=live, bulk=bulk, backlog=backlog

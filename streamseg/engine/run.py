@@ -21,7 +21,16 @@ from streamseg.engine.pace import Pace
 from streamseg.engine.readers import Readers
 from streamseg.engine.reviser import Reviser
 from streamseg.errors import SettingsError, StreamsegError
-from streamseg.events import Event, SpeakerNamed, State, StreamEnded, StreamStarted, StreamWarning, TurnEnded
+from streamseg.events import (
+    Event,
+    SpeakerNamed,
+    SpeakerUnnamed,
+    State,
+    StreamEnded,
+    StreamStarted,
+    StreamWarning,
+    TurnEnded,
+)
 from streamseg.hindsight.base import SpeakerCounts
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import CPU_HOP_S, GPU_HOP_S, Settings, frames_of, id_limit
@@ -78,6 +87,7 @@ class Run:
         self._settings, self._pipeline, self._readers = settings, pipeline, readers
         self._narrator, self._pace = Narrator(pipeline.geometry), Pace()
         self._channels: Channels | None = None
+        self._unnamed: set[str] = set()
         self._seq, self._state_sent_at = -1, 0.0
         self._outage = self._outage_sent = False
         self._hop_samples = hop_frames * pipeline.geometry.frame_samples
@@ -202,7 +212,7 @@ class Run:
             self._publish_all(self._narrator.tell(decision, step.last_sample))
             for speaker, heard in decision.learned.items():
                 if speaker in self.speakers and (named := recognise(self.voices, speaker, heard, self.state.names)):
-                    self.publish(named)
+                    self.publish_found([named])
         elif isinstance(step, Restart):
             self.publish(self._narrator.restart(step.sample))
         elif isinstance(step, Finish):
@@ -224,6 +234,11 @@ class Run:
     def name_speaker(self, speaker: str, name: str) -> None:
         self._require_running(speaker)
         self.publish(SpeakerNamed(speaker=speaker, name=name, score=1.0))
+
+    def unname_speaker(self, speaker: str) -> None:
+        self._require_running(speaker)
+        self._unnamed.add(speaker)
+        self.publish(SpeakerUnnamed(speaker=speaker))
 
     def merge_speakers(self, speaker: str, into: str) -> None:
         """Only between batches, as it changes the pipeline."""
@@ -248,6 +263,12 @@ class Run:
         """Number an event and send it to every reader."""
         if not self.finished:
             self._call_back(self._send(event))
+
+    def publish_found(self, events: Iterable[Event]) -> None:
+        """Publish what the engine has found, except a name for someone whose name a user has taken back."""
+        for event in events:
+            if not (isinstance(event, SpeakerNamed) and event.speaker in map(self.state.resolve, self._unnamed)):
+                self.publish(event)
 
     def _fit(self, audio: Floats) -> Floats:
         """`audio` with the stream's channels. The first audio says how many there are."""

@@ -178,8 +178,7 @@ class Scheduler:
         assert run.reviser
         at = seconds(finish.samples) if finish else run.state.at
         try:
-            for event in await run.reviser.revise(at, dict(run.state.turns), last=finish is not None):
-                run.publish(event)
+            run.publish_found(await run.reviser.revise(at, dict(run.state.turns), last=finish is not None))
         except Exception:  # the live labels still stand
             log.exception("The stream %s could not be revised.", run.name)
         if self._revising[run] is asyncio.current_task():

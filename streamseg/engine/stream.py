@@ -155,6 +155,11 @@ class Stream:
         async with self._scheduler.between_batches():
             self._run.name_speaker(speaker, name)
 
+    async def unname_speaker(self, speaker: str) -> None:
+        """Take a speaker's name back. No known voice names them again in this run, and none is forgotten."""
+        async with self._scheduler.between_batches():
+            self._run.unname_speaker(speaker)
+
     async def merge_speakers(self, speaker: str, into: str) -> None:
         """Declare two ids one person. `speaker` is not used again."""
         async with self._scheduler.between_batches():

@@ -62,12 +62,16 @@ class KnownVoices:
     def any(self) -> bool:
         """Whether anyone is enrolled."""
         if time.monotonic() - self._checked_at > REFRESH_S:
-            self._checked_at = time.monotonic()
-            try:
-                self._load()
-            except VoiceError as error:
-                log.warning("Nobody is named until the voices can be read. %s", error)
+            self.refresh()
         return bool(self._table[0])
+
+    def refresh(self) -> None:
+        """Read the store again if it has changed."""
+        self._checked_at = time.monotonic()
+        try:
+            self._load()
+        except VoiceError as error:
+            log.warning("Nobody is named until the voices can be read. %s", error)
 
     def match(self, voiceprint: Voiceprint) -> Match | None:
         """The enrolled voice that this is, unless it is like none of them or nearly as like a second."""

@@ -39,6 +39,20 @@ async def finish(stream, audio=None):
     return events
 
 
+async def test_a_name_that_is_taken_back_leaves_the_retained_state(broker, engine_for):
+    engine = await engine_for(broker.url)
+    async with broker.listen() as inbox, MqttSink(engine):
+        stream = engine.open("room")
+        await stream.write(talk(3))
+        await inbox.until(lambda: stream.state.talk_time)
+        await stream.name_speaker("S1", "Ada")
+        await inbox.until(lambda: any(state["names"] for state in inbox.events("streamseg/room/state")))
+        await stream.unname_speaker("S1")
+        await inbox.until(lambda: not inbox.events("streamseg/room/state")[-1]["names"])
+        assert not inbox.events("streamseg/room/state")[-1]["ended"]
+        assert "speaker_unnamed" in [event["type"] for event in inbox.events("streamseg/room/events")]
+
+
 async def test_every_event_reaches_its_topic_with_its_qos(broker, engine_for):
     engine = await engine_for(broker.url)
     async with broker.listen() as inbox:

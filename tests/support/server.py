@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import subprocess
 
 import httpx
 import numpy as np
+import soundfile
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
@@ -28,6 +30,11 @@ def pcm(start_s=6.5, end_s=10.5):
 def tones(*turns):
     """The scripted pipeline's `voices`, as s16le at 16 kHz."""
     return _s16le(voices(*turns))
+
+
+def flac(*turns):
+    soundfile.write(file := io.BytesIO(), voices(*turns), 16000, format="FLAC")
+    return file.getvalue()
 
 
 def _s16le(audio):
@@ -132,8 +139,11 @@ class Server:
         return client
 
     async def get(self, path, **headers):
+        return await self.request("GET", path, **headers)
+
+    async def request(self, method, path, body=None, **headers):
         async with httpx.AsyncClient(trust_env=False, verify=False, timeout=WAIT_S) as http:
-            return await http.get(f"http://127.0.0.1:{self.port}{path}", headers=headers)
+            return await http.request(method, f"http://127.0.0.1:{self.port}{path}", content=body, headers=headers)
 
     async def metric(self, name):
         match = re.search(rf"^{re.escape(name)} (\S+)$", (await self.get("/metrics")).text, re.MULTILINE)

@@ -46,6 +46,8 @@ export class StreamState {
       this.floor = id;
     } else if (type === "speaker_named" && isNew) {
       this.names.set(id, event.name);
+    } else if (type === "speaker_unnamed" && isNew) {
+      this.names.delete(id);
     } else if (type === "speaker_merged" && id !== this.resolve(event.into)) {
       this.#merge(id, this.resolve(event.into));
     } else if (type === "revised" && isNew) {

@@ -93,6 +93,13 @@ async def test_beyond_loopback_it_needs_a_token_or_the_opt_out(address, settings
         assert (await in_process.get(f"http://{address}/")).status_code == status
 
 
+@pytest.mark.parametrize(("settings", "status"), [({}, 200), ({"no_token": True}, 403), ({"token": "x"}, 200)])
+async def test_known_voices_are_closed_while_anyone_is_let_in(settings, status):
+    app = Replica(load_settings(**settings), "abc", 0, Controller()).app
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as in_process:
+        assert (await in_process.get("http://127.0.0.1/v1/voices?token=x")).status_code == status
+
+
 async def test_streams_run_on_while_the_controller_is_away_and_while_the_replica_drains(monkeypatch):
     async with running(monkeypatch) as (_, controller, server):
         subscriber, client = await server.watch(), await server.connect("/v1/streams/room")

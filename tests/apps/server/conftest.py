@@ -1,10 +1,12 @@
+import functools
 import logging
 import threading
 import time
 
 import pytest
 
-from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine
+from streamseg import Engine
+from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine, scripted
 from tests.support.server import serving
 
 
@@ -25,6 +27,13 @@ def _no_errors_logged(caplog):
 async def server():
     async with serving() as server:
         yield server
+
+
+@pytest.fixture
+def known_tones(monkeypatch, tmp_path):
+    """An empty store of voices. This process's engines are scripted, and can remember and recognise each tone."""
+    monkeypatch.setitem(Engine.__init__.__kwdefaults__, "pipeline", functools.partial(scripted, embedder="builtin"))
+    return str(tmp_path / "voices.json")
 
 
 @pytest.fixture

@@ -7,16 +7,12 @@ import httpx
 import numpy as np
 import soundfile
 
-from streamseg.apps.server import meetings, records
+from streamseg.apps.export.formats import FORMATS
+from streamseg.apps.server import meetings, records, uploads
 from tests.support.scripted_pipeline import voices
-from tests.support.server import WAIT_S, daemon, serving, tones, until
+from tests.support.server import WAIT_S, daemon, flac, serving, tones, until
 
 TURNS = ((1, 0.5, 2), (2, 2.5, 4))
-
-
-def flac(*turns):
-    soundfile.write(file := io.BytesIO(), voices(*turns), 16000, format="FLAC")
-    return file.getvalue()
 
 
 async def post(server, body, query="", **options):
@@ -47,6 +43,19 @@ async def test_a_streams_meeting_is_there_while_it_runs_and_for_a_while_after(se
     assert (await server.get("/v1/streams/room/meeting?format=doc")).status_code == 400
     await server.stream("next", tones((1, 0, 1)))
     assert (await server.get("/v1/streams/room/meeting")).status_code == 404
+
+
+async def test_a_meeting_file_is_exported_in_any_format(server, monkeypatch):
+    (started, *_) = await server.stream("room", tones(*TURNS))
+    kept = await server.get("/v1/streams/room/meeting")
+    assert kept.headers["Streamseg-Run"] == started["run"]
+    for format in FORMATS:
+        exported = await server.request("POST", f"/v1/export?format={format}&title=room", kept.content)
+        assert exported.content == (await server.get(f"/v1/streams/room/meeting?format={format}")).content
+    for body, cause in {b"": "is empty", b"{}": "is no meeting file", kept.content[:-9]: "is damaged"}.items():
+        assert (await server.request("POST", "/v1/export", body)).json()["error"].startswith(f"The upload {cause}")
+    monkeypatch.setattr(meetings, "MAX_MEETING_BYTES", 100)
+    assert (await server.request("POST", "/v1/export", kept.content)).status_code == 413
 
 
 async def test_any_worker_answers_for_a_stream(tmp_path):
@@ -91,7 +100,7 @@ async def test_a_bad_upload_is_refused_with_its_cause(server, monkeypatch):
     assert (await refusal(flac(*TURNS), "speakers=0")).startswith("400 speakers is 0")
     monkeypatch.setattr(meetings, "MAX_UPLOAD_S", 3)
     assert (await refusal(flac(*TURNS))).startswith("413 The recording is over")
-    monkeypatch.setattr(meetings, "MAX_UPLOAD_BYTES", 100_000)
+    monkeypatch.setattr(uploads, "MAX_UPLOAD_BYTES", 100_000)
     assert (await refusal(unstated_length())).startswith("413 The upload is over")
     assert server.service.uploads == 0
 
