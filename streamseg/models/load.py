@@ -60,8 +60,8 @@ def check_model(model: str, folder: Path | None) -> Path | None:
 
 
 def obtain(model: str, folder: Path | None) -> Path:
-    """The file of a model that the caller can do without, so a hub gets little time. Raises `MissingModelError`."""
-    return _find_or_download(model, folder, OPTIONAL_ANSWER_S)
+    """The file of a model. An embedder has a stand-in, so its hub gets little time. Raises `MissingModelError`."""
+    return _find_or_download(model, folder, None if model == "segmentation" else OPTIONAL_ANSWER_S)
 
 
 def _find_or_download(model: str, folder: Path | None, patience_s: float | None = None) -> Path:

@@ -28,6 +28,7 @@ PAUSE_TIMEOUT_S = 60.0
 _SDP_BYTES = 16384
 _ENCODINGS = {"mulaw": "pcm_mulaw", "alaw": "pcm_alaw", "s16le": "pcm_s16be"}
 _CODECS = {"pcmu": "pcm_mulaw", "pcma": "pcm_alaw", "l16": "pcm_s16be", "l24": "pcm_s24be", "opus": "opus"}
+_AAC_EXTRAS = ("maxdisplacement", "ctsdeltalength", "dtsdeltalength", "auxiliarydatasizelength")
 _WITHOUT_SPEECH = ("telephone-event", "cn")
 
 
@@ -63,9 +64,10 @@ def _session(description: str) -> tuple[Address, dict[int, Payload]] | None:
     try:
         for type in map(int, media[2].split()):
             name, clock, channels = named.get(type, ("cn" if type == 13 else "", 0, 0))
-            if name in _CODECS:
+            config = _aac_config(audio, type) if name == "mpeg4-generic" else b""
+            if config or name in _CODECS:
                 AudioFormat(rate=clock, channels=channels)
-                payloads[type] = Payload(_CODECS[name], clock, channels)
+                payloads[type] = Payload(_CODECS.get(name, "aac"), clock, channels, config)
             elif type not in payloads and name not in _WITHOUT_SPEECH:
                 return None
         ip = ipaddress.ip_address(place[1])
@@ -73,6 +75,14 @@ def _session(description: str) -> tuple[Address, dict[int, Payload]] | None:
         return parse_address(f"rtp://{f'[{host}]' if ip.version == 6 else host}:{media[1]}"), payloads
     except (ValueError, SettingsError):
         return None
+
+
+def _aac_config(section: str, type: int) -> bytes:
+    """The decoder's set-up, if frames are packed in the usual way: AAC-hbr, in order, with nothing but their sizes."""
+    line = re.search(rf"^a=fmtp:{type} (.*)", section, re.MULTILINE)
+    facts = dict(re.findall(r"(\w+)=([\w-]+)", line[1].lower() if line else ""))
+    is_plain = facts.get("mode") == "aac-hbr" and facts.keys().isdisjoint(_AAC_EXTRAS)
+    return bytes.fromhex(facts.get("config", "")) if is_plain else b""
 
 
 def _listen(

@@ -5,24 +5,26 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamseg.errors import SourceError
-from streamseg.sources import headers
+from streamseg.sources import appended, headers
 from streamseg.sources.base import Notice, Piece
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.reader import READ_BYTES, Reader
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
-_TAG_BYTES = 1 << 14
+TAG_BYTES = 1 << 14
 
 
 def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool = False) -> Iterator[Piece]:
     """All the audio in `reader`. A header counts for more than a format given by hand."""
     heard = False
     try:
-        for piece in _choose(worker, reader, request, datagrams):
-            heard = heard or isinstance(piece, np.ndarray)
-            if heard or not isinstance(piece, Notice) or piece.code != "truncated":
-                yield piece
+        for part in appended.parts(reader):
+            for piece in _choose(worker, part, request, datagrams):
+                heard = heard or isinstance(piece, np.ndarray)
+                if heard or not isinstance(piece, Notice) or piece.code != "truncated":
+                    yield piece
+            part.raise_error()
     except SourceError:
         reader.raise_error()  # a failed read explains what followed from it
         raise
@@ -104,7 +106,7 @@ def _wav_slices(worker: Worker, reader: Reader, request: Request, first: headers
 
 def _wav_bytes(size: int, first: headers.WavHeader) -> int:
     """How much of a file is audio. More than tags could fill after the first slice is taken for further slices."""
-    end = first.data_end if first.data_end and 0 <= size - first.data_end < _TAG_BYTES else size
+    end = first.data_end if first.data_end and 0 <= size - first.data_end < TAG_BYTES else size
     return end - first.data_start
 
 
@@ -114,6 +116,7 @@ class _WavAudio:
     def __init__(self, reader: Reader, wav: headers.WavHeader) -> None:
         self._reader = reader
         self.end = wav.data_end and reader.position + wav.data_end
+        self._audio_start = reader.position + wav.data_start
         self.is_longer = False
 
     def read(self) -> bytes:
@@ -122,4 +125,6 @@ class _WavAudio:
             if headers.is_metadata(reader.peek(8)):
                 return b""
             self.end, self.is_longer = None, True
-        return reader.read(READ_BYTES if self.end is None else min(READ_BYTES, self.end - reader.position))
+        if (end := self._audio_start if reader.position < self._audio_start else self.end) is None:
+            return reader.read(headers.bytes_before_wav(reader))
+        return reader.read(min(READ_BYTES, end - reader.position))

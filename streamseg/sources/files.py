@@ -48,10 +48,7 @@ def read_file(path: Path, request: Request, worker: Worker) -> Iterator[Piece]:
 def _read(descriptor: int, request: Request, worker: Worker, *, headerless_by_default: bool) -> Iterator[Piece]:
     try:
         if stat.S_ISREG(os.fstat(descriptor).st_mode) and os.lseek(descriptor, 0, os.SEEK_CUR) == 0:
-            *earlier, (last, _) = headers.appended_files(descriptor)
-            for start, end in earlier:
-                yield from decode(worker, FileReader(worker, descriptor, start, end), request)
-            reader: Reader = FileReader(worker, descriptor, last)
+            reader: Reader = FileReader(worker, descriptor)
         else:
             reader = Reader(lambda: receive(worker, descriptor))
             worker.set_open()

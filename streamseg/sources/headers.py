@@ -1,9 +1,7 @@
 """What the first and last bytes of a recording say about it."""
 
-import os
 import re
 import struct
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from streamseg.sources.reader import READ_BYTES, Reader
@@ -82,31 +80,21 @@ def wav_header(reader: Reader) -> WavHeader | None:
 
 def next_wav(reader: Reader) -> WavHeader | None:
     """Read on, past the tags of a WAV file, to the header of one that was appended to it."""
-    while len(head := reader.peek(12)) == 12:
-        if _WAV_START.match(head) and (wav := wav_header(reader)):
+    while reader.peek(1):
+        if not (count := bytes_before_wav(reader)) and (wav := wav_header(reader)):
             return wav
-        ahead = reader.buffered(READ_BYTES)
-        found = _WAV_START.search(ahead, 1)
-        reader.read(found.start() if found else len(ahead) - 11)
+        reader.read(count or 1)
     return None
 
 
-def appended_files(descriptor: int) -> Iterator[tuple[int, int]]:
-    """The start and end of each AIFF or MP4 file in a file, of which FFmpeg would read the first. As a rule one."""
-    size, start, at = os.fstat(descriptor).st_size, 0, 0
-    first = os.pread(descriptor, 8, 0)
-    while at < size and len(head := os.pread(descriptor, 16, at)) == 16:
-        if first[:4] == head[:4] == b"FORM":
-            begins, length = True, 8 + int.from_bytes(head[4:8])
-        elif first[4:] == b"ftyp":
-            begins, length = head[4:8] == b"ftyp", int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4])
-        else:
-            break
-        if begins and at:
-            yield start, at
-            start = at
-        at += length if length >= 8 else size
-    yield start, size
+def bytes_before_wav(reader: Reader) -> int:
+    """How many of the bytes that have come are sure to lie before any WAV header. None do at one, and at the end."""
+    if reader.peek(1) == b"R" and _WAV_START.match(reader.peek(12)):
+        return 0
+    ahead = reader.buffered(READ_BYTES)
+    if (found := ahead.find(b"RIFF", 1)) > 0:
+        return found
+    return len(ahead) - next((count for count in (3, 2, 1) if ahead.endswith(b"RIF"[:count], 1)), 0)
 
 
 def is_metadata(head: bytes) -> bool:

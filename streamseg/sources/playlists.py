@@ -1,6 +1,7 @@
-"""M3U and HLS playlists (RFC 8216), as text. No I/O."""
+"""Playlists in M3U, HLS (RFC 8216) and FFmpeg's concat format, as text. No I/O."""
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -43,7 +44,8 @@ class Progress:
     """What has been heard of a URL, so that a new connection goes on from there."""
 
     next_segment: int | None = None
-    links_done: set[str] = field(default_factory=set)
+    links_done: set[tuple[str, int, str]] = field(default_factory=set)
+    """Each with its playlist and its place there, as a list may name a file twice."""
 
 
 def parse_playlist(data: bytes, url: str) -> Playlist:
@@ -54,10 +56,19 @@ def parse_playlist(data: bytes, url: str) -> Playlist:
         return Playlist(links=[urljoin(url, _variant(lines))])
     if "#EXT-X-TARGETDURATION:" in text or "#EXT-X-MEDIA-SEQUENCE:" in text:
         return _segments(lines, url)
+    if text.startswith("ffconcat version 1.0"):
+        return Playlist(links=[urljoin(url, name) for name in _concat_files(lines)])
     links = [line for line in lines if not line.startswith("#")]
     if not links or not (lines[0].startswith("#EXTM3U") or links[0].lower().startswith(("http://", "https://"))):
         raise ValueError("it is neither audio nor an M3U playlist (Invalid data)")
     return Playlist(links=[urljoin(url, link) for link in links])
+
+
+def _concat_files(lines: list[str]) -> list[str]:
+    orders = [words for line in lines if len(words := shlex.split(line, comments=True)) > 1]
+    if any(words[0] in ("inpoint", "outpoint") for words in orders):
+        raise ValueError("it is a concat list with inpoint or outpoint. Pipe it through ffmpeg")
+    return [words[1] for words in orders if words[0] == "file"]
 
 
 def _attributes(line: str) -> dict[str, str]:

@@ -92,6 +92,10 @@ class FileReader(Reader):
 
         super().__init__(fetch)
         self.size = (end or os.fstat(descriptor).st_size) - start
+        self._worker, self._descriptor, self._start = worker, descriptor, start
+
+    def part(self, start: int, end: int) -> "FileReader":
+        return FileReader(self._worker, self._descriptor, self._start + start, self._start + end)
 
     def tell(self) -> int:
         return self.position

@@ -28,11 +28,12 @@ _LONGEST_JUMP = 3000  # in packets; a longer one is a new start
 
 
 class Payload(NamedTuple):
-    """FFmpeg's decoder, the rate of the timestamps, and the channels."""
+    """FFmpeg's decoder, the rate of the timestamps, the channels, and for AAC the decoder's set-up."""
 
     codec: str
     clock: int
     channels: int = 1
+    config: bytes = b""
 
 
 STATIC_PAYLOADS = {
@@ -55,6 +56,7 @@ class Packet(NamedTuple):
     sender: int
     data: bytes
     arrived: float
+    marked: bool
 
 
 def parse_packet(datagram: bytes, now: float) -> Packet | None:
@@ -66,7 +68,7 @@ def parse_packet(datagram: bytes, now: float) -> Packet | None:
         start += 4 + 4 * int.from_bytes(datagram[start + 2 : start + 4])
     end = len(datagram) - (datagram[-1] if datagram[0] & 32 else 0)
     number, timestamp, sender = struct.unpack_from("!HII", datagram, 2)
-    return Packet(datagram[1] & 127, number, timestamp, sender, datagram[start : max(end, 0)], now)
+    return Packet(datagram[1] & 127, number, timestamp, sender, datagram[start : max(end, 0)], now, datagram[1] > 127)
 
 
 def _signed(difference: int, bits: int) -> int:
@@ -147,9 +149,11 @@ class Receiver:
         self._timestamp = self._unknown = 0
         self._filled_s = 0.0  # silence that was given since the last audio
         self._lost = self._is_new = False
+        self._fragments = b""
 
     def add(self, packet: Packet, lost: int | None) -> list[Piece]:
         self._lost, self._is_new = self._lost or bool(lost), self._is_new or lost is None
+        self._fragments = self._fragments if lost == 0 else b""
         self.pauses = packet.type == _COMFORT_NOISE or (self.pauses and lost is not None)
         payload = self._payloads.get(packet.type)
         if payload is None and packet.type != _COMFORT_NOISE and len(packet.data) > _EVENT_BYTES:
@@ -183,9 +187,12 @@ class Receiver:
     def _before(self, packet: Packet, payload: Payload, length_s: float) -> list[Piece]:
         """What lies between the last audio and this: silence if no packet is missing, else a loss."""
         if self._is_new or self.heard_at is None:
-            self._holes = HoleFinder(datagrams=True, exact=payload.codec != "mp3float")
+            self._holes = HoleFinder(datagrams=True)
             self._timestamp = packet.timestamp
         self._timestamp += _signed(packet.timestamp - self._timestamp, 32)
+        # Some senders stamp packets by the wall clock, so a small jump counts only where there is a sign of a hole.
+        talk_resumes = self.pauses or (packet.marked and payload.codec != "aac")  # AAC marks the end of each frame
+        self._holes.exact = payload.codec != "mp3float" and (self._lost or talk_resumes)
         hole_s = self._holes.before(self._timestamp / payload.clock, length_s, packet.arrived)
         if self._is_new and self.heard_at is not None and packet.arrived - self.heard_at > MIN_HOLE_S:
             hole_s, self._lost = packet.arrived - self.heard_at, True
@@ -206,12 +213,27 @@ class Receiver:
             decoder = cast(av.AudioCodecContext, av.CodecContext.create(payload.codec, "r"))
             decoder.sample_rate = 16_000 if payload.codec == "g722" else payload.clock  # its clock runs at half
             decoder.layout = f"{payload.channels}c"
+            decoder.extradata = payload.config or None
             self._is_new |= self._decoding is not None and self._decoding[0].clock != payload.clock
             self._decoding = payload, decoder
         decoder = self._decoding[1]
         try:
-            packets = decoder.parse(data[4:]) if payload.codec == "mp3float" else [av.Packet(data)]
+            units = self._aac_frames(data) if payload.codec == "aac" else [data]
+            packets = decoder.parse(data[4:]) if payload.codec == "mp3float" else map(av.Packet, units)
             return [frame for packet in packets for frame in decoder.decode(packet)]
         except av.FFmpegError:
             self._lost = True
             return []
+
+    def _aac_frames(self, data: bytes) -> list[bytes]:
+        """RFC 3640's AAC-hbr: a table of 13-bit sizes, then whole frames or a fragment of one."""
+        at = min(2 + int.from_bytes(data[:2]) // 8, len(data))
+        sizes = [int.from_bytes(data[entry : entry + 2]) >> 3 for entry in range(2, at, 2)]
+        rest, self._fragments, frames = self._fragments + data[at:], b"", []
+        if len(sizes) == 1 and len(rest) < sizes[0]:
+            self._fragments = rest
+            return []
+        for size in sizes:
+            frames.append(rest[:size])
+            rest = rest[size:]
+        return [frame for frame in frames if frame]

@@ -12,7 +12,7 @@ class HoleFinder:
 
     def __init__(self, *, datagrams: bool, exact: bool = False) -> None:
         self._datagrams = datagrams
-        self._slack_s = 0.001 if exact else MIN_HOLE_S
+        self.exact = exact
         self._due_s: float | None = None
         self._arrived_at = 0.0
 
@@ -22,7 +22,7 @@ class HoleFinder:
         hole_s = 0.0
         if self._due_s is None:
             self._due_s = start_s
-        elif start_s is not None and abs(jump_s := start_s - self._due_s) > self._slack_s:
+        elif start_s is not None and abs(jump_s := start_s - self._due_s) > (0.001 if self.exact else MIN_HOLE_S):
             self._due_s = start_s
             if 0 < jump_s <= (pause_s + _JITTER_S if self._datagrams else MAX_HOLE_S):
                 hole_s = jump_s

@@ -11,7 +11,7 @@ from streamseg.errors import SettingsError
 from streamseg.sources import hls, media
 from streamseg.sources.address import Address, parse_address
 from streamseg.sources.base import Piece
-from streamseg.sources.decode import decode
+from streamseg.sources.decode import TAG_BYTES, decode
 from streamseg.sources.playlists import Progress
 from streamseg.sources.reader import FileReader
 from streamseg.sources.reconnect import Attempt, Dropped
@@ -27,6 +27,7 @@ MAX_NESTED_PLAYLISTS = 4
 _HTTP_PROTOCOLS = "http,https,tcp,tls,httpproxy"
 _DEMUXERS = ",".join(av.formats_available - {"hls", "dash", "concat", "imf"})
 """Those left out make requests of their own, and check no certificate for them."""
+_SIZE_MARGINS = {"wav": 1.0, "aiff": 1.0, "mov": 1.05}
 _NOT_MEDIA = ("Invalid data found when processing input", "Invalid argument", "End of file")
 _URL_REMEDY = "Check the URL and its credentials, and that it serves audio."
 
@@ -50,12 +51,12 @@ def connect_http(
         if not playlist.links:
             follower = hls.Follower(address.url, web, progress, worker, attempt)
             yield from follower.pieces(playlist, request, HTTP_TIMEOUT_S)
-        for link in playlist.links:
-            if link not in progress.links_done:
+        for number, link in enumerate(playlist.links):
+            if (place := (address.url, number, link)) not in progress.links_done:
                 if not link.lower().startswith(("http://", "https://")):
                     raise OSError("it names something other than an HTTP URL")
                 yield from connect_http(parse_address(link), request, live, progress, worker, attempt, depth + 1)
-                progress.links_done.add(link)
+                progress.links_done.add(place)
                 progress.next_segment = None
     except (OSError, SettingsError) as error:
         raise Dropped(address.label, error, _URL_REMEDY) from None
@@ -67,6 +68,10 @@ def _play_http(
     is_mp4, is_endless = "mp4" in container.format.name, any(key.startswith("icy-") for key in container.metadata)
     has_length = not is_endless and (container.size or 0) > 0
     is_stream = is_endless or live or attempt.follows_loss
+    if has_length and _may_be_appended(container):
+        container.close()
+        yield from _download(address, request, worker)
+        return
     recording = yield from _play(container, request, worker, attempt)
     if is_mp4 and has_length and not recording.decoded_s:  # its index comes last, and the server serves no ranges
         yield from _download(address, request, worker)
@@ -80,6 +85,17 @@ def _play_http(
         recording.failure = None  # FFmpeg takes the end of any such answer for a failure
     if recording.is_cut:
         yield request.truncated()
+
+
+def _may_be_appended(container: InputContainer) -> bool:
+    """Whether a file is larger than the sound that its header states, where FFmpeg would stop."""
+    kind, (stream, *others) = container.format.name.split(",")[0], [*container.streams] or [None]
+    if kind in ("caf", "w64"):  # FFmpeg reckons their length from their size
+        return True
+    if kind not in _SIZE_MARGINS or others or not isinstance(stream, av.AudioStream) or not stream.codec_context:
+        return False
+    stated_bytes = (stream.bit_rate or 0) / 8 * (container.duration or 0) / av.time_base
+    return stated_bytes > 0 and (container.size or 0) > _SIZE_MARGINS[kind] * stated_bytes + TAG_BYTES
 
 
 def _open_http(address: Address, request: Request) -> InputContainer:
@@ -115,7 +131,7 @@ def connect_rtsp(address: Address, request: Request, worker: Worker, attempt: At
 
 
 def receive_rtp(description: bytes, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
-    """RTP of a kind that only FFmpeg can take apart, such as AAC."""
+    """RTP of a kind that only FFmpeg can take apart, such as AMR."""
     worker.set_open()
     while True:  # until the sender starts
         worker.raise_if_stopped()

@@ -35,6 +35,7 @@ def settle_embedder(settings: Settings) -> Settings:
     from streamseg.models.catalogue import MissingModelError, file_names
     from streamseg.models.load import obtain
 
+    obtain("segmentation", models_folder(settings))  # without it nothing runs, and its error should stand alone
     notice = "the known voices were made with it."
     for embedder in wanted_embedders(settings):
         if embedder == "builtin":

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import AudioFormat, Engine, SettingsError, Source
+from tests.sources.test_network import web_server
 from tests.sources.test_pcm import convert, notice_places
 from tests.support import speech
-from tests.support.recordings import encode, ffmpeg, match, read, talk
+from tests.support.recordings import chunked, encode, ffmpeg, match, read, talk
 
 NOISE = np.random.default_rng(0).standard_normal(160_000).astype(np.float32)
 
@@ -81,13 +82,27 @@ def slices(tmp_path, suffix, *options):
         ("wav", ["", "", ""]),
         ("wav", ["-c:a pcm_s24le", "-c:a pcm_s24le", "-c:a pcm_f32le"]),
         ("aiff", ["", ""]),
-        ("m4a", ["-c:a alac"] * 2),
+        ("caf", ["", ""]),
+        ("w64", ["", ""]),
+        ("m4a", ["-c:a alac -movflags faststart"] * 2),
     ],
 )
-async def test_appended_files_are_read_whole(tmp_path, suffix, options):
+async def test_appended_files_are_read_whole_from_a_file_a_pipe_and_the_web(tmp_path, monkeypatch, suffix, options):
+    monkeypatch.setenv("no_proxy", "*")
     (path := tmp_path / f"joined.{suffix}").write_bytes(slices(tmp_path, suffix, *options))
-    heard = await read(path)
-    assert np.array_equal(heard.audio, talk(3)) and not heard.notices
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=(path.read_bytes(),), daemon=True).start()
+    with web_server(tmp_path) as url:
+        for source in (path, pipe, f"{url}/{path.name}"):
+            heard = await read(source)
+            assert np.array_equal(heard.audio, talk(3)) and not heard.notices, source
+
+
+@pytest.mark.parametrize("size", [1003, 32_080, 1 << 20])
+async def test_appended_wav_that_states_no_length_is_read_by_each_header(size):
+    data = encode(talk(1), "-", "-f wav") + encode(talk(2), "-", "-c:a pcm_f32le -f wav")
+    heard = await read(chunked(data, size), format=AudioFormat("container"))
+    assert np.array_equal(heard.audio, np.concatenate([talk(1), talk(2)])) and not heard.notices
 
 
 async def test_appended_wav_with_tags_between_comes_whole_through_a_pipe(tmp_path):

@@ -136,7 +136,7 @@ async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_throu
     assert events[-1].duration == pytest.approx(gap.end + 2)
 
 
-@pytest.mark.parametrize("codec", ["libopus", "aac"])
+@pytest.mark.parametrize("codec", ["libopus", "aac", "aac -pkt_size 100", "aac -rtpflags latm"])
 async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(speech_file, tmp_path, codec):
     url, description = f"rtp://127.0.0.1:{free_port()}", tmp_path / "call.sdp"
     with sender(speech_file, f"-c:a {codec} -sdp_file {description} -f rtp {url}"):
@@ -373,6 +373,16 @@ async def test_links_are_played_in_turn_and_a_loop_of_them_ends(tmp_path):
         assert (await read(f"{url}/both.m3u")).seconds == 3
         with pytest.raises(SourceError):
             await read(f"{url}/loop.m3u")
+
+
+async def test_a_concat_list_is_played_in_turn(tmp_path):
+    encode(talk(1), tmp_path / "a b.flac"), encode(talk(2), tmp_path / "c.wav")
+    (tmp_path / "all").write_text(text := "ffconcat version 1.0\nfile 'a b.flac'\n# Bo's\nfile c.wav\nfile c.wav\n")
+    (tmp_path / "cut").write_text(f"{text}inpoint 1\n")
+    with web_server(tmp_path) as url:
+        assert np.array_equal((await read(f"{url}/all")).audio, np.concatenate([talk(1), talk(2), talk(2)]))
+        with pytest.raises(SourceError, match="inpoint"):
+            await read(f"{url}/cut")
 
 
 async def test_a_segment_that_is_gone_is_a_gap(tmp_path):

@@ -10,7 +10,7 @@ from streamseg import Source, SourceError
 from streamseg.sources.request import Request
 from streamseg.sources.rtp import STATIC_PAYLOADS, Receiver, Sequencer
 from tests.support import free_port
-from tests.support.recordings import Heard, Listener
+from tests.support.recordings import Heard, Listener, encode, match, talk
 
 LOUD = {0: b"\xa0" * 160, 8: b"\x8a" * 160, 13: b"\x40", 101: b"\x01\x0a\x00\xa0", 20: b""}
 STUN = b"\0\1\0\x18\x21\x12\xa4\x42" + bytes(36)
@@ -19,7 +19,7 @@ STUN = b"\0\1\0\x18\x21\x12\xa4\x42" + bytes(36)
 def packet(number, tick=None, type=0, sender=7):
     """A tick is 20 ms. Both counters wrap early on."""
     tick = number if tick is None else tick
-    header = struct.pack("!BBHII", 128, type, (number - 5) % 2**16, (160 * tick - 999) % 2**32, sender)
+    header = struct.pack("!BBHII", 128, type, (number - 5) % 2**16, round(160 * tick - 999) % 2**32, sender)
     return tick * 0.02, header + LOUD[type]
 
 
@@ -75,6 +75,31 @@ def test_a_pause_that_is_not_sent_is_silence(between):
 
 def test_after_comfort_noise_the_clock_goes_on():
     assert receive([*speech(0, 50), packet(50, type=13)], until=10).seconds == pytest.approx(9.8, abs=0.05)
+
+
+def test_timestamps_that_jitter_add_no_silence():
+    heard = receive([packet(number, number + number % 2 / 4) for number in range(50)])
+    assert (heard.seconds, heard.losses) == (1, [])
+
+
+async def test_described_aac_outlasts_a_keepalive_a_new_sender_and_a_pause(tmp_path):
+    data, frames, port = encode(talk(2), "-", "-f adts"), [], free_port()
+    while data:
+        size = int.from_bytes(data[3:6]) >> 5 & 0x1FFF
+        frames.append(struct.pack("!HH", 16, size - 7 << 3) + data[7:size])
+        data = data[size:]
+    (path := tmp_path / "a.sdp").write_text(
+        f"v=0\nc=IN IP4 127.0.0.1\nm=audio {port} RTP/AVP 97\na=rtpmap:97 MPEG4-GENERIC/16000/1\n"
+        "a=fmtp:97 mode=AAC-hbr;sizelength=13;indexlength=3;indexdeltalength=3; config=1408\n"
+    )
+    async with Listener(Source(path)) as heard:
+        with socket.socket(type=socket.SOCK_DGRAM) as sender:
+            sender.sendto(STUN, ("127.0.0.1", port))
+            for number, frame in enumerate(frames):
+                header = struct.pack("!BBHII", 128, 128 + 97, number, 1024 * number + 16000 * (number > 9), number > 19)
+                sender.sendto(header + frame, ("127.0.0.1", port))
+            await heard.until(lambda: heard.seconds >= 1 + len(frames) * 0.064 - 0.001)
+    assert not heard.losses and match(talk(2)[-8000:], heard.audio) == pytest.approx((2.564, 1), abs=0.02)
 
 
 def test_plain_datagrams_are_named():

@@ -133,9 +133,8 @@ def test_a_missing_model_gets_one_line(wav, tmp_path, models):
     done = streamseg("run", wav, "--models", tmp_path, "--embedder", "campplus")
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
     assert b"segmentation-3.0.safetensors" in done.stderr
-    auto = streamseg("run", wav, "--models", tmp_path)  # which may first say what embedder it chose
-    assert (auto.returncode, auto.stderr.count(b"error:")) == (1, 1)
-    assert auto.stderr.endswith(done.stderr)
+    auto = streamseg("run", wav, "--models", tmp_path)
+    assert (auto.returncode, auto.stderr) == (1, done.stderr)
 
 
 def test_auto_says_why_it_chose_the_cpu_and_cuda_never_falls_back(wav, models):
