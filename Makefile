@@ -11,6 +11,7 @@ PROCESSES := $(if $(GPU_EXTRA),0,4)
 # Tests start streamseg hundreds of times, so they keep its bytecode. Idle BLAS threads would spin on the others' cores.
 TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= $(if $(GPU_EXTRA),,OPENBLAS_NUM_THREADS=1)
 comma := ,
+TEST_EXTRAS := test,captions,ray$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))
 
 .PHONY: demo test test-all lint benchmark
 
@@ -18,7 +19,9 @@ demo: .venv/installed
 	@$(BIN)/streamseg demo
 
 test: SELECT := --skip-slow
-test test-all: .venv/installed-test
+test: .venv/installed-test
+test-all: .venv/installed-clients
+test test-all:
 	$(BIN)/python -m tests.support.model_files
 	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
 
@@ -39,8 +42,12 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[test,captions,ray$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]'
+	$(INSTALL) --editable '.[$(TEST_EXTRAS)]'
 	@touch $@ .venv/installed
+
+.venv/installed-clients: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[$(TEST_EXTRAS),test-clients]'
+	@touch $@ .venv/installed-test .venv/installed
 
 # Only the benchmarks' peer and the goldens need PyTorch.
 .venv/installed-torch: .venv/installed-test
