@@ -124,6 +124,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     max_subscribers: int = 1000
     idle_timeout: float = 60.0
     resume_grace: float = 30.0
+    server_asr_model: str | None = None
+    max_transcriptions: int = 4
     sources: tuple[StandingSource, ...] = ()
 
     asr_model: str = "base"
@@ -149,6 +151,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         _require_range("workers", self.workers, 1, 64)
         _require_range("max_streams", self.max_streams, 1, 100_000)
         _require_range("max_subscribers", self.max_subscribers, 0, 100_000)
+        _require_range("max_transcriptions", self.max_transcriptions, 1, 1000)
         _require_range("idle_timeout", self.idle_timeout, 0.1, 86_400)
         _require_range("resume_grace", self.resume_grace, 0, 3600)
         if self.node is not None and not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", self.node):

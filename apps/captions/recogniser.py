@@ -1,14 +1,16 @@
 """faster-whisper on the CPU, one utterance to a call. Everything here blocks."""
 
+import copy
 import logging
 import os
-from typing import Any
+from collections import deque
+from typing import Any, Self
 
 from streamseg import ModelError, Models, SettingsError
 
 from .transcripts import glued
 from .utterances import Utterance
-from .words import Word
+from .words import HeardWord, Word
 
 log = logging.getLogger("streamseg.captions")
 
@@ -33,7 +35,21 @@ class Recogniser:
             raise ModelError(f"The speech model in {folder} cannot be loaded: {error}. Fetch it again.") from None
         self._language = _language_code(language, self._model.supported_languages)
 
+    @property
+    def language(self) -> str | None:
+        """None until it is sure, if it has to detect it."""
+        return self._language
+
+    def for_language(self, language: str | None) -> Self:
+        """Another recogniser with the same model in memory."""
+        twin = copy.copy(self)
+        twin._language = _language_code(language, self._model.supported_languages)
+        return twin
+
     def transcribe(self, utterance: Utterance) -> list[Word]:
+        return [Word(word.start, word.end, word.text) for word in self.hear(utterance)]
+
+    def hear(self, utterance: Utterance) -> list[HeardWord]:
         """The words in up to 30 s of audio that ends in speech, in the stream's time."""
         words = self._hear(utterance)
         while words and utterance.start + _UNHEARD_S <= words[-1].end <= utterance.end - _UNHEARD_S:
@@ -41,7 +57,7 @@ class Recogniser:
             words += self._hear(utterance)
         return words
 
-    def _hear(self, utterance: Utterance) -> list[Word]:
+    def _hear(self, utterance: Utterance) -> list[HeardWord]:
         segment = self._decode(utterance)
         if segment and segment.compression_ratio > _LOOP_COMPRESSION:
             segment = self._decode(utterance, no_repeat_ngram_size=3)
@@ -49,7 +65,14 @@ class Recogniser:
         def place(time_s: float) -> float:
             return utterance.start + min(float(time_s), utterance.seconds)
 
-        words = glued([Word(place(w.start), place(w.end), w.word) for w in segment.words]) if segment else []
+        parts = deque(segment.words if segment else ())
+        words = []
+        for word in glued([Word(place(part.start), place(part.end), part.word) for part in parts]):
+            confidence, length = 1.0, 0
+            while length < len(word.text):  # a word is as sure as the least sure of its parts
+                part = parts.popleft()
+                confidence, length = min(confidence, float(part.probability)), length + len(part.word)
+            words.append(HeardWord(*word, confidence))
         return words if any(c.isalnum() for word in words for c in word.text) else []
 
     def _decode(self, utterance: Utterance, **options: int) -> Any:
@@ -74,5 +97,6 @@ def _language_code(language: str | None, known: list[str]) -> str | None:
     """Whisper's code for `en`, `EN`, `en-GB` or `en_GB.UTF-8`. None asks it to detect the language."""
     code = (language or "auto").lower().replace("_", "-").partition("-")[0]
     if code != "auto" and code not in known:
-        raise SettingsError(f"The speech model has no language {language!r}. Give one of: {', '.join(sorted(known))}.")
+        codes = ", ".join(sorted(known))
+        raise SettingsError(f"The speech model has no language {language!r:.40}. Give one of: {codes}.")
     return None if code == "auto" else code

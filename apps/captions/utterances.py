@@ -12,8 +12,8 @@ Samples: TypeAlias = NDArray[np.float32]
 
 RATE = 16_000
 MAX_UTTERANCE_S = 8.0
-_MIN_SPEECH_S = 0.15
-_MARGIN_S = 0.2
+MIN_SPEECH_S = 0.15
+MARGIN_S = 0.2
 _SEARCH_S = 3.0
 _QUIET_SAMPLES = RATE // 10
 
@@ -34,6 +34,34 @@ class Utterance(NamedTuple):
         return Utterance(time_s, self.samples[round((time_s - self.start) * RATE) :])
 
 
+class AudioBuffer:
+    """A stream's 16 kHz audio, by its times."""
+
+    def __init__(self) -> None:
+        self.end_s = 0.0
+        self._blocks: deque[tuple[int, Samples]] = deque()
+
+    def add(self, start_s: float, samples: Samples) -> None:
+        self._blocks.append((round(start_s * RATE), samples))
+        self.end_s = start_s + len(samples) / RATE
+
+    def drop_before(self, time_s: float) -> None:
+        while self._blocks and self._blocks[0][0] + len(self._blocks[0][1]) < time_s * RATE:
+            self._blocks.popleft()
+
+    def samples(self, start_s: float, end_s: float) -> Samples:
+        """Audio lost in a gap reads as silence."""
+        start, end = round(start_s * RATE), round(end_s * RATE)
+        samples = np.zeros(end - start, np.float32)
+        for at, block in self._blocks:
+            if at >= end:
+                break
+            first, last = max(start, at), min(end, at + len(block))
+            if first < last:
+                samples[first - start : last - start] = block[first - at : last - at]
+        return samples
+
+
 def _pause_needed_s(length_s: float, handover: bool) -> float:
     """The longer its first word has waited, the shorter the pause that ends an utterance.
 
@@ -44,7 +72,7 @@ def _pause_needed_s(length_s: float, handover: bool) -> float:
     return 0.25 if length_s >= 2 else 0.5
 
 
-def _speech(frames: Frames) -> list[tuple[int, set[str]]]:
+def speech_in(frames: Frames) -> list[tuple[int, set[str]]]:
     """The frames in which somebody speaks, and who does."""
     speech: dict[int, set[str]] = {}
     for speaker, activity in frames.speakers.items():
@@ -58,14 +86,14 @@ class UtteranceCutter:
     """Holds audio only until it is decided. Audio in which nobody speaks never comes out."""
 
     def __init__(self) -> None:
-        self._audio: deque[tuple[int, Samples]] = deque()
+        self._audio = AudioBuffer()
         self._start_s: float | None = None
         self._speakers: set[str] = set()
         self._speech_end_s = self._cut_s = 0.0
 
     def add_audio(self, start_s: float, samples: Samples) -> None:
         """Take 16 kHz audio, ahead of the events about it."""
-        self._audio.append((round(start_s * RATE), samples))
+        self._audio.add(start_s, samples)
 
     def add_event(self, event: Event) -> list[Utterance]:
         """The utterances that `event` completes."""
@@ -78,7 +106,7 @@ class UtteranceCutter:
         if not (isinstance(event, Frames) and event.final):
             return []
         utterances = []
-        for frame, speakers in _speech(event):
+        for frame, speakers in speech_in(event):
             time_s = event.start + frame * event.step
             utterances += self._end_at_pause(time_s, handover=speakers.isdisjoint(self._speakers))
             self._speakers = speakers
@@ -90,9 +118,7 @@ class UtteranceCutter:
                 utterances.append(self._take(self._start_s, cut_s))
                 self._start_s = cut_s
         utterances += self._end_at_pause(event.end, handover=False)
-        needed = ((event.end if self._start_s is None else self._start_s) - _MARGIN_S) * RATE
-        while self._audio and self._audio[0][0] + len(self._audio[0][1]) < needed:
-            self._audio.popleft()
+        self._audio.drop_before((event.end if self._start_s is None else self._start_s) - MARGIN_S)
         return utterances
 
     def _end_at_pause(self, now_s: float, *, handover: bool) -> list[Utterance]:
@@ -103,29 +129,17 @@ class UtteranceCutter:
 
     def _end(self, silent_to_s: float) -> list[Utterance]:
         start_s, self._start_s = self._start_s, None
-        if start_s is None or self._speech_end_s - start_s < _MIN_SPEECH_S:
+        if start_s is None or self._speech_end_s - start_s < MIN_SPEECH_S:
             return []
-        return [self._take(start_s, min(self._speech_end_s + _MARGIN_S, silent_to_s))]
+        return [self._take(start_s, min(self._speech_end_s + MARGIN_S, silent_to_s))]
 
     def _take(self, speech_s: float, end_s: float) -> Utterance:
-        start_s, self._cut_s = max(self._cut_s, speech_s - _MARGIN_S), end_s
-        return Utterance(start_s, self._samples(start_s, end_s))
+        start_s, self._cut_s = max(self._cut_s, speech_s - MARGIN_S), end_s
+        return Utterance(start_s, self._audio.samples(start_s, end_s))
 
     def _quietest(self, start_s: float, end_s: float) -> float:
         """Where speech without a pause is least likely to be cut inside a word."""
-        energy = np.cumsum(np.square(self._samples(start_s, end_s), dtype=np.float64))
+        energy = np.cumsum(np.square(self._audio.samples(start_s, end_s), dtype=np.float64))
         return (
             start_s + (int(np.argmin(energy[_QUIET_SAMPLES:] - energy[:-_QUIET_SAMPLES])) + _QUIET_SAMPLES / 2) / RATE
         )
-
-    def _samples(self, start_s: float, end_s: float) -> Samples:
-        """Audio lost in a gap reads as silence."""
-        start, end = round(start_s * RATE), round(end_s * RATE)
-        samples = np.zeros(end - start, np.float32)
-        for at, block in self._audio:
-            if at >= end:
-                break
-            first, last = max(start, at), min(end, at + len(block))
-            if first < last:
-                samples[first - start : last - start] = block[first - at : last - at]
-        return samples

@@ -35,6 +35,23 @@ class Word(NamedTuple):
     text: str
 
 
+class HeardWord(NamedTuple):
+    """A word from our own recogniser, and who said it once that is known."""
+
+    start: float
+    end: float
+    text: str
+    confidence: float
+    speaker: str | None = None
+    name: str | None = None
+
+
+def bare(text: str) -> str:
+    """A word in lower case, without the punctuation around it."""
+    kept = [at for at, c in enumerate(text) if c in "%#&@" or unicodedata.category(c)[0] not in "PZ"]
+    return text[kept[0] : kept[-1] + 1].lower() if kept else text.strip()
+
+
 def parse_word(item: object) -> Word:
     """The word in a decoded `{"start", "end", "word"}`. The error says what is wrong, for the caller to say where."""
     if not isinstance(item, Mapping):

@@ -18,6 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "no_token", "allow_origin", "allow_host", "audiosocket_allow", "tls_cert", "tls_key", title="access"
     )
     add_settings(parser, "max_streams", "max_subscribers", "idle_timeout", "resume_grace", title="limits")
+    group = parser.add_argument_group("transcription")
+    group.add_argument(
+        "--asr-model",
+        dest="server_asr_model",  # `asr_model` in an old configuration must not turn this on
+        metavar="NAME|DIR",
+        help="transcribe for clients that ask, with this Whisper size, repository or folder (default: none)",
+    )
+    group.add_argument("--max-transcriptions", metavar="N", help="streams that a worker transcribes (default: 4)")
+    group.add_argument("--language", metavar="CODE", help="for clients that name none (default: detected)")
     add_engine(parser, "revise")
     add_mqtt(parser)
 

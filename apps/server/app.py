@@ -103,6 +103,7 @@ async def _running(service: Service) -> AsyncIterator[None]:
         engine.on_cycle = lambda cycle: service.metrics.observe_batch(
             cycle.seconds, cycle.lag, cycle.windows, cycle.clips
         )
+        await stack.enter_async_context(service.recognition.running())
         if settings.mqtt:
             service.sink = await stack.enter_async_context(MqttSink(engine))
         stack.push_async_callback(service.drain)

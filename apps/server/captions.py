@@ -1,4 +1,4 @@
-"""A producer's own timed words, returned to all of its stream's readers as `caption` events.
+"""Timed words, a producer's own or the server's recogniser's, sent to all of its stream's readers as `caption` events.
 
 All streams share one loop, so words are handled a few milliseconds' worth at a time.
 """
@@ -12,7 +12,9 @@ import streamseg
 from streamseg import Caption, Event, MeetingRecorder, SettingsError, Stream, StreamEnded, StreamWarning
 
 from ..captions import Captioner
+from ..captions.dictation import Transcript
 from ..captions.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
+from .transcription import Report
 
 HOLD_S = 1.5
 """How long an unfinished caption waits for more words when no audio comes to move the stream's own clock."""
@@ -55,6 +57,17 @@ class StreamCaptions:
         if self._hold:
             self._hold.cancel()
         self._hold = asyncio.get_running_loop().call_later(HOLD_S, lambda: self._publish(self._captioner.flush()))
+
+    def add_report(self, report: Report) -> None:
+        """Take the next of what the server's own recogniser has to say."""
+        if isinstance(report, StreamWarning):
+            self._stream.publish(report)
+        elif isinstance(report, Transcript) and report.final:
+            words = report.words
+            self._publish(self._captioner.add_words(Word(word.start, word.end, word.text) for word in words))
+            self._recorder.add_words(streamseg.Word(word.text, word.start, word.end) for word in words)
+            if report.silence_s or report.flushed:
+                self._publish(self._captioner.flush())
 
     def _publish(self, captions: list[Caption]) -> None:
         if self._captioner.behind and not self._next_turn and not self._captioner.timeline.ended:

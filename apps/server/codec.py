@@ -9,6 +9,7 @@ from msgspec import Struct
 from streamseg import AudioFormat, Event, encode_event
 
 from .messages import Relabel, Words
+from .transcription import Transcribe
 
 SLICE_BYTES = 1 << 16
 """The most audio in one command. Other streams have their turn between the slices of a larger message."""
@@ -26,6 +27,7 @@ class Start(Struct):
     resume_after: int | None = None
     """Resume the stream that has the key, and send its events again from after this `seq`."""
     warnings: "list[Warn]" = []
+    transcribe: Transcribe | None = None
 
 
 class Audio(Struct, gc=False):

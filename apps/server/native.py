@@ -13,10 +13,11 @@ from .query import checked_name, query_of, query_values
 from .refusal import Refusal
 from .relay import relay
 from .service import Service
+from .transcription import Transcribe
 
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
 _TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
-_CONNECTION = {"live": bool, "resume": str, "after": int}
+_CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool}
 
 
 class NativeCodec(Codec):
@@ -48,7 +49,7 @@ class NativeCodec(Codec):
 
 async def answer_native(service: Service, connection: Connection) -> None:
     name = checked_name(connection.scope["path_params"]["name"])
-    start = _start(name, connection, service.settings)
+    start = _start(name, connection, service)
     await connection.accept()
     if not connection.from_peer and (owner := service.peers.owner(name)) is not None:
         await relay(connection, await service.peers.link(owner, f"/v1/streams/{name}?{query_of(connection.scope)}"))
@@ -56,9 +57,9 @@ async def answer_native(service: Service, connection: Connection) -> None:
         await Producer(service, connection, NativeCodec(start)).serve(start)
 
 
-def _start(name: str, connection: Connection, settings: Settings) -> Start:
+def _start(name: str, connection: Connection, service: Service) -> Start:
     """All is checked here, because a request that will be refused must not first replace a dropped stream."""
-    query = query_of(connection.scope)
+    query, settings = query_of(connection.scope), service.settings
     layout, tuning, given = (query_values(query, kinds) for kinds in (_FORMAT, _TUNING, _CONNECTION))
     try:
         format = AudioFormat(**layout) if layout else None
@@ -67,4 +68,5 @@ def _start(name: str, connection: Connection, settings: Settings) -> Start:
         raise Refusal("query", str(error)) from None
     after = given.get("after", -1) if "resume" in given else None
     key = given.get("resume") or secrets.token_urlsafe(18)
-    return Start([name], format, given.get("live", False), tuning, key, after, query_warnings(query))
+    transcribe = Transcribe(service.recognition.recogniser(query.get("language"))) if given.get("captions") else None
+    return Start([name], format, given.get("live", False), tuning, key, after, query_warnings(query), transcribe)

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 
-from streamseg import AudioFormat, Event, Source, StreamEnded, StreamsegError
+from streamseg import AudioFormat, Event, SettingsError, Source, StreamEnded, StreamsegError
 
 from .backlog import Backlog
 from .codec import SLICE_BYTES, Audio, Codec, Command, Gap, Pause, Start, Stop, Warn
@@ -90,7 +90,7 @@ class Producer:
                 yield command.data
                 command = await self._obey()
 
-        while type(command) is Audio and not served.stream.ended:
+        while type(command) is Audio and not served.ended:
             await served.stream.feed(Source(chunks(command.format), format=command.format or served.format))
             if served.is_container:  # the end of a container is the end of the stream
                 return
@@ -118,10 +118,12 @@ class Producer:
             self._idle_since, served.heard_at = None, time.monotonic()
             if len(command.data) >= SLICE_BYTES:
                 await asyncio.sleep(0)
+            if served.transcription:
+                await served.transcription.room()
+            if served.ended:
+                return Stop()
             if command.format or served.is_container:
                 return command
-            if served.stream.ended:
-                return Stop()
             await served.stream.write(command.data)
 
     async def _control(self, command: Command) -> None:
@@ -134,6 +136,8 @@ class Producer:
                 self._tracks[0].stream.warn(code, message)
             case Name() | Unname() | Remember() | Merge():
                 await relabel(self._tracks[0].stream, command, self._service.guard, self._connection)
+            case Words() if self._tracks[0].transcription:
+                raise SettingsError("The words were ignored, as the server transcribes. Connect without captions=1.")
             case Words(words) if captions := self._tracks[0].captions:
                 self._idle_since = None
                 await captions.add(words)
@@ -186,11 +190,11 @@ class Producer:
 
     def _end(self, reason: str, refusal: Refusal | None = None) -> None:
         for served in self._tracks:
-            if refusal and not served.stream.ended:
+            if refusal and not served.ended:
                 self._refusal = refusal
                 if self._codec.sends_events:
                     served.stream.warn(refusal.cause, refusal.reason)
-            served.stream.end(reason)
+            served.end(reason)
 
 
 async def _refuse_when(taken_over: asyncio.Event) -> None:

@@ -9,6 +9,7 @@ from streamseg import AudioFormat, Event, Frames, MeetingRecorder, Stream, Subsc
 
 from .captions import StreamCaptions
 from .connection import Connection
+from .transcription import Transcription
 
 KEPT_EVENTS = 2048
 """Sent events that are kept for a resume, because the last of them may have been lost with the connection."""
@@ -24,11 +25,16 @@ class ServedStream:
         key: str | None,
         events: Subscription | None,
         recorder: MeetingRecorder,
+        transcription: Transcription | None,
     ) -> None:
         self.stream, self.format, self.key, self.events = stream, format, key, events
         self.is_container = format.encoding == "container"
         self.recorder = recorder
-        self.captions = None if events is None else StreamCaptions(stream, recorder)
+        self.captions = None if events is None and transcription is None else StreamCaptions(stream, recorder)
+        self.transcription = transcription
+        if transcription and self.captions:
+            transcription.readers.append(self.captions.add_report)
+            transcription.start(stream)
         self.on_event: Callable[[Event], None] | None = self.captions.see if self.captions else None
         self.finished = asyncio.Event()
         """Set at `stream_ended`."""
@@ -39,6 +45,23 @@ class ServedStream:
         self.forgotten_seq = -1
         self._turn = asyncio.Lock()
         self._taken_over = asyncio.Event()
+        self._ending = False
+
+    @property
+    def ended(self) -> bool:
+        """Whether it takes no more audio."""
+        return self._ending or self.stream.ended
+
+    def end(self, reason: str, *, within_s: float | None = None) -> None:
+        """Captions must come before `stream_ended`, so a stream that is transcribed ends after its last words."""
+        if not self.transcription:
+            self.stream.end(reason)
+            return
+        if not self.ended:
+            self._ending = True
+            self.transcription.finish(lambda: self.stream.end(reason))
+        if within_s is not None:
+            asyncio.get_running_loop().call_later(within_s, self.stream.end, reason)
 
     async def attach(self, producer: Connection) -> asyncio.Event:
         """Become the only producer. Returns an event that is set when another one wants the stream in turn.

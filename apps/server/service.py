@@ -27,15 +27,18 @@ from .greeting import PendingGreetings
 from .guards import Guard
 from .metrics import Metrics
 from .peers import Count, Peers
+from .recognition import Recognition
 from .records import Records
 from .refusal import Refusal
 from .served import ServedStream
+from .transcription import Transcription
 
 UNSENT_EVENTS = 16_384
 """Room for a producer that sends half an hour of audio before it reads anything."""
 SUBSCRIBER_EVENTS = 16_384
 DRAIN_WAIT_S = 15.0
 DELIVERY_WAIT_S = 3.0
+LAST_WORDS_WAIT_S = 5.0
 DEVICE_FAILED = "The server's device has failed. Try again when it has restarted."
 logger = logging.getLogger("streamseg.server")
 
@@ -48,6 +51,7 @@ class Service:
         self.peers = peers
         self.guard = Guard(settings)
         self.engine = Engine(settings)
+        self.recognition = Recognition(settings)
         self.greetings = PendingGreetings()
         self.backlog_total = BacklogTotal()
         self.streams: dict[str, ServedStream] = {}
@@ -90,15 +94,19 @@ class Service:
 
     async def open(self, name: str, start: Start, protocol: str, *, sends_events: bool = False) -> ServedStream:
         """Start a stream. One whose producer has gone gives up its name or its place to it."""
+        if start.transcribe:  # first, or a request that is refused would have replaced a dropped stream
+            self.recognition.check_room(0 if (old := self.streams.get(name)) and old.transcription else 1)
         while leaving := self._make_room(name):
             await leaving.finished.wait()
+        transcription = Transcription(self.recognition, start.transcribe) if start.transcribe else None
         if not self.peers.claim(name):
             raise _in_use(name)
         format = start.format or AudioFormat()
         raw_format = None if format.encoding == "container" else format
         events = self.engine.subscribe(name, limit=UNSENT_EVENTS) if sends_events else None
+        on_audio = transcription.add_audio if transcription else None
         try:
-            stream = self.engine.open(name, format=raw_format, live=start.live, **start.tuning)
+            stream = self.engine.open(name, format=raw_format, live=start.live, on_audio=on_audio, **start.tuning)
         except SettingsError as error:
             if events is not None:
                 events.close()
@@ -106,7 +114,7 @@ class Service:
             raise Refusal("query", str(error)) from None
         stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
         recorder = self.records.start(name, stream.run)
-        served = self.streams[name] = ServedStream(stream, format, start.key, events, recorder)
+        served = self.streams[name] = ServedStream(stream, format, start.key, events, recorder, transcription)
         stream.on_event = functools.partial(self._see, served)
         if start.key:
             self.resumable[name] = served
@@ -135,6 +143,8 @@ class Service:
 
     def _see(self, served: ServedStream, event: Event) -> None:
         served.recorder.add(event)
+        if served.transcription:
+            served.transcription.see(event)
         if served.on_event:
             try:
                 served.on_event(event)
@@ -274,7 +284,7 @@ class Service:
         for served in self._absent():
             self.abandon(served, "shutdown")
         for served in list(self.streams.values()):
-            served.stream.end("shutdown")
+            served.end("shutdown", within_s=LAST_WORDS_WAIT_S)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_WAIT_S):
                 while self.peers.total(Count.STREAMS):  # our clients may be reading another worker's streams

@@ -171,15 +171,18 @@ class Engine:
         speakers: int | None = None,
         revise: bool | None = None,
         backlog: int = BACKLOG_EVENTS,
+        on_audio: Callable[[float, Floats], None] | None = None,
     ) -> Stream:
         """Start a stream for audio that you write yourself, by default 16 kHz mono.
 
         A `live` stream skips ahead when the device is behind; any other makes its writer wait. `backlog` is how many
-        of its events may be unread.
+        of its events may be unread. `on_audio` is as for `play`.
         """
         settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers, revise=revise)
         converter = Converter(format or AudioFormat())
-        return self._start(name, settings, converter, live=live, backlog=backlog)
+        stream = self._start(name, settings, converter, live=live, backlog=backlog)
+        stream._run.on_audio = on_audio
+        return stream
 
     def play(
         self,

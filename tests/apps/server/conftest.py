@@ -7,6 +7,7 @@ import pytest
 
 from streamseg import Engine
 from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine, scripted
+from tests.support.scripted_recogniser import script_the_servers_recogniser
 from tests.support.server import serving
 
 
@@ -60,3 +61,15 @@ def slow_device(monkeypatch):
         return score(self, writes, windows)
 
     monkeypatch.setattr(ScriptedBackend, "score", score_slowly)
+
+
+@pytest.fixture
+def recogniser(monkeypatch):
+    return script_the_servers_recogniser(monkeypatch)
+
+
+@pytest.fixture
+async def transcribing(recogniser):
+    """A server with the scripted recogniser."""
+    async with serving(server_asr_model="scripted") as server:
+        yield server
