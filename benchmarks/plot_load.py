@@ -1,6 +1,6 @@
 """Draw lag against streams from the JSON of `benchmarks.load`. Needs Matplotlib.
 
-python -m benchmarks.plot_load load.json docs/load.png
+python -m benchmarks.plot_load load.json load.png
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Who spoke when in a whole recording. See docs/hindsight.md."""
+"""Who spoke when in a whole recording. See docs/contributing/tracker.md."""
 
 import asyncio
 from collections.abc import AsyncIterator

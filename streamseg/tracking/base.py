@@ -1,4 +1,4 @@
-"""What the pipeline asks of a tracker, which turns a window's anonymous speakers into people. See docs/tracker.md.
+"""What the pipeline asks of a tracker, which turns a window's anonymous speakers into people.
 
 One tracker serves all streams, each in a numbered slot. Times are frames since a stream's first sample. Speaker `n`
 is the one that events call `Sn`.

@@ -1,4 +1,4 @@
-"""Turns the network's anonymous speakers into people, for many streams at once. See docs/tracker.md."""
+"""Turns the network's anonymous speakers into people, for many streams at once. See docs/contributing/tracker.md."""
 
 from collections.abc import Callable
 
