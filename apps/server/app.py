@@ -106,6 +106,7 @@ async def _running(service: Service) -> AsyncIterator[None]:
         await stack.enter_async_context(service.recognition.running())
         if settings.mqtt:
             service.sink = await stack.enter_async_context(MqttSink(engine))
+        await stack.enter_async_context(service.overload.watching(engine.streams))
         stack.push_async_callback(service.drain)
         await stack.enter_async_context(standing_sources(service))
         if settings.audiosocket_port is not None:

@@ -27,6 +27,8 @@ class Count(IntEnum):
     UPLOADS = 2
     SOURCES = 3
     SOURCES_DOWN = 4
+    OVERLOADED = 5
+    STREAMS_BEHIND = 6
 
 
 class Peers:

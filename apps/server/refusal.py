@@ -30,7 +30,7 @@ class Refusal(Exception):
     @property
     def code(self) -> int:
         """The WebSocket close code."""
-        return TRY_LATER if self.cause in ("full", "stopping") else POLICY
+        return TRY_LATER if self.cause in ("full", "overload", "stopping") else POLICY
 
     @property
     def status(self) -> int:

@@ -28,6 +28,8 @@ def own_metrics(service: Service) -> bytes:
         GaugeMetricFamily("streamseg_sources_down", "Standing sources that give no audio", down),
         GaugeMetricFamily("streamseg_uploads", "Uploads to /v1/diarize under way", service.uploads),
         GaugeMetricFamily("streamseg_streams", "Streams running", service.open_streams),
+        GaugeMetricFamily("streamseg_streams_behind", "Live streams that are decided late", service.overload.behind),
+        GaugeMetricFamily("streamseg_overloaded", "Workers that refuse streams", service.overload.since is not None),
         GaugeMetricFamily("streamseg_transcriptions", "Streams being transcribed", service.recognition.streams),
         GaugeMetricFamily("streamseg_streams_away", "Streams whose producer may yet resume", len(service.away)),
         GaugeMetricFamily("streamseg_subscribers", "Clients on /v1/events", service.subscribers),
@@ -55,6 +57,8 @@ async def health(service: Service, _: Request) -> Response:
     status = "failed" if service.engine.failure else "stopping" if service.stopping else "ok"
     report: dict[str, object] = {"status": status, "embedder": service.engine.embedder}
     report["transcribes"] = service.recognition.available
+    report["overloaded"] = service.peers.total(Count.OVERLOADED) > 0
+    report["streams_behind"] = service.peers.total(Count.STREAMS_BEHIND)
     if sources := service.peers.total(Count.SOURCES):  # no names, as this route needs no token
         report |= {"sources": sources, "sources_down": service.peers.total(Count.SOURCES_DOWN)}
     return JSONResponse(report, 200 if status == "ok" else 503)

@@ -26,6 +26,7 @@ from .connection import Connection
 from .greeting import PendingGreetings
 from .guards import Guard
 from .metrics import Metrics
+from .overload import Overload
 from .peers import Count, Peers
 from .recognition import Recognition
 from .records import Records
@@ -52,6 +53,7 @@ class Service:
         self.guard = Guard(settings)
         self.engine = Engine(settings)
         self.recognition = Recognition(settings)
+        self.overload = Overload(settings.max_lag, peers)
         self.greetings = PendingGreetings()
         self.backlog_total = BacklogTotal()
         self.streams: dict[str, ServedStream] = {}
@@ -94,7 +96,8 @@ class Service:
 
     async def open(self, name: str, start: Start, protocol: str, *, sends_events: bool = False) -> ServedStream:
         """Start a stream. One whose producer has gone gives up its name or its place to it."""
-        if start.transcribe:  # first, or a request that is refused would have replaced a dropped stream
+        self.overload.check()  # first, or a request that is refused would have replaced a dropped stream
+        if start.transcribe:
             self.recognition.check_room(0 if (old := self.streams.get(name)) and old.transcription else 1)
         while leaving := self._make_room(name):
             await leaving.finished.wait()

@@ -80,6 +80,12 @@ class Stream:
         return self._run.lag_s
 
     @property
+    def delay(self) -> float:
+        """Seconds that the oldest waiting audio has waited, and `hop_time` on top. 0 if none waits."""
+        since = self._run.inbox.waiting_since
+        return 0.0 if since is None else time.monotonic() - since + self._run.hop_time_s
+
+    @property
     def hop_time(self) -> float:
         """Seconds that the batch with this stream's last hop took."""
         return self._run.hop_time_s

@@ -79,7 +79,12 @@ async def test_under_auto_all_workers_take_one_embedder_and_its_notices_come_onc
         clients = [await server.connect(f"/v1/streams/s{number}") for number in range(TRIES)]
         assert {(await client.read())["embedder"] for client in clients} == {"builtin"}
         assert len({state["node"] for state in (await server.get("/v1/streams")).json()}) == 2
-        assert (await server.get("/healthz")).json() == {"status": "ok", "embedder": "builtin", "transcribes": False}
+        idle = {"overloaded": False, "streams_behind": 0}
+        assert (await server.get("/healthz")).json() == {
+            "status": "ok",
+            "embedder": "builtin",
+            "transcribes": False,
+        } | idle
         await clients[0].play(pcm(11, 13))
         assert list((await clients[0].finish())[-1]["talk_time"]) == ["S1"]
     assert [server.log().count(notice) for notice in ("Using the built-in embedder", "without names")] == [1, 1]

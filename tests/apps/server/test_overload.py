@@ -1,0 +1,81 @@
+import asyncio
+import itertools
+from dataclasses import dataclass
+
+import pytest
+
+from streamseg.apps.server import overload
+from streamseg.apps.server.overload import LOOK_EVERY_S, Overload
+from streamseg.apps.server.peers import Peers
+from tests.support.server import of_type, serving, tones, until
+
+
+@dataclass(eq=False)
+class Sender:
+    """As much of a `Stream` as is looked at."""
+
+    live: bool = True
+    received: float = 0.0
+    delay: float = 0.0
+
+
+class Watch:
+    def __init__(self):
+        self.overload = Overload(2.0, Peers())
+        self._clock = itertools.count(self.overload._looked_at + LOOK_EVERY_S, LOOK_EVERY_S)
+
+    def after(self, seconds, senders, *, delay, pace=1.0):
+        """Whether it is overloaded after that long."""
+        for _ in range(round(seconds / LOOK_EVERY_S)):
+            for sender in senders:
+                sender.received, sender.delay = sender.received + pace * LOOK_EVERY_S, delay
+            self.overload.look(senders, next(self._clock))
+        return self.overload.since is not None
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_it_takes_more_than_one_slow_batch_and_outlasts_the_calm_after_a_skip(live):
+    watch, senders = Watch(), [Sender(live), Sender(live)]
+    assert not watch.after(1, senders, delay=1.5) and not watch.after(10, senders, delay=0.9)
+    assert watch.after(2, senders, delay=1.5) and watch.after(10, senders, delay=0.1)
+    assert not watch.after(6, senders, delay=0.1)
+    assert watch.after(2, senders, delay=1.5) and not watch.after(4, senders[:1], delay=0.1)
+
+
+@pytest.mark.parametrize(
+    ("sender", "pace"),
+    [(Sender(False, 3.5), 0.3), (Sender(False), 5), (Sender(True), 5), (Sender(True, 60), 0)],
+    ids=["a file on a slow device", "a file", "a file sent as live", "a file sent as live at once"],
+)
+def test_a_recording_that_waits_is_no_overload(sender, pace):
+    assert not Watch().after(20, [sender], delay=2.0, pace=pace)
+
+
+async def test_an_overloaded_server_says_so_refuses_newcomers_and_recovers(stalled, caplog, monkeypatch):
+    async def health():
+        response = await server.get("/healthz")
+        assert (response.status_code, response.json()["status"]) == (200, "ok")
+        return response.json()["overloaded"], response.json()["streams_behind"]
+
+    async def talk():
+        while True:
+            await room.send(tones((1, 0, 0.1)))
+            await asyncio.sleep(0.1)
+
+    monkeypatch.setattr(overload, "CALM_S", 1.0)
+    async with serving(max_lag=0.5) as server:
+        room, file = await server.connect("/v1/streams/room"), await server.connect("/v1/streams/file")
+        await room.read(), await file.read()
+        talking = asyncio.create_task(talk())
+        with stalled():
+            await file.play(tones((1, 0, 8)))
+            await until(lambda: "Overloaded: 1 of 1 live streams" in caplog.text)
+            assert await health() == (True, 1)
+            assert await server.metric("streamseg_overloaded") == 1
+            code, reason = await server.refusal("/v1/streams/new")
+            assert code == 1013 and "overloaded" in reason
+        await until(lambda: "overload is over" in caplog.text)
+        assert await health() == (False, 0)
+        talking.cancel()
+        for events in (await room.finish(), await file.finish(), await server.stream("new", tones((1, 0, 1)))):
+            assert events[-1]["reason"] == "end" and not of_type(events, "gap")
