@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamseg.engine.inbox import Finish, Hop, Step
+from streamseg.engine.split_pass import SplitListener
 from streamseg.events import Event, Frames, Revised, RevisedTurn, SpeakerMerged, SpeakerNamed, TurnEnded, TurnStarted
 from streamseg.hindsight.base import SpeakerCounts
 from streamseg.hindsight.listener import Listener
@@ -33,7 +34,8 @@ class Reviser:
 
     def __init__(self, pipeline: Pipeline, counts: SpeakerCounts, voices: KnownVoices, *, bulk: bool) -> None:
         self._pipeline, self._counts, self._voices = pipeline, counts, voices
-        self._listener = Listener(pipeline, bulk=bulk)
+        self._bulk = bulk
+        self._listener: Listener | SplitListener = Listener(pipeline, bulk=bulk)
         self._waiting: list[Floats] = []
         self._heard = 0  # samples on the listener's clock, which leaves out most of a long gap
         self._gaps = [(0, 0)]  # from which of those samples on the stream's clock is how far ahead
@@ -44,12 +46,16 @@ class Reviser:
         self.merged_by_user: set[str] = set()
         """Ids that the user has merged others into. Hindsight does not part them."""
 
+    def split(self, channels: int) -> None:
+        """Before any audio: hear this many channels apart."""
+        self._listener = SplitListener(self._pipeline, channels, bulk=self._bulk)
+
     def hear(self, steps: Sequence[Step]) -> None:
-        """Take a batch's steps. Channels that are heard apart get no second pass."""
+        """Take a batch's steps."""
         geometry = self._pipeline.geometry
-        for hop in (step for step in steps if isinstance(step, Hop) and step.samples.ndim == 1):
+        for hop in (step for step in steps if isinstance(step, Hop)):
             if missing := hop.position - self._heard - self._gaps[-1][1]:
-                self._add(np.zeros(min(missing, geometry.window_samples), np.float32))
+                self._add(np.zeros((min(missing, geometry.window_samples), *hop.samples.shape[1:]), np.float32))
                 self._gaps.append((self._heard, hop.position - self._heard))
             self._add(hop.samples)
         if sum(map(len, self._waiting)) >= HOP * geometry.frame_samples:
@@ -120,16 +126,20 @@ class Reviser:
         self, live: list[RevisedTurn], whole: set[str], *, last: bool
     ) -> tuple[list[RevisedTurn], dict[str, Match], float]:
         """The turns and names by the stream's ids, and the time up to which no later piece can add a turn."""
-        pieces, embeddings = self._listener.pieces()
         counts = self._counts if last else self._counts._replace(least=1)  # some may not have spoken yet
-        found, gaps = find_people(pieces, embeddings, self._pipeline, counts, self._voices), self._gaps.copy()
+        if isinstance(self._listener, SplitListener):
+            found, settled = self._listener.people(counts, self._voices)
+        else:
+            pieces, embeddings = self._listener.pieces()
+            found = find_people(pieces, embeddings, self._pipeline, counts, self._voices)
+            settled = int(pieces["start"].max(initial=0))
+        settled, gaps = settled * self._pipeline.geometry.frame_samples, self._gaps.copy()
 
         def ahead(sample: int) -> int:
             return gaps[bisect_right(gaps, (sample, math.inf)) - 1][1]
 
         turns = [(who, seconds(start + ahead(start)), seconds(end + ahead(start))) for who, start, end in found.turns]
         ids = match_ids(turns, live, whole, self._highest + 1 if last else None)
-        settled = int(pieces["start"].max(initial=0)) * self._pipeline.geometry.frame_samples
         revised = _joined([RevisedTurn(ids[who], start, end) for who, start, end in turns if who in ids])
         names = {ids[who]: Match(name, found.scores[name]) for who, name in found.names.items() if who in ids}
         return revised, names, seconds(settled + ahead(settled))

@@ -166,6 +166,8 @@ class Run:
             limit = self.options.speakers or self.options.max_speakers
             self.inbox.shape, self._channels = (channels,), Channels(channels, self._pipeline.geometry, limit)
             self.options = self.options._replace(max_speakers=limit, speakers=None)  # a channel may hold only some
+            if self.reviser:
+                self.reviser.split(channels)
 
     def accept(self, piece: Piece, now: float, declared_rate: int | None = None) -> None:
         inbox = self.inbox

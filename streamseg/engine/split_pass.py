@@ -1,27 +1,35 @@
 """The second pass on each channel of a recording apart, joined under one set of speakers and without the bleed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamseg.engine.bleed import Bleed, Verdict
 from streamseg.hindsight.base import Device, Found, SpeakerCounts
-from streamseg.hindsight.second_pass import second_pass
+from streamseg.hindsight.listener import Listener
+from streamseg.hindsight.people import find_people
+from streamseg.hindsight.pieces import HOP, Pieces
+from streamseg.hindsight.second_pass import _gathered, second_pass
+from streamseg.pipeline.pipeline import Pipeline
 from streamseg.sources.mixing import fit_channels
-from streamseg.timebase import Flags, Floats, Geometry
+from streamseg.timebase import Floats, Geometry
 from streamseg.voices.naming import KnownVoices
 
 BLOCK_FRAMES = 240
 """Bleed is judged 4 s at a time, once the next 4 s are known."""
 LEAST_FRAMES = 12
 """Less than this, left of a turn whose rest is bleed, is the bleed's edge."""
+MOST_BLEED_GROUPS = 3
+"""How many of a channel's groups may be other channels' people, when more people are asked for than were found."""
 
 
 class _Person(NamedTuple):
     channel: int
     name: str | None
+    score: float
     turns: list[tuple[int, int]]  # in samples
 
     @property
@@ -32,7 +40,7 @@ class _Person(NamedTuple):
 async def pass_by_channel(
     audio: AsyncIterator[Floats], counts: SpeakerCounts, voices: KnownVoices, device: Device
 ) -> Found:
-    """As `second_pass`, but `audio` may be `[samples, channels]`. Then `counts.least` is not enforced."""
+    """As `second_pass`, but `audio` may be `[samples, channels]`."""
     first = await anext(audio, np.zeros(0, np.float32))
     count = first.shape[1] if first.ndim > 1 else 1
 
@@ -44,69 +52,124 @@ async def pass_by_channel(
 
     if count == 1:
         return await second_pass(fitted(), counts, voices, device)
-    judge = _Judge(count, device.pipeline.geometry)
-    queues: list[asyncio.Queue[Floats | None]] = [asyncio.Queue(2) for _ in range(count)]
+    split = SplitListener(device.pipeline, count, bulk=True)
 
-    async def deal() -> None:
-        async for piece in fitted():
-            for queue, samples in zip(queues, np.ascontiguousarray(piece.T), strict=True):
-                await queue.put(samples)
-            await asyncio.to_thread(judge.add, piece)
-        for queue in queues:
-            await queue.put(None)
-
-    async def channel(queue: asyncio.Queue[Floats | None]) -> AsyncIterator[Floats]:
-        while (samples := await queue.get()) is not None:
-            yield samples
+    def step_samples() -> int:
+        return HOP * device.pipeline.geometry.frame_samples if device.shared else split.most_samples
 
     try:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(deal())
-            each = SpeakerCounts(1, counts.most)
-            passes = [group.create_task(second_pass(channel(queue), each, voices, device)) for queue in queues]
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    found = [task.result() for task in passes]
-    return await asyncio.to_thread(lambda: join_channels(found, judge.finish(), judge.frame_samples, counts.most))
+        async for piece in _gathered(fitted(), split.most_samples):
+            for listener, samples in zip(split.listeners, np.ascontiguousarray(piece.T), strict=True):
+                while len(samples):  # a channel at a time, as live streams wait for a whole step
+                    await device.run(partial(listener.hear, samples[: (size := step_samples())]))
+                    samples = samples[size:]
+            await asyncio.to_thread(split.judge.add, piece)
+        while split.padding:
+            await device.run(partial(split.finish, step_samples()))
+    finally:
+        await device.run(split.close)
+    voices.any()  # reads the store again if it has changed
+    return (await asyncio.to_thread(split.people, counts, voices))[0]
+
+
+class SplitListener:
+    """A `Listener` for each channel, and a judge of their bleed. Only `people` may be called on another thread."""
+
+    def __init__(self, pipeline: Pipeline, channels: int, *, bulk: bool) -> None:
+        self.listeners = [Listener(pipeline, bulk=bulk) for _ in range(channels)]
+        self.judge, self.most_samples = _Judge(channels, pipeline.geometry), self.listeners[0].most_samples
+        self._pipeline = pipeline
+
+    @property
+    def padding(self) -> int:
+        return sum(listener.padding for listener in self.listeners)
+
+    def hear(self, audio: Floats) -> None:
+        for listener, samples in zip(self.listeners, np.ascontiguousarray(audio.T), strict=True):
+            listener.hear(samples)
+        self.judge.add(audio)
+
+    def finish(self, most_samples: int) -> None:
+        next(listener for listener in self.listeners if listener.padding).finish(most_samples)
+        if not self.padding:
+            self.judge.finish()
+
+    def close(self) -> None:
+        for listener in self.listeners:
+            listener.close()
+
+    def forget(self, frame: int) -> None:
+        for listener in self.listeners:
+            listener.forget(frame)
+        self.judge.forget(frame)
+
+    def people(self, counts: SpeakerCounts, voices: KnownVoices) -> tuple[Found, int]:
+        """Everyone so far, and the frame up to which that is settled."""
+        heard = [listener.pieces() for listener in self.listeners]
+        first, verdict = self.judge.verdict()
+        size = self._pipeline.geometry.frame_samples
+
+        @cache
+        def grouped(channel: int, least: int) -> list[_Person]:
+            each = SpeakerCounts(least, max(least, counts.most))
+            found = find_people(*heard[channel], self._pipeline, each, voices)
+            return _own_speech(channel, found, Verdict(*(flags[channel] for flags in verdict)), first, size)
+
+        def with_more(channel: int) -> list[_Person]:
+            """Groups that are only bleed give nobody, so it may take several more. Empty if there is no way."""
+            have = len(people[channel])
+            tries = range(have + 1, have + 2 + MOST_BLEED_GROUPS)
+            return next((each for least in tries if len(each := grouped(channel, least)) > have), [])
+
+        people = [grouped(channel, 1) for channel in range(len(heard))]
+        while sum(map(len, people)) < counts.least:  # part the channel whose voices then differ most
+            if not (options := [more for channel, each in enumerate(people) if each and (more := with_more(channel))]):
+                break
+            best = min(options, key=lambda more: _likeness(more, heard[more[0].channel], size))
+            people[best[0].channel] = best
+        newest = max(int(pieces["start"].max(initial=0)) for pieces, _ in heard)
+        found = _joined([person for each in people for person in each], counts.most)
+        return found, min(newest, first + verdict.alone.shape[1])
 
 
 class _Judge:
     """The verdict on a whole recording, at two bytes for a frame of a channel."""
 
     def __init__(self, channels: int, geometry: Geometry) -> None:
-        self.frame_samples, self._bleed = geometry.frame_samples, Bleed(channels, geometry)
+        self._block_samples, self._bleed = BLOCK_FRAMES * geometry.frame_samples, Bleed(channels, geometry)
         self._rest, self._blocks = np.zeros((0, channels), np.float32), 0
-        self._verdicts: list[Verdict] = []
+        self._verdicts = [(0, Verdict(*np.zeros((2, channels, 0), bool)))]  # each with its first frame
 
     def add(self, audio: Floats) -> None:
-        self._rest, size = np.concatenate([self._rest, audio]), BLOCK_FRAMES * self.frame_samples
+        self._rest, size = np.concatenate([self._rest, audio]), self._block_samples
         while len(self._rest) >= size:
             self._bleed.add(self._rest[:size], self._blocks * size)
             self._rest, self._blocks = self._rest[size:], self._blocks + 1
             if self._blocks > 1:
-                self._judge_next()
+                self._judge(self._blocks - 2)
 
-    def finish(self) -> Verdict:
+    def finish(self) -> None:
         # Mirrored, as zeros would pass for the channel's noise.
-        self.add(
-            np.resize(self._rest[::-1], (BLOCK_FRAMES * self.frame_samples - len(self._rest), self._rest.shape[1]))
-        )
-        self._judge_next()
-        return Verdict(*np.concatenate(self._verdicts, axis=2))
+        self.add(np.resize(self._rest[::-1], (self._block_samples - len(self._rest), self._rest.shape[1])))
+        self._judge(self._blocks - 1)
 
-    def _judge_next(self) -> None:
-        first = len(self._verdicts) * BLOCK_FRAMES
-        self._verdicts.append(self._bleed.judge(first, first + BLOCK_FRAMES))
+    def forget(self, frame: int) -> None:
+        while len(self._verdicts) > 1 and self._verdicts[1][0] < frame:
+            del self._verdicts[0]
+
+    def verdict(self) -> tuple[int, Verdict]:
+        """The first frame that is kept, and all from there on."""
+        firsts, verdicts = zip(*self._verdicts.copy(), strict=True)
+        return firsts[0], Verdict(*np.concatenate(verdicts, axis=2))
+
+    def _judge(self, block: int) -> None:
+        first = block * BLOCK_FRAMES
+        self._verdicts.append((first, self._bleed.judge(first, first + BLOCK_FRAMES)))
 
 
-def join_channels(found: Sequence[Found], verdict: Verdict, frame_samples: int, most: int) -> Found:
+def _joined(people: list[_Person], most: int) -> Found:
     """At `most` so many people. Those beyond are added to their channel's main speaker."""
-    people = [
-        person
-        for channel, each in enumerate(found)
-        for person in _own_speech(channel, each, verdict.present[channel], verdict.alone[channel], frame_samples)
-    ]
-    people.sort(key=lambda person: -person.talk)
+    people = sorted(people, key=lambda person: -person.talk)
     main: dict[int, _Person] = {}
     for person in people:
         main.setdefault(person.channel, person)
@@ -114,23 +177,42 @@ def join_channels(found: Sequence[Found], verdict: Verdict, frame_samples: int, 
     kept = people[:most]
     for person in people[most:]:
         next((each for each in kept if each.channel == person.channel), kept[0]).turns.extend(person.turns)
-    numbers = {person.name: number for number, person in reversed(list(enumerate(kept, 1))) if person.name}
+    named = {person.name: number for number, person in reversed(list(enumerate(kept, 1))) if person.name}
     turns = [(number, *turn) for number, person in enumerate(kept, 1) for turn in person.turns]
-    return Found(turns, {number: name for name, number in numbers.items()})
+    return Found(
+        sorted(turns, key=lambda turn: turn[1:]),
+        {number: name for name, number in named.items()},
+        {name: kept[number - 1].score for name, number in named.items()},
+    )
 
 
-def _own_speech(channel: int, found: Found, present: Flags, alone: Flags, size: int) -> list[_Person]:
-    """A voice that is mostly bleed counts only where no bleed is present."""
+def _likeness(people: list[_Person], heard: tuple[Pieces, Floats], size: int) -> float:
+    """The cosine of the two most alike of one channel's people."""
+    pieces, embeddings = heard
+    middles, means = (pieces["start"] + pieces["stop"]) * size // 2, []
+    for person in people:
+        theirs = np.searchsorted(np.ravel(person.turns), middles, "right") % 2 == 1
+        total = embeddings[theirs].sum(axis=0)
+        means.append(total / max(float(np.linalg.norm(total)), 1e-9))
+    return float((np.array(means) @ np.array(means).T)[np.triu_indices(len(means), 1)].max())
+
+
+def _own_speech(channel: int, found: Found, verdict: Verdict, first: int, size: int) -> list[_Person]:
+    """A voice that is mostly bleed counts only where no bleed is present. `verdict` begins at the frame `first`."""
+    present, alone = verdict
     by_speaker: dict[int, list[slice]] = {}
     for speaker, start, end in found.turns:
-        by_speaker.setdefault(speaker, []).append(slice(start // size, -(-end // size)))
+        span = slice(max(start // size - first, 0), min(-(-end // size) - first, len(alone)))
+        if span.start < span.stop:
+            by_speaker.setdefault(speaker, []).append(span)
     people = []
     for speaker, spans in by_speaker.items():
         is_bleed = 2 * sum(alone[span].sum() for span in spans) > sum(span.stop - span.start for span in spans)
-        person = _Person(channel, found.names.get(speaker), [])
+        name = found.names.get(speaker)
+        person = _Person(channel, name, found.scores[name] if name else 0.0, [])
         for span in spans:
             own = ~(present if is_bleed else alone)[span]
-            edges = span.start + np.flatnonzero(np.diff(own, prepend=False, append=False)).reshape(-1, 2)
+            edges = first + span.start + np.flatnonzero(np.diff(own, prepend=False, append=False)).reshape(-1, 2)
             least = 0 if own.all() else LEAST_FRAMES * (4 if is_bleed else 1)
             person.turns.extend((start * size, end * size) for start, end in edges.tolist() if end - start >= least)
         people += [person] if person.turns else []

@@ -5,10 +5,11 @@ import asyncio
 import numpy as np
 import pytest
 
-from streamseg import AudioFormat, Engine, Revised, RevisedTurn, StreamEnded, Timeline, TurnEnded
+from streamseg import AudioFormat, Engine, Revised, RevisedTurn, Source, StreamEnded, Timeline, TurnEnded
 from streamseg.engine import reviser
 from streamseg.engine.reviser import match_ids
 from tests.support import speech
+from tests.support.recordings import chunked
 from tests.support.scripted_pipeline import scripted, voices
 
 
@@ -75,6 +76,37 @@ async def test_the_history_is_bounded(monkeypatch):
     assert (events[-2].start, rough(events[-2].turns)) == (40, [("S1", 40, 60)])
     assert events[-1].talk_time["S1"] == pytest.approx(60, abs=0.1)
     assert len(listener.pieces()[0]) < 30
+
+
+async def test_split_channels_are_revised_without_their_bleed_across_a_gap_and_the_historys_end(monkeypatch):
+    monkeypatch.setattr(reviser, "HISTORY_S", 45)
+    audio = np.column_stack([voices((1, 1, 3), (1, 22, 24), (2, 30, 32), seconds=36), voices((3, 26, 28), seconds=36)])
+    audio[1600:, 1] += 0.8 * audio[:-1600, 0]
+    async with Engine(pipeline=scripted, revise=True) as engine:
+        call = engine.open("call", format=AudioFormat(channels=2, split_channels=True), hop=0.8)
+        await call.write(audio)
+        call.gap(5, "lost")
+        await call.write(audio[: 25 * 16000])
+        call.end()
+        first, *_, last = revisions([event async for event in call])
+        assert engine._pipeline.backend.rings == {}
+    assert first.end < 36 and {turn.speaker for turn in first.turns} == {"S1"}
+    assert rough(last.turns) == [("S1", 22, 24), ("S2", 26, 28), ("S3", 30, 32), ("S1", 42, 44), ("S1", 63, 65)]
+
+
+async def test_a_count_is_met_over_split_channels_live_as_in_diarize(models):
+    two = np.concatenate([speech("solo-john", 0, 3), speech("solo-john-low", 0, 3), np.zeros(96_000, np.float32)])
+    audio = np.column_stack([np.pad(speech("solo-cori", 0, 6), (96_000, 0)), two])
+
+    def source():
+        return Source(chunked(audio.tobytes(), 1 << 20), format=AudioFormat("f32le", channels=2), split_channels=True)
+
+    async with Engine(embedder="builtin", hop=2, latency=3) as engine:
+        meeting = await engine.diarize(source(), min_speakers=4)
+        *_, last, _ = [event async for event in engine.listen(source(), revise=True, speakers=4)]
+    assert len(meeting.talk_time) == 4
+    assert [turn[1:] for turn in rough(last.turns)] == [turn[1:] for turn in rough(meeting.turns)]
+    assert len({turn.speaker for turn in last.turns}) == 4
 
 
 async def test_split_channels_and_an_empty_stream_get_a_last_one():
