@@ -34,11 +34,12 @@ class Recogniser:
         except Exception as error:  # CTranslate2 and tokenizers raise several kinds, Exception itself among them
             raise ModelError(f"The speech model in {folder} cannot be loaded: {error}. Fetch it again.") from None
         self._language = _language_code(language, self._model.supported_languages)
+        self._guessed_language: str | None = None
 
     @property
     def language(self) -> str | None:
-        """None until it is sure, if it has to detect it."""
-        return self._language
+        """The one given or detected, or else the last guess."""
+        return self._language or self._guessed_language
 
     def for_language(self, language: str | None) -> Self:
         """Another recogniser with the same model in memory."""
@@ -85,6 +86,7 @@ class Recogniser:
             word_timestamps=True,
             **options,
         )
+        self._guessed_language = found.language
         sure = found.language_probability >= _SURE_OF_LANGUAGE and utterance.seconds >= _SURE_AFTER_S
         if self._language is None and sure:
             self._language = found.language

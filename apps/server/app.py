@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from streamseg import MqttSink, Settings
 
-from . import meetings, reports, voices
+from . import deepgram, meetings, openai, reports, voices
 from .audiosocket import audiosocket_port
 from .connection import Connection, peer_of
 from .guards import NO_TOKEN, hide_queries_in_logs
@@ -57,11 +57,18 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         WebSocketRoute("/v1/streams/{name:any_text}", _SocketRoute(service, answer_native)),
         WebSocketRoute("/v1/events", _SocketRoute(service, subscribe)),
         WebSocketRoute("/v1/twilio", _SocketRoute(service, answer_twilio, token=False)),
+        WebSocketRoute("/v1/listen", _SocketRoute(service, deepgram.answer_deepgram, refuse=deepgram.refuse_socket)),
         WebSocketRoute("/{path:any_text}", _SocketRoute(service, _unknown_route, token=False)),
         Route("/v1/streams", _http_route(service, reports.streams)),
         Route("/v1/streams/{name}/meeting", _http_route(service, meetings.stream_meeting)),
         Route("/v1/diarize", _http_route(service, meetings.diarize), methods=["POST"]),
         Route("/v1/export", _http_route(service, meetings.export), methods=["POST"]),
+        Route("/v1/listen", _http_route(service, deepgram.listen, refuse=deepgram.error_response), methods=["POST"]),
+        Route(
+            "/v1/audio/transcriptions",
+            _http_route(service, openai.transcriptions, refuse=openai.error_response),
+            methods=["POST"],
+        ),
         Route("/v1/voices", _http_route(service, voices.list_voices)),
         Route("/v1/voices/{name:any_text}", _http_route(service, voices.change_voice), methods=["PUT", "DELETE"]),
         Route("/metrics", _http_route(service, reports.metrics)),
@@ -74,7 +81,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         CORSMiddleware,
         allow_origins=service.guard.origins,
         allow_methods=["GET", "POST", "PUT", "DELETE"],
-        allow_headers=["Authorization"],
+        allow_headers=["*"],  # other services' clients add headers of their own
     )
     app = Starlette(routes=routes, middleware=[cors], lifespan=lambda _: _running(service))
     app.state.service = service
@@ -114,14 +121,24 @@ async def _running(service: Service) -> AsyncIterator[None]:
         yield
 
 
+async def _close_with_reason(connection: Connection, refusal: Refusal) -> None:
+    """A browser is told nothing about a failed handshake, so our own refusal is a close frame."""
+    await connection.close(refusal.code, refusal.reason)
+
+
+def _error_response(refusal: Refusal) -> Response:
+    return JSONResponse({"error": refusal.reason}, refusal.status)
+
+
 @dataclass(frozen=True)
 class _SocketRoute:
-    """A guarded WebSocket route. A refusal is a close frame: a browser is told nothing about a failed handshake."""
+    """A guarded WebSocket route."""
 
     service: Service
     handle: _Handler
     token: bool = True
     from_peer: bool = False
+    refuse: Callable[[Connection, Refusal], Awaitable[None]] = _close_with_reason
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, connection = self.service, Connection(scope, receive, send, from_peer=self.from_peer)
@@ -132,12 +149,16 @@ class _SocketRoute:
                 await self.handle(service, connection)
             except Refusal as refusal:
                 service.count_refusal(refusal, peer_of(scope))
-                await connection.close(refusal.code, refusal.reason)
+                await self.refuse(connection, refusal)
             await connection.close()
 
 
 def _http_route(
-    service: Service, respond: _Responder, *, token: bool = True
+    service: Service,
+    respond: _Responder,
+    *,
+    token: bool = True,
+    refuse: Callable[[Refusal], Response] = _error_response,
 ) -> Callable[[Request], Awaitable[Response]]:
     """A guarded HTTP route."""
 
@@ -147,7 +168,7 @@ def _http_route(
             response = await respond(service, request)
         except Refusal as refusal:
             service.count_refusal(refusal, peer_of(request.scope))
-            response = JSONResponse({"error": refusal.reason}, refusal.status)
+            response = refuse(refusal)
             if refusal.cause == "token":
                 response.headers["WWW-Authenticate"] = "Bearer"
         for key, value in _HEADERS.items():
@@ -164,7 +185,7 @@ def _admit(service: Service, scope: Scope, *, token: bool) -> None:
 
 
 async def _unknown_route(service: Service, connection: Connection) -> None:
-    raise Refusal("route", "There is no such route. Use /v1/streams/NAME, /v1/events or /v1/twilio.")
+    raise Refusal("route", "There is no such route. Use /v1/streams/NAME, /v1/events, /v1/listen or /v1/twilio.")
 
 
 def _file(path: Path) -> _Responder:

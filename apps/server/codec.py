@@ -9,7 +9,7 @@ from msgspec import Struct
 from streamseg import AudioFormat, Event, encode_event
 
 from .messages import Relabel, Words
-from .transcription import Transcribe
+from .transcription import Report, Transcribe
 
 SLICE_BYTES = 1 << 16
 """The most audio in one command. Other streams have their turn between the slices of a larger message."""
@@ -59,6 +59,18 @@ class Warn(Struct):
     message: str
 
 
+class Flush(Struct):
+    """Make a track's words so far final. The stream goes on as if nothing had happened."""
+
+    track: int
+
+
+class Reply(Struct):
+    """An answer for the client, after the transcripts that wait for it."""
+
+    text: str
+
+
 class KeepAlive(Struct):
     """A message that only shows that the client is there."""
 
@@ -67,7 +79,7 @@ class Stop(Struct):
     reason: str = "end"
 
 
-Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | KeepAlive | Stop
+Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | Flush | Reply | KeepAlive | Stop
 
 
 class Codec(ABC):
@@ -77,7 +89,10 @@ class Codec(ABC):
     """Its name in the log and the metrics."""
     greeting = "start message"
     """What a client is told to send, if `Start` does not come in time."""
+    replies = False
+    """Whether the client reads what the server sends, and waits for the last of it."""
     sends_events = False
+    """Whether those replies are our events, rather than the recogniser's reports."""
 
     @abstractmethod
     def decode(self, message: bytes | str) -> Iterable[Command]:
@@ -85,3 +100,10 @@ class Codec(ABC):
 
     def encode(self, event: Event) -> str:
         return encode_event(event).decode()
+
+    def encode_report(self, track: int, report: Report) -> list[str]:
+        return []
+
+    def encode_end(self, duration_s: float) -> list[str]:
+        """What follows the last report."""
+        return []

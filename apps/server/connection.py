@@ -5,8 +5,10 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any
 
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from .guards import token_subprotocols
 from .refusal import Refusal
 
 NORMAL = 1000
@@ -29,6 +31,8 @@ class Connection:
         self.close_code: int | None = None
         """What the client closed with, once `receive` has returned None."""
         self.checks_size = True
+        self.headers: dict[str, str] = {}
+        """For the handshake's answer."""
         self._receive = receive
         self._send = send
         self._accepted = False
@@ -38,7 +42,22 @@ class Connection:
         if not self._accepted:
             self._accepted = True
             await self._receive()
-            await self._deliver({"type": "websocket.accept"})
+            headers = [(key.encode(), value.encode()) for key, value in self.headers.items()]
+            # A browser hangs up unless one of the subprotocols that it offered is chosen.
+            subprotocol = next(iter(token_subprotocols(self.scope)), None)
+            await self._deliver({"type": "websocket.accept", "headers": headers, "subprotocol": subprotocol})
+
+    async def deny(self, response: Response) -> bool:
+        """Answer the handshake with an HTTP error. False if it is too late for that, or the host cannot do it."""
+        if self._accepted or "websocket.http.response" not in self.scope.get("extensions", {}):
+            return False
+        self._accepted = True
+        await self._receive()
+        start = {"status": response.status_code, "headers": response.raw_headers}
+        await self._deliver({"type": "websocket.http.response.start", **start})
+        await self._deliver({"type": "websocket.http.response.body", "body": response.body})
+        self.gone = True
+        return True
 
     async def receive(self) -> bytes | str | None:
         """The next message, or None when the client has gone."""
@@ -67,10 +86,12 @@ class Connection:
         if self._messages % MESSAGES_PER_TURN == 0:
             await asyncio.sleep(0)
 
-    async def close(self, code: int = NORMAL, reason: str = "") -> None:
+    async def close(self, code: int = NORMAL, reason: str = "", *, last_message: str | None = None) -> None:
         await self.accept()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_WAIT_S):
+                if last_message:
+                    await self.send(last_message)
                 await self._deliver({"type": "websocket.close", "code": code, "reason": _fit(reason)})
         self.gone = True
 

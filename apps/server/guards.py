@@ -72,10 +72,11 @@ class Guard:
         """Whether the request carries the token, or needs none."""
         if self._token is None:
             return True
-        offers = []
+        offers = [offer.encode(errors="replace") for offer in token_subprotocols(scope)[1:]]
         for key, value in scope["headers"]:
-            if key.lower() == b"authorization" and value[:7].lower() == b"bearer ":
-                offers.append(value[7:].strip())
+            scheme, _, offer = value.partition(b" ")
+            if key.lower() == b"authorization" and scheme.lower() in (b"bearer", b"token"):
+                offers.append(offer.strip())
         for pair in scope["query_string"].split(b"&"):
             if pair.startswith(b"token="):
                 # A plus is a space to those who encode their query, and itself to those who paste base64.
@@ -93,6 +94,12 @@ class Guard:
         except ValueError:
             return name in self._hosts or name.endswith(".localhost")
         return True
+
+
+def token_subprotocols(scope: Scope) -> list[str]:
+    """`["token", TOKEN]` if a WebSocket offers that. Deepgram's clients do in a browser, which sends no headers."""
+    offered = [name.strip() for names in scope.get("subprotocols") or () for name in names.split(",")]
+    return offered[:2] if offered[:1] in (["token"], ["bearer"]) else []
 
 
 def hide_queries_in_logs() -> None:

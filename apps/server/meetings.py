@@ -13,12 +13,11 @@ from ..export.formats import FORMATS, render
 from ..export.page import POLICY
 from .connection import Connection
 from .query import checked_name, query_of, query_values
+from .recordings import check_length
 from .refusal import Refusal
 from .service import Service
 from .uploads import work_on_upload
 
-MAX_UPLOAD_S = 4 * 3600.0
-"""Of audio."""
 MAX_MEETING_BYTES = 32 << 20
 """Ten hours with their words take about 10 MiB."""
 _COUNTS = {"speakers": int, "min_speakers": int, "max_speakers": int}
@@ -78,12 +77,9 @@ async def diarize(service: Service, request: Request) -> Response:
 
     async def hear(path: Path) -> Response:
         source = Source(path, **audio)
-
-        def check_length(start_s: float, _: object) -> None:
-            if max(start_s, source.duration or 0) > MAX_UPLOAD_S:
-                raise Refusal("size", f"The recording is over {MAX_UPLOAD_S / 3600:g} hours long. Send it in parts.")
-
-        meeting = await service.engine.diarize(source, **counts, on_audio=check_length, on_warning=warnings.append)
+        meeting = await service.engine.diarize(
+            source, **counts, on_audio=lambda start_s, _: check_length(source, start_s), on_warning=warnings.append
+        )
         async with service.exporting:
             return await asyncio.to_thread(_response, meeting, format, "upload")
 

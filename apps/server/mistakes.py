@@ -27,12 +27,16 @@ def query_warnings(query: QueryParams) -> list[Warn]:
     ]
 
 
+def encoded_as(head: bytes) -> str | None:
+    """The kind of file that starts as `head` does, if any."""
+    return "MP4" if head[4:8] == b"ftyp" else (_CONTAINERS | _FILES).get(head[:4])
+
+
 def container_warning(head: bytes) -> Warn | None:
     """`head` is the start of what should be headerless audio."""
-    if kind := "MP4" if head[4:8] == b"ftyp" else _CONTAINERS.get(head[:4]):
-        remedy = "Connect with encoding=container."
-    elif kind := _FILES.get(head[:4]):
-        remedy = "Send WebM, Ogg, MP4 or WAV with encoding=container, or the whole file to /v1/diarize."
-    else:
+    if (kind := encoded_as(head)) is None:
         return None
+    remedy = "Connect with encoding=container."
+    if kind in _FILES.values():
+        remedy = "Send WebM, Ogg, MP4 or WAV with encoding=container, or the whole file to /v1/diarize."
     return Warn("looks_encoded", f"The audio starts as {kind} does, but is read as headerless samples. {remedy}")

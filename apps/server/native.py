@@ -22,7 +22,7 @@ _CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool}
 
 class NativeCodec(Codec):
     protocol = "websocket"
-    sends_events = True
+    replies = sends_events = True
 
     def __init__(self, start: Start) -> None:
         self._key = start.key

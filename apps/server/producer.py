@@ -6,12 +6,15 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 
-from streamseg import AudioFormat, Event, SettingsError, Source, StreamEnded, StreamsegError
+import numpy as np
+
+from streamseg import AudioFormat, Event, SettingsError, Source, SourceError, StreamEnded, StreamsegError
 
 from .backlog import Backlog
-from .codec import SLICE_BYTES, Audio, Codec, Command, Gap, Pause, Start, Stop, Warn
+from .codec import SLICE_BYTES, Audio, Codec, Command, Flush, Gap, Pause, Reply, Start, Stop, Warn
 from .connection import NORMAL, SERVER_FAULT, Connection, first_of
 from .messages import Merge, Name, Remember, Unname, Words, warning_after
+from .outbox import Outbox
 from .refusal import Refusal
 from .relabel import relabel
 from .served import ServedStream
@@ -23,11 +26,12 @@ _LEAST_GAP_S = 0.001
 
 
 class Producer:
-    """Carries out what a codec reads from a connection, and sends the events back if the codec wants them."""
+    """Carries out what a codec reads from a connection, and sends back the events or transcripts that it wants."""
 
     def __init__(self, service: Service, connection: Connection, codec: Codec) -> None:
         self._service, self._connection, self._codec = service, connection, codec
         self._tracks: list[ServedStream] = []
+        self._outbox = Outbox(codec)
         self._commands: deque[Command] = deque()
         self._idle_since: float | None = None  # None while the client has to wait for the server
         self._stop_reason = "end"
@@ -35,7 +39,7 @@ class Producer:
 
     async def serve(self, start: Start | None = None) -> None:
         """Returns when the streams have ended or the client has gone. Without `start`, the client must send one."""
-        service, connection = self._service, self._connection
+        service, connection, greeted = self._service, self._connection, start is None
         if start is None:
             async with service.greetings.waiting_for(self._codec.greeting):
                 if not isinstance(first := await self._obey(), Start):
@@ -44,7 +48,11 @@ class Producer:
         try:
             for name in start.names:
                 served, taken_over = await service.attach(connection, name, start, self._codec)
+                if not self._codec.sends_events:
+                    self._outbox.follow(len(self._tracks), served)
                 self._tracks.append(served)
+            if not greeted:  # as late as this, a refusal can still be the answer to the handshake
+                await connection.accept()
             if start.resume_after is not None:
                 served.stream.gap(max(time.monotonic() - served.heard_at, _LEAST_GAP_S), "disconnected")
                 served.heard_at = time.monotonic()
@@ -57,7 +65,7 @@ class Producer:
         finally:
             for served in self._tracks:
                 service.detach(served, "disconnected" if connection.gone else "error")
-        if service.engine.failure and self._codec.sends_events:
+        if service.engine.failure and self._codec.replies:
             await connection.close(SERVER_FAULT, DEVICE_FAILED)
         elif self._refusal:
             raise self._refusal
@@ -76,7 +84,7 @@ class Producer:
         if self._connection.close_code is None:
             self._end(self._stop_reason)
         self._idle_since = time.monotonic()
-        while self._codec.sends_events and self._connection.close_code is None:
+        while self._codec.replies and self._connection.close_code is None:
             with contextlib.suppress(Refusal):
                 await self._connection.receive()
 
@@ -91,9 +99,26 @@ class Producer:
                 command = await self._obey()
 
         while type(command) is Audio and not served.ended:
-            await served.stream.feed(Source(chunks(command.format), format=command.format or served.format))
+            split = served.is_container and len(self._tracks) > 1
+            source = Source(chunks(command.format), format=command.format or served.format, split_channels=split)
+            await (self._deal_channels(source) if split else served.stream.feed(source))
             if served.is_container:  # the end of a container is the end of the stream
                 return
+
+    async def _deal_channels(self, source: Source) -> None:
+        """A container for several tracks has a channel for each."""
+        async with source:
+            async for piece in source:
+                if not isinstance(piece, np.ndarray) or not len(piece):
+                    continue
+                if (count := len(channels := piece.reshape(len(piece), -1).T)) > len(self._tracks):
+                    raise SourceError(f"The audio has {count} channels. Connect with channels={count}.")
+                for served, samples in zip(self._tracks, channels, strict=False):
+                    if served.transcription:
+                        await served.transcription.room()
+                    if served.ended:
+                        return
+                    await served.stream.write(samples)
 
     async def _obey(self) -> Start | Audio | Stop:
         """Carry out the client's commands, up to one that the caller has to handle."""
@@ -102,6 +127,7 @@ class Producer:
             self._idle_since = time.monotonic()
             try:
                 while not commands:
+                    self._outbox.check_room()
                     message = await self._connection.receive()
                     commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
                 if type(command := commands.popleft()) is not Audio:
@@ -134,6 +160,10 @@ class Producer:
                 self._tracks[track].stream.warn(code, message, outage=True)
             case Warn(code, message):
                 self._tracks[0].stream.warn(code, message)
+            case Flush(track) if transcription := self._tracks[track].transcription:
+                transcription.flush(answered=True)
+            case Reply(text):
+                self._outbox.add(text)
             case Name() | Unname() | Remember() | Merge():
                 await relabel(self._tracks[0].stream, command, self._service.guard, self._connection)
             case Words() if self._tracks[0].transcription:
@@ -162,8 +192,7 @@ class Producer:
             for text in [text for seq, text in served.kept if seq > after]:
                 await send(text)
         if served.events is None:
-            for track in self._tracks:
-                await track.finished.wait()
+            await self._outbox.send_all(self._connection, self._tracks)
             return
         while type(served.last_sent) is not StreamEnded and (event := await anext(served.events, None)):
             served.keep(event, text := encode(event))
@@ -181,9 +210,10 @@ class Producer:
             await asyncio.sleep(left_s)
         advice = "Keep sending, or raise idle_timeout."
         self._end("idle", Refusal("idle", f"Idle: nothing arrived for {limit_s:g} s. {advice}"))
-        if not self._codec.sends_events:
+        if not self._codec.replies:
             return
-        await self._tracks[0].finished.wait()
+        for served in self._tracks:
+            await served.finished.wait()
         await asyncio.sleep(LAST_READ_WAIT_S)
         self._service.abandon(self._tracks[0], "idle")
         self._refusal = Refusal("idle", "The last events were not read in time. Read while you send.")

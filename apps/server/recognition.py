@@ -52,7 +52,9 @@ class Recognition:
             raise Refusal("query", str(error)) from None
 
     def check_room(self, streams: int) -> None:
-        if self.streams + streams > (limit := self._settings.max_transcriptions):
+        if streams > (limit := self._settings.max_transcriptions):
+            raise Refusal("query", f"Each channel is a transcription, and max_transcriptions is {limit}. Send fewer.")
+        if self.streams + streams > limit:
             raise Refusal("full", f"The server is full: max_transcriptions is {limit}. Try again later.")
 
     async def hear(self, recogniser: Recogniser, utterance: Utterance) -> list[HeardWord]:

@@ -15,6 +15,7 @@ _STATUS = {
     "audio": 415,
     "sample": 422,
     "store": 500,
+    "recogniser": 500,
 }
 _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 

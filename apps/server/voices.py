@@ -40,10 +40,7 @@ async def _enrol(service: Service, request: Request, name: str) -> Response:
 
     async def enrol(path: Path) -> float:
         await _known(service)  # a damaged store is the server's fault, not the sample's
-        try:
-            return await service.engine.enroll(name, Source(path, **audio), add=add)
-        except VoiceError as error:
-            raise Refusal("sample", str(error)) from None
+        return await service.engine.enroll(name, Source(path, **audio), add=add)
 
     speech_s = await work_on_upload(service, request, enrol)
     return JSONResponse({"name": name, "speech": speech_s})

@@ -22,7 +22,7 @@ from streamseg.engine.run import Run
 from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
 from streamseg.engine.subscription import Subscription
-from streamseg.errors import SettingsError, StreamsegError
+from streamseg.errors import SettingsError, SourceError, StreamsegError, VoiceError
 from streamseg.events import Event, StreamWarning
 from streamseg.hindsight.base import speaker_counts
 from streamseg.meeting.meeting import Meeting
@@ -34,6 +34,7 @@ from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
 from streamseg.timebase import Floats
+from streamseg.tracking.decision import Voiceprint
 from streamseg.voices import enrolment
 from streamseg.voices.naming import KnownVoices, open_voices
 
@@ -273,11 +274,13 @@ class Engine:
         speakers: int | None = None,
         min_speakers: int | None = None,
         max_speakers: int | None = None,
+        known: Mapping[str, Audio] | None = None,
         on_audio: Callable[[float, Floats], None] | None = None,
         on_warning: Callable[[StreamWarning], None] = lambda warning: log.warning("%s", warning.message),
     ) -> Meeting:
         """Who spoke when in a whole recording. Running streams go first.
 
+        `known` has a sample of one person for each name. For this call alone, they replace the stored voices.
         `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work.
         """
         if speakers is min_speakers is max_speakers is None:
@@ -287,6 +290,10 @@ class Engine:
         if self._closing:
             raise StreamsegError("The engine has stopped. Use it inside its `async with`.")
         voices.refresh()
+        if known:
+            voices = voices.only(
+                {check_speaker_name(name): await self._known(name, known[name], rate) for name in known}
+            )
         return await diarize_source(_as_source(source, rate), counts, voices, scheduler, on_audio, on_warning)
 
     async def enroll(self, name: str, source: Audio, *, rate: int | None = None, add: bool = False) -> float:
@@ -298,6 +305,18 @@ class Engine:
         """
         name, source = check_speaker_name(name), _as_source(source, rate)
         self._context.voices.require_embedder()
+        heard, speech_s = await self._hear_sample(source)
+        await asyncio.to_thread(self._context.voices.save, name, enrolment.check_enough(heard, speech_s), add=add)
+        return speech_s
+
+    async def _known(self, name: str, sample: Audio, rate: int | None) -> Voiceprint | None:
+        try:
+            return (await self._hear_sample(_as_source(sample, rate if hasattr(sample, "__array__") else None)))[0]
+        except (SourceError, VoiceError) as error:
+            raise VoiceError(f"The sample of {name!r} is not usable. {error}") from None
+
+    async def _hear_sample(self, source: Source) -> tuple[Voiceprint | None, float]:
+        """The voiceprint of the one person in `source`, and the seconds for which they speak."""
         settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(source)
@@ -308,9 +327,7 @@ class Engine:
                     stream.end()
         talk_time = stream.state.talk_time
         speaker = enrolment.only_speaker(talk_time)
-        voiceprint = enrolment.check_enough(stream._run.voiceprint(speaker), talk_time[speaker])
-        await asyncio.to_thread(self._context.voices.save, name, voiceprint, add=add)
-        return talk_time[speaker]
+        return stream._run.voiceprint(speaker), talk_time[speaker]
 
     @property
     def _context(self) -> _Started:

@@ -1,8 +1,10 @@
 """Gives speakers the names of enrolled voices."""
 
+import copy
 import logging
 import time
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 LEAD = 0.08
 LEAST_SPEECH_S = 1.2
 REFRESH_S = 1.0
+_NO_EMBEDDER = "Voices need an embedder, and it is set to none. Use --embedder auto."
 
 
 class Match(NamedTuple):
@@ -50,7 +53,7 @@ class KnownVoices:
 
     def require_embedder(self) -> Model:
         if self._model is None:
-            raise SettingsError("Voices need an embedder, and it is set to none. Use --embedder auto.")
+            raise SettingsError(_NO_EMBEDDER)
         if not self._table[0]:
             self._store._entries(self._model)  # refuses another embedder's store before anyone has to speak
         return self._model
@@ -58,6 +61,19 @@ class KnownVoices:
     def save(self, name: str, voiceprint: Voiceprint, *, add: bool = False) -> None:
         self._store._save(self.require_embedder(), name, voiceprint.vector.tolist(), voiceprint.seconds, add=add)
         self._load()
+
+    def only(self, voiceprints: Mapping[str, Voiceprint | None]) -> Self:
+        """These voices instead of the store's, which is neither read nor written."""
+        if self._fitted is None:
+            raise SettingsError(_NO_EMBEDDER)
+        vectors = []
+        for name, voiceprint in voiceprints.items():
+            if voiceprint is None:
+                raise VoiceError(f"The sample of {name!r} has too little speech. Give two seconds or more.")
+            vectors.append(voiceprint.vector)
+        twin = copy.copy(self)
+        twin._model, twin._table = None, (list(voiceprints), Gallery(self._fitted, np.array(vectors, np.float32)))
+        return twin
 
     def any(self) -> bool:
         """Whether anyone is enrolled."""

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from streamseg.apps.export.formats import FORMATS
-from streamseg.apps.server import meetings, records, uploads
+from streamseg.apps.server import meetings, recordings, records, uploads
 from tests.support.scripted_pipeline import voices
 from tests.support.server import WAIT_S, daemon, flac, serving, tones, until
 
@@ -98,7 +98,7 @@ async def test_a_bad_upload_is_refused_with_its_cause(server, monkeypatch):
     assert await refusal(b"some notes") == "415 The upload is not audio in a known format, or its header is damaged."
     assert (await refusal(None, files={"file": b"x"})).startswith("415 The body is a form")
     assert (await refusal(flac(*TURNS), "speakers=0")).startswith("400 speakers is 0")
-    monkeypatch.setattr(meetings, "MAX_UPLOAD_S", 3)
+    monkeypatch.setattr(recordings, "MAX_UPLOAD_S", 3)
     assert (await refusal(flac(*TURNS))).startswith("413 The recording is over")
     monkeypatch.setattr(uploads, "MAX_UPLOAD_BYTES", 100_000)
     assert (await refusal(unstated_length())).startswith("413 The upload is over")

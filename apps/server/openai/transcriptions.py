@@ -1,0 +1,80 @@
+"""The route. With `stream=true`, its reply begins at the first word, so that an earlier error has its own status."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import msgspec
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from streamseg import Source
+
+from ...captions.words import HeardWord
+from ..connection import peer_of
+from ..recordings import transcribe
+from ..refusal import Refusal
+from ..service import Service
+from ..uploads import as_file, work_on_form
+from . import replies
+from .form import read_options
+from .replies import Message
+from .segments import Segments
+
+
+async def transcriptions(service: Service, request: Request) -> Response:
+    service.recognition.recogniser()  # without a model, refuse before the upload
+    events: asyncio.Queue[list[Message]] = asyncio.Queue()  # one recording's at most; an empty list ends them
+
+    async def work() -> Response | Refusal | None:
+        try:
+            return await work_on_form(
+                service, request, lambda form, path: _hear(service, form, path, events.put_nowait)
+            )
+        except Refusal as refusal:
+            return refusal
+        finally:
+            events.put_nowait([])
+
+    async def stream(some: list[Message]) -> AsyncIterator[bytes]:
+        while some:
+            yield b"".join(map(_event, some))
+            some = await events.get()
+        if isinstance(refusal := await job, Refusal):
+            service.count_refusal(refusal, peer_of(request.scope))
+            yield _event(replies.error(refusal))
+        else:
+            yield b"data: [DONE]\n\n"
+
+    job = asyncio.create_task(work())  # it ends by itself if the client leaves or the server stops
+    if first := await events.get():
+        return StreamingResponse(stream(first), media_type="text/event-stream")
+    if isinstance(outcome := await job, Refusal):
+        raise outcome
+    assert outcome
+    return outcome
+
+
+async def _hear(service: Service, form: FormData, path: Path, send: Callable[[list[Message]], None]) -> Response | None:
+    """Returns the reply, unless it is to be streamed: then its events go to `send`."""
+    options = await asyncio.to_thread(read_options, form)
+    recogniser, segments = service.recognition.recogniser(options.language), Segments(options.known)
+
+    def on_words(words: list[HeardWord]) -> None:
+        events = [event for word in words for event in replies.events_for(word, segments, options)]
+        if options.stream:
+            send(events)
+
+    async with contextlib.AsyncExitStack() as files:
+        known = {name: Source(await files.enter_async_context(as_file(data))) for name, data in options.known.items()}
+        duration_s = await transcribe(service, Source(path), recogniser, on_words, known)
+    if options.stream:
+        send(replies.last_events(segments, options))
+        return None
+    return await asyncio.to_thread(replies.whole, segments, duration_s, recogniser.language, options)
+
+
+def _event(message: Message) -> bytes:
+    return b"data: " + msgspec.json.encode(message) + b"\n\n"
