@@ -1,4 +1,4 @@
-"""AIFF, CAF, Wave64 and MP4 files that were appended to each other. FFmpeg would read only the first."""
+"""AIFF, CAF, RF64, Wave64 and MP4 files that were appended to each other. FFmpeg would read only the first."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from functools import partial
 
 from streamseg.sources.reader import READ_BYTES, FileReader, Reader
 
-_HEAD_BYTES = 24
+_HEAD_BYTES = 28
 
 
 def parts(reader: Reader) -> Iterator[Reader]:
@@ -26,12 +26,15 @@ def parts(reader: Reader) -> Iterator[Reader]:
 
 def _block(first: bytes, head: bytes) -> tuple[bool, float]:
     """Whether the block at `head` begins a file like the one at `first`, and its length: infinite if unknown."""
+    length: float
     if first[4:] == b"ftyp":
         begins, length = head[4:8] == b"ftyp", int.from_bytes(head[8:16] if head[:4] == b"\0\0\0\1" else head[:4])
     elif first[:4] == head[:4] == b"FORM":
         begins, length = True, 8 + int.from_bytes(head[4:8])
     elif first[:4] == head[:4] == b"riff":
         begins, length = True, int.from_bytes(head[16:24], "little")
+    elif first[:4] == head[:4] == b"RF64":
+        begins, length = True, 8 + (int.from_bytes(head[20:28], "little") or math.inf)
     elif first[:4] == b"caff":
         begins = head[:4] == b"caff"
         length = 8 if begins else 12 + int.from_bytes(head[4:12])

@@ -125,6 +125,11 @@ def _listen(
                     yield from decode(worker, reader, replace(request, format=None), datagrams=True)
                     continue
                 pieces = receiver.add(*found) if found else receiver.fill(time.monotonic())
+                if found:
+                    packet, lost = found
+                    if lost is None and packet.follows(attempt.last_packet):  # what seemed an outage was a pause
+                        receiver.pauses = True
+                    attempt.last_packet = packet.sender, packet.number
                 if pieces or receiver.heard_at not in (None, heard_at):
                     attempt.received()
                     heard_at = receiver.heard_at

@@ -76,11 +76,12 @@ class Follower:
     def _segments(self, playlist: Playlist, timeout_s: float) -> Iterator[tuple[Segment, bytes]]:
         """Each segment as it is published, with its bytes. Those that are gone have none."""
         progress, grown_at = self._progress, time.monotonic()
-        if playlist.segments and not 0 <= (progress.next_segment or -1) <= playlist.segments[-1].number + 1:
+        segments = playlist.numbered_as(progress.last_segment)
+        if segments and not 0 <= (progress.next_segment or -1) <= segments[-1].number + 1:
             # The first connection, or the broadcast has started anew.
-            progress.next_segment = playlist.segments[0 if playlist.ended else -LIVE_SEGMENTS :][0].number
+            progress.next_segment = segments[0 if playlist.ended else -LIVE_SEGMENTS :][0].number
         while True:
-            for segment in playlist.segments:
+            for segment in segments:
                 if (skipped := segment.number - (progress.next_segment or 0)) < 0:
                     continue
                 if skipped and self._has_begun:
@@ -93,7 +94,7 @@ class Follower:
                     self._failure = error
                     return
                 self._attempt.received()
-                progress.next_segment, self._has_begun = segment.number + 1, True
+                progress.next_segment, progress.last_segment, self._has_begun = segment.number + 1, segment, True
                 yield segment, data
                 grown_at = time.monotonic()
             if playlist.ended:
@@ -102,6 +103,7 @@ class Follower:
                 raise TimeoutError(f"nothing came for {limit_s:g} s")
             self._worker.sleep(playlist.target_s / 2)
             playlist = load_playlist(self._web, self._url)
+            segments = playlist.numbered_as(progress.last_segment)
 
     def _fetch_segment(self, segment: Segment) -> bytes:
         delays = list(RETRY_DELAYS_S) if self._is_recording and self._has_begun else []

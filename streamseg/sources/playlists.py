@@ -38,12 +38,19 @@ class Playlist:
     target_s: float = 1.0
     ended: bool = False
 
+    def numbered_as(self, known: Segment | None) -> list[Segment]:
+        """The segments, numbered so that a byte range keeps its number. FFmpeg's `single_file` lists all begin at 0."""
+        same = (each for each in self.segments if known and known.resource.part and each.resource == known.resource)
+        shift = next((known.number - each.number for each in same if known), 0)
+        return [each._replace(number=each.number + shift) for each in self.segments]
+
 
 @dataclass
 class Progress:
     """What has been heard of a URL, so that a new connection goes on from there."""
 
     next_segment: int | None = None
+    last_segment: Segment | None = None
     links_done: set[tuple[str, int, str]] = field(default_factory=set)
     """Each with its playlist and its place there, as a list may name a file twice."""
 

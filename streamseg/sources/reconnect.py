@@ -21,8 +21,10 @@ _log = logging.getLogger("streamseg.sources")
 class Attempt:
     """One connection, and when its first and last bytes came. Decoded audio can be seconds later than either."""
 
-    def __init__(self, *, follows_loss: bool) -> None:
+    def __init__(self, *, follows_loss: bool, last_packet: tuple[int, int] | None = None) -> None:
         self.follows_loss = follows_loss
+        self.last_packet = last_packet
+        """The sender and number of the last RTP packet, of this connection or else the one before."""
         self.first_at = self.last_at = time.monotonic()
         self._empty = True
 
@@ -47,8 +49,8 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
     """
     lost_at: float | None = None
     delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
+    attempt = Attempt(follows_loss=False)
     while True:
-        attempt = Attempt(follows_loss=lost_at is not None)
         heard = False
         truncations: list[Piece] = []
         try:
@@ -76,3 +78,4 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
             yield from truncations
             return
         worker.sleep(next(delays))
+        attempt = Attempt(follows_loss=lost_at is not None, last_packet=attempt.last_packet)

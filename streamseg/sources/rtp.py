@@ -24,6 +24,7 @@ _RTCP = range(72, 77)
 _EVENT_BYTES = 4  # of a key press
 _STUN = b"\x21\x12\xa4\x42"
 _USELESS_PACKETS = 20  # before a sender is refused
+_FEW_PACKETS = 10  # may be missed while the socket is opened again
 _LONGEST_JUMP = 3000  # in packets; a longer one is a new start
 
 
@@ -57,6 +58,10 @@ class Packet(NamedTuple):
     data: bytes
     arrived: float
     marked: bool
+
+    def follows(self, last: tuple[int, int] | None) -> bool:
+        """Whether next to nothing was sent since the packet of that sender and number."""
+        return last is not None and self.sender == last[0] and 0 < _signed(self.number - last[1], 16) <= _FEW_PACKETS
 
 
 def parse_packet(datagram: bytes, now: float) -> Packet | None:

@@ -57,7 +57,7 @@ def connect_http(
                     raise OSError("it names something other than an HTTP URL")
                 yield from connect_http(parse_address(link), request, live, progress, worker, attempt, depth + 1)
                 progress.links_done.add(place)
-                progress.next_segment = None
+                progress.next_segment = progress.last_segment = None
     except (OSError, SettingsError) as error:
         raise Dropped(address.label, error, _URL_REMEDY) from None
 

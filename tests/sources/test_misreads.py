@@ -84,6 +84,7 @@ def slices(tmp_path, suffix, *options):
         ("aiff", ["", ""]),
         ("caf", ["", ""]),
         ("w64", ["", ""]),
+        ("wav", ["-rf64 always"] * 2),
         ("m4a", ["-c:a alac -movflags faststart"] * 2),
     ],
 )

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import http.server
 import logging
+import re
 import socket
 import ssl
 import subprocess
@@ -392,6 +393,20 @@ async def test_a_segment_that_is_gone_is_a_gap(tmp_path):
         heard = await read(f"{url}/a.m3u8")
     ((samples, reason),) = heard.losses
     assert (heard.seconds, samples / 16000, reason) == (pytest.approx(4, abs=0.2), pytest.approx(1, abs=0.1), "missing")
+
+
+async def test_a_live_playlist_of_byte_ranges_is_followed_though_its_sequence_number_stays_0(tmp_path):
+    whole = encode(talk(6), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0 -hls_flags single_file").read_text()
+    entries = re.findall(r"#EXTINF.*\n.*\n.*", whole)
+    (live := tmp_path / "live.m3u8").write_text(playlist(*entries[:3], end=""))
+    with web_server(tmp_path) as url:
+        async with Listener(Source(f"{url}/live.m3u8")) as heard:
+            await heard.until(lambda: heard.seconds > 2)
+            (tmp_path / "next").write_text(playlist(*entries[2:]))
+            (tmp_path / "next").replace(live)
+            with pytest.raises(AssertionError, match="the source ended"):
+                await heard.until(lambda: False)
+    assert (heard.seconds, heard.codes) == (pytest.approx(6, abs=0.2), [])
 
 
 async def test_a_broadcast_that_ends_during_an_outage_is_heard_to_its_end(tmp_path):

@@ -1,5 +1,6 @@
 """RTP as telephones send it, packet by packet, with the time made up."""
 
+import asyncio
 import socket
 import struct
 
@@ -116,3 +117,19 @@ async def test_a_listener_hears_the_first_packet_and_outlasts_a_long_pause(monke
                 sender.sendto(datagram, ("127.0.0.1", port))
             await heard.until(lambda: heard.seconds > 1.6)
     assert (loud_s(heard), heard.notices, heard.losses) == (pytest.approx(1, abs=0.01), [], [])
+
+
+async def test_a_sender_without_comfort_noise_is_taken_for_lost_only_at_its_first_long_pause(monkeypatch):
+    monkeypatch.setattr("streamseg.sources.sockets.DATAGRAM_TIMEOUT_S", 0.3)
+    port = free_port()
+    async with Listener(Source(f"rtp://127.0.0.1:{port}")) as heard:
+        with socket.socket(type=socket.SOCK_DGRAM) as sender:
+            for _, datagram in speech(0, 50):
+                sender.sendto(datagram, ("127.0.0.1", port))
+            await heard.until(lambda: heard.notices)
+            while not heard.losses:  # until it listens again; repeats are dropped
+                for _, datagram in speech(50, 55, shift=100):
+                    sender.sendto(datagram, ("127.0.0.1", port))
+                await asyncio.sleep(0.05)
+            await heard.until(lambda: heard.seconds > 2 or len(heard.notices) > 1)
+    assert heard.codes == ["source_lost"]
