@@ -1,15 +1,14 @@
 """The library's reducer and the page's, on the same cases."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
-from selenium import webdriver
 
 from streamseg import SpeakerMerged, SpeakerNamed, StreamState, TurnEnded, TurnStarted, decode_event
 from streamseg.state import MOST_KEPT
-from tests.support import ROOT, program
+from tests.support import ROOT
+from tests.support.browser import chromium
 
 CASES = json.loads(Path(__file__).with_name("state_cases.json").read_bytes())
 IN_THE_PAGE = """
@@ -36,16 +35,8 @@ def test_the_library(case):
     assert found | {"provisional_end": state.provisional and state.provisional.end} == CASES[case]["state"]
 
 
-def test_the_page(tmp_path, monkeypatch):
-    monkeypatch.setenv("SE_OFFLINE", "true")
-    monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    flags = ["--headless", "--disable-gpu", "--disable-dev-shm-usage", "--disable-background-networking"]
-    flags += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}"]
-    for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as browser:
+def test_the_page(tmp_path):
+    with chromium(tmp_path) as browser:
         browser.get("about:blank")
         found = browser.execute_async_script(IN_THE_PAGE, (ROOT / "apps/server/page/state.js").read_text(), CASES)
     assert found == {name: case["state"] for name, case in CASES.items()}

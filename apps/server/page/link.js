@@ -1,69 +1,69 @@
-// One run of a stream on the server. When the connection drops, it resumes.
+// A WebSocket that notices silence. A network can stall without closing, and the browser would wait for minutes.
 
+const QUIET_MS = 3000;
+const DEAD_MS = 10_000;
 const RETRY_MS = 1000;
-const MAX_RETRIES = 30;
 const MAX_UNSENT_BYTES = 1 << 20;
-const FINAL_CODES = [1000, 1008, 1011, 1013];
+const DROPPED = 4000; // any code but 1000 makes the server wait for a resume
 
 export class Link {
-  #socket;
-  #resume;
-  #seq = -1;
-  #retries = 0;
-  #ending = false;
+  heard = false; // whether this connection has brought an event
+  #socket = null;
+  #timers = [];
+  #hopMs = 0;
 
-  // `onClose` gets the reason, which is empty after a proper end.
-  constructor({ stream, rate, token, onEvent, onDrop, onClose }) {
-    Object.assign(this, { stream, rate, token, onEvent, onDrop, onClose });
-    this.#connect();
+  // After `onClose` it does nothing until `retry` is called.
+  constructor({ url, onOpen, onEvent, onQuiet, onClose }) {
+    Object.assign(this, { url, onOpen, onEvent, onQuiet, onClose });
   }
 
-  send(message) {
-    if (this.#socket.readyState !== WebSocket.OPEN) return;
-    if (this.#socket.bufferedAmount > MAX_UNSENT_BYTES) {
-      // The network has stalled. Resuming marks a gap, where waiting would put everything after it late.
-      this.#socket.onclose = this.#socket.onmessage = null;
-      this.#socket.close(4000);
-      this.#closed({ code: 4000 });
-    } else {
-      this.#socket.send(message instanceof ArrayBuffer ? message : JSON.stringify(message));
-    }
-  }
-
-  end() {
-    this.#ending = true;
-    this.send({ type: "end" });
-  }
-
-  #connect() {
-    const url = new URL(`v1/streams/${encodeURIComponent(this.stream)}`, location.href);
-    url.protocol = url.protocol.replace("http", "ws");
-    url.search = new URLSearchParams({
-      rate: this.rate,
-      live: 1,
-      ...(this.token && { token: this.token }),
-      ...(this.#resume && { resume: this.#resume, after: this.#seq }),
+  connect() {
+    this.heard = false;
+    this.#socket = Object.assign(new WebSocket(this.url()), {
+      onopen: () => this.onOpen(),
+      onclose: (close) => this.#closed(close),
+      onmessage: ({ data }) => {
+        const event = JSON.parse(data);
+        if (event.type === "stream_started") this.#hopMs = 1000 * event.hop;
+        this.heard = true;
+        this.#expectMore();
+        this.onEvent(event);
+      },
     });
-    this.#socket = new WebSocket(url);
-    this.#socket.onopen = () => this.#ending && this.end();
-    this.#socket.onclose = (close) => this.#closed(close);
-    this.#socket.onmessage = ({ data }) => {
-      const event = JSON.parse(data);
-      this.#resume = event.resume ?? this.#resume;
-      this.#seq = Math.max(this.#seq, event.seq);
-      this.#retries = 0;
-      this.onEvent(event);
-    };
+    this.#expectMore();
   }
 
-  #closed({ code, reason }) {
-    if (FINAL_CODES.includes(code)) {
-      this.onClose(reason);
-    } else if (!this.#resume || this.#ending || this.#retries++ >= MAX_RETRIES) {
-      this.onClose("The server cannot be reached. Check that it runs, then start again.");
-    } else {
-      this.onDrop();
-      setTimeout(() => this.#connect(), RETRY_MS);
+  retry() {
+    this.#timers.push(setTimeout(() => this.connect(), RETRY_MS));
+  }
+
+  // Gives whether the message has left.
+  send(message) {
+    if (this.#socket?.readyState !== WebSocket.OPEN) return false;
+    if (this.#socket.bufferedAmount > MAX_UNSENT_BYTES) {
+      this.#closed({ code: DROPPED }); // resuming marks a gap, where waiting would put everything after it late
+      return false;
     }
+    this.#socket.send(message instanceof ArrayBuffer ? message : JSON.stringify(message));
+    return true;
+  }
+
+  close() {
+    this.#timers.splice(0).forEach(clearTimeout);
+    if (this.#socket) Object.assign(this.#socket, { onopen: null, onclose: null, onmessage: null }).close(DROPPED);
+    this.#socket = null;
+  }
+
+  #closed({ code, reason = "" }) {
+    this.close();
+    this.onClose({ code, reason });
+  }
+
+  #expectMore() {
+    this.#timers.forEach(clearTimeout);
+    this.#timers = [
+      setTimeout(() => this.onQuiet(), QUIET_MS + this.#hopMs),
+      setTimeout(() => this.#closed({ code: DROPPED }), DEAD_MS + this.#hopMs),
+    ];
   }
 }

@@ -1,126 +1,223 @@
-// Joins the microphone, the server and the view.
+// Joins the parts: what the page shows, where that comes from, and what each action does.
 
-import { Link } from "./link.js";
+import { Board } from "./board.js";
+import { drawControls, options, setAddress, setUpControls } from "./controls.js";
+import { Directory } from "./directory.js";
+import { element } from "./dom.js";
+import * as files from "./files.js";
+import { Listening } from "./listening.js";
 import { Meeting } from "./meeting.js";
-import { openMicrophone } from "./microphone.js";
-import { View, element, setText } from "./view.js";
+import { ask, notify, withdraw } from "./notices.js";
+import { drawResults, drawStreams, drawVoices } from "./panels.js";
+import * as server from "./server.js";
+import { MOST_RESULTS, storeResults, storedResults } from "./storage.js";
+import { Watching } from "./watching.js";
 
-const METER_DB = 60;
-const REDRAW_MS = 30; // the timeline moves about a pixel in this time
-const GLIDE_S = 0.3; // how far the timeline scrolls on while it waits for the next event
+const REFRESH_MS = 3000;
+const REDRAW_MS = matchMedia("(prefers-reduced-motion: reduce)").matches ? 250 : 40;
 
-let meeting = new Meeting();
-let microphone = null;
-let link = null;
-let description = "";
-let heardAt = 0;
-let shownNow = 0;
-const view = new View((speaker, name) => link?.send({ type: "name", speaker, name }));
+const board = new Board(edit);
+const directory = new Directory();
+const page = { onBegin, onChange, onRemembered };
+let [shown = new Meeting({}), ...earlier] = storedResults();
+let listening = null;
+let feed = null; // the Listening or Watching that keeps `shown` up to date
+let upload = null;
+let refused = null; // the action to try again once there is a token
+let wanted = setUpControls({ onStart, onToken }); // the stream to watch whenever a new run of it appears
+let followed = null; // the last run that the page has fed or watched
 
-function setStatus(state, text) {
-  element("status").dataset.state = state;
-  setText(element("status"), text);
-}
+// The user's actions.
 
-function notify(text) {
-  element("notice").textContent = text;
-  element("notice").hidden = !text;
-}
-
-function setControls({ running, busy = false }) {
-  element("start").textContent = running ? "Stop" : "Start microphone";
-  element("start").classList.toggle("stop", running);
-  element("start").disabled = busy;
-  element("stream").disabled = element("token").disabled = running;
-}
-
-function onEvent(event) {
-  const before = meeting.now;
-  meeting.add(event);
-  if (meeting.now > before) heardAt = performance.now();
-  if (event.type === "stream_started") description = `${event.device}, final after ${event.latency} s`;
-  if (event.type === "warning" && event.code !== "producer_lost") notify(event.message);
-  if (event.type === "stream_ended" && event.reason === "shutdown") notify("The server has shut down.");
-  if (microphone) setStatus("live", `Listening on ${description}`);
-}
-
-function onPacket(packet, peak) {
-  if (!microphone) return;
-  link.send(packet);
-  element("level").style.width = `${Math.max(0, 100 + (2000 * Math.log10(peak)) / METER_DB)}%`;
-}
-
-function onLost() {
-  notify("The microphone was unplugged. Plug it in, then start again.");
-  stop();
-}
-
-function onClose(reason) {
-  closeMicrophone();
-  link = null;
-  if (reason.includes("token")) {
-    element("token-field").hidden = false;
-    notify("This server needs its token. Enter it, then start again.");
-  } else if (reason) {
-    notify(reason);
-  }
-  setStatus("stopped", "Not listening");
-  setControls({ running: false });
+function onStart() {
+  if (upload) upload.abort();
+  else if (listening) listening.stop();
+  else attempt(start);
   draw();
-}
-
-function closeMicrophone() {
-  microphone?.close();
-  microphone = null;
-  element("level").style.width = 0;
 }
 
 async function start() {
   notify("");
-  setControls({ running: true, busy: true });
-  setStatus("waiting", "Waiting for the microphone");
-  try {
-    microphone = await openMicrophone({ onPacket, onLost });
-  } catch (error) {
-    return onClose(error.message);
-  }
-  [meeting, shownNow] = [new Meeting(), 0];
-  const onDrop = () => setStatus("waiting", "Connection lost, reconnecting");
-  const [stream, token] = [element("stream").value, element("token").value];
-  link = new Link({ stream, token, rate: microphone.rate, onEvent, onDrop, onClose });
-  setControls({ running: true });
-  animate(link);
+  const attempted = (listening = new Listening(options(directory.transcribes), page));
+  await attempted.start().catch((error) => {
+    attempted.stop();
+    throw error;
+  });
 }
 
-function stop() {
-  closeMicrophone();
-  link.end();
-  setStatus("waiting", "Finishing");
-  setControls({ running: true, busy: true });
+function watch(state) {
+  feed?.stop();
+  withdraw("end");
+  onBegin(new Watching(state, page));
+}
+
+function leave() {
+  want(null);
+  feed?.stop();
+}
+
+async function openFiles([file, ...others]) {
+  if (others.length) throw new Error("The page takes one file at a time. For a folder, use `streamseg diarize`.");
+  if (listening || upload) throw new Error(`Press ${upload ? "Cancel" : "Stop"} first, then give the file again.`);
+  notify("");
+  const { signal } = (upload = Object.assign(new AbortController(), { name: file.name }));
+  draw();
+  try {
+    const meeting = await files.open(file, options().query.speakers, signal);
+    if (!signal.aborted) showResult(meeting);
+  } catch (error) {
+    if (error.status !== 401) error.message = `${file.name}: ${error.message}`;
+    if (!signal.aborted) throw error;
+  } finally {
+    upload = null;
+  }
+}
+
+function edit(meeting, message) {
+  if (meeting !== feed?.follower.meeting || feed.stopping) {
+    meeting.edit(message);
+    queueMicrotask(onChange); // a name is also committed when a drawing takes its lane away
+  } else if (!feed.follower.edits.add(message)) {
+    notify("Too many changes wait for the server. Try again when it answers.");
+  }
+}
+
+async function download(meeting) {
+  if (meeting === shown && feed?.flowing) await feed.follower.catchUp();
+  await files.download(meeting);
+}
+
+async function forget(name) {
+  if (!(await ask(`Delete the voiceprint of ${name} from the server?`, [["forget", "Forget"]]))) return;
+  await server.forget(name);
+  await refresh();
+}
+
+function onToken() {
+  const action = refused;
+  refused = null;
+  withdraw("token");
+  refresh().then(() => action ?? recall());
+  if (action && !listening) attempt(action);
+}
+
+async function attempt(action) {
+  try {
+    await action();
+  } catch (error) {
+    if (error.status === 401) refused = action;
+    report(error);
+  }
+  draw();
+}
+
+function report({ message, status }) {
+  notify(message, { topic: status === 401 ? "token" : "" });
+  if (status === 401) element("token-field").hidden = false;
+}
+
+// What is shown.
+
+function onBegin(source) {
+  if (feed !== source) feed?.stop();
+  feed = source;
+  followed = source.follower.meeting.run;
+  element("whole").checked = source !== listening;
+  want(source.stream);
+  show(source.follower.meeting);
+  refresh();
+}
+
+function onChange() {
+  if (listening?.over) listening = null;
+  if (feed?.over) feed = null;
+  if (!keep() && !feed) notify("The browser has no room for all results, so a reload may lose some. Download them.");
+  draw();
+}
+
+function onRemembered(name) {
+  notify(`The server remembers the voice of ${name}, and will name it from now on.`, { news: true });
+  refresh();
+}
+
+function want(stream) {
+  wanted = stream;
+  setAddress(stream);
+}
+
+function showResult(meeting) {
+  leave();
+  show(meeting);
+}
+
+function show(meeting) {
+  earlier = [shown, ...earlier].filter((each) => each.run !== meeting.run && each.speakers().length).slice(0, MOST_RESULTS - 1);
+  shown = meeting;
+  onChange();
+}
+
+function keep() {
+  return storeResults([shown, ...earlier].filter((each) => each.speakers().length));
+}
+
+// Shows the wanted stream if it has lately ended, unless the page has its end already, perhaps with changes.
+async function recall() {
+  const stream = wanted;
+  if (!stream || feed || directory.problem) return;
+  const found = await server.meetingOf(stream).catch(() => null);
+  const kept = found && [shown, ...earlier].find(({ run }) => run === found.run);
+  if (!found || feed || listening || stream !== wanted) return;
+  if (kept && !kept.state.ended) kept.takeWhole(found.file);
+  if (!kept) notify(`The stream ${stream} has ended.`, { topic: "end", news: true });
+  show(kept ?? Meeting.fromFile(found.file, { title: stream, stream, run: found.run }));
+}
+
+async function refresh() {
+  await directory.refresh();
+  if (directory.problem?.status === 401) report(directory.problem);
+  else if (!directory.problem) withdraw("token");
+  const state = directory.streams.find(({ stream }) => stream === wanted);
+  if (state && state.run !== followed && !feed && !listening && !upload) watch(state);
+  draw();
 }
 
 function draw() {
-  const glide = meeting.now ? Math.min(GLIDE_S, (performance.now() - heardAt) / 1000) : 0;
-  shownNow = link ? Math.max(shownNow, meeting.now + glide) : meeting.now;
-  view.draw(meeting, shownNow, link !== null);
+  const working = upload && ["waiting", `Working on ${upload.name}`];
+  const problem = directory.problem?.message;
+  drawControls({
+    status: working ?? (listening ?? feed)?.status ?? ["stopped", "Not listening"],
+    action: upload ? "Cancel" : listening && "Stop",
+    waiting: Boolean(listening?.stopping),
+    level: listening && !listening.stopping ? listening.level : null,
+    transcribes: directory.transcribes,
+  });
+  board.draw(shown, feed, directory.known);
+  drawStreams(directory.streams, { feed, busy: Boolean(listening), problem, onWatch: watch, onLeave: leave });
+  drawVoices(directory.voices, { problem: problem ?? directory.voicesProblem, onForget: (name) => attempt(() => forget(name)) });
+  drawResults(earlier, { onShow: listening ? null : showResult, onDownload: (meeting) => attempt(() => download(meeting)) });
 }
 
-function animate(run) {
-  draw();
-  if (link === run) setTimeout(() => requestAnimationFrame(() => animate(run)), REDRAW_MS);
+function animate() {
+  if (listening || feed) draw();
+  setTimeout(() => requestAnimationFrame(animate), REDRAW_MS);
 }
 
-// `#token=...` never reaches a server's log. Either form is taken out of the address bar and the history.
-const given = new URLSearchParams(`${location.search.slice(1)}&${location.hash.slice(1)}`.replaceAll("+", "%2B"));
-element("token").value = given.get("token") ?? "";
-element("stream").value = given.get("stream") ?? `browser-${Math.random().toString(36).slice(2, 6)}`;
-if (given.has("token")) history.replaceState(null, "", location.pathname);
+// A refused page waits for a token, as the server logs each refusal.
+async function poll() {
+  if (!document.hidden && ![401, 403].includes(directory.problem?.status)) await refresh();
+  setTimeout(poll, REFRESH_MS);
+}
 
-element("controls").onsubmit = (submit) => {
+files.acceptFiles((given) => attempt(() => openFiles(given)));
+element("save").onsubmit = (submit) => {
   submit.preventDefault();
-  if (link) stop();
-  else start();
+  attempt(() => download(shown));
 };
 addEventListener("resize", draw);
-addEventListener("pagehide", () => link?.end());
+addEventListener("pagehide", () => {
+  listening?.stop();
+  keep();
+});
+animate();
 draw();
+poll().then(recall);

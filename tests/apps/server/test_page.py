@@ -1,27 +1,17 @@
-"""The page in Chromium, with a recording as the microphone."""
+"""The page in Chromium, with a recording as the microphone: a meeting from its start to its end."""
 
 import asyncio
-import os
-import wave
 
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.ui import WebDriverWait
 
-from tests.support import program
-from tests.support.server import WAIT_S, of_type, pcm, serving
+from streamseg import Meeting, Revised, RevisedTurn
+from streamseg.apps.export.formats import FORMATS, render
+from tests.support.browser import chromium, lane, new_tab
+from tests.support.scripted_recogniser import words_between
+from tests.support.server import flac, of_type, pcm, serving, silence, tones, until
 
 NAME = '<img src=x onerror="document.title=1"> & Zoë'
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
-    "--disable-sync --disable-dev-shm-usage --no-proxy-server --use-fake-device-for-media-stream "
-    "--use-fake-ui-for-media-stream"
-)
-KEEP_SOCKETS = """
-window.sockets = [];
-window.WebSocket = class extends WebSocket { constructor(url) { super(url); sockets.push(this); } };
-"""
 RECORD = """
 const done = arguments[0], socket = new WebSocket(`ws://${location.host}/v1/streams/recorder?encoding=container`);
 socket.onopen = async () => {
@@ -42,73 +32,167 @@ const canvas = document.querySelector(".lane canvas");
 const row = canvas.getContext("2d").getImageData(0, canvas.height / 2, canvas.width, 1).data;
 return row.filter((value, i) => i % 4 === 3 && value === 255).length;
 """
+PLAY_A_CALL = """
+document.title = "The call";
+const context = new AudioContext(), tone = new OscillatorNode(context, { frequency: 1007 });
+tone.connect(new GainNode(context, { gain: 0.2 })).connect(context.destination);
+tone.start();
+"""
 
 
-@pytest.fixture
-def browser(tmp_path, monkeypatch):
-    monkeypatch.setenv("SE_OFFLINE", "true")
-    monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
-    with wave.open(str(tmp_path / "microphone.wav"), "wb") as recording:
-        recording.setparams((1, 2, 16000, 0, "NONE", ""))
-        recording.writeframes(pcm(11, 30))
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    flags = [*FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    flags += [f"--user-data-dir={tmp_path}/profile", f"--use-file-for-fake-audio-capture={tmp_path}/microphone.wav"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    for flag in flags:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as browser:
-        yield browser
+async def test_the_page_streams_speech_draws_it_and_renames(models, tmp_path):
+    with chromium(tmp_path, pcm(11, 30)) as browser, new_tab(browser, tmp_path) as page:
+        async with serving(hop=0.5, max_speakers=1, max_lag=60) as server:
+            watcher = await server.watch()
+            await page.open(server, "/?stream=desk")
+            await page.start()
+            await page.see_lanes(1)
+            await page.see("#floor", "S1")
+            assert await page.run(PAINTED) > 3
+            await page.type(lane("S1"), NAME, Keys.ENTER)
+            assert (await watcher.read("speaker_named"))["name"] == NAME
+            await page.see("#floor", NAME)
+            assert (await page.run("return document.title"), await page.all("main img")) == ("streamseg", [])
 
-
-async def test_the_page_streams_draws_renames_and_resumes(models, browser):
-    def find(selector):
-        return browser.find_element("css selector", selector)
-
-    async def do(action):
-        return await asyncio.to_thread(action)
-
-    async def see(condition):
-        await do(lambda: WebDriverWait(browser, WAIT_S).until(lambda _: condition()))
-
-    async with serving(token="a+b", hop=0.5, max_speakers=1, max_lag=60) as server:
-        watcher = await server.watch("token=a+b")
-        origin = f"http://127.0.0.1:{server.port}"
-        await do(lambda: browser.get(f"{origin}/?stream=desk"))
-        await do(lambda: browser.execute_script(KEEP_SOCKETS))
-        await do(lambda: find("#start").click())
-        await see(lambda: "token" in find("#notice").text)
-        await do(lambda: find("#token").send_keys("a+b", Keys.ENTER))
-
-        await see(lambda: find(".lane .time").text not in ("", "0:00") and find("#floor").text == "S1")
-        assert await do(lambda: browser.execute_script(PAINTED)) > 3
-        await do(lambda: find(".lane input").send_keys(NAME, Keys.ENTER))
-        assert (await watcher.read("speaker_named"))["name"] == NAME
-        await see(lambda: find("#floor").text == NAME)
-        assert await do(lambda: (browser.title, browser.find_elements("css selector", "main img"))) == ("streamseg", [])
-
-        await do(lambda: browser.execute_script("sockets.at(-1).close(4000)"))
-        await watcher.read("gap")
-        await see(lambda: "Listening" in find("#status").text)
-        await do(lambda: find("#start").click())
-        end = await watcher.read("stream_ended")
-        await see(lambda: find("#status").text == "Not listening")
-        assert await do(lambda: find(".lane .time").text) == f"0:{int(end['talk_time']['S1']):02}"
-        assert await do(lambda: find(".lane input").get_property("value")) == NAME
-
+            await page.stop()
+            end = await watcher.read("stream_ended")
+            await page.see(".lane .time", [f"0:{int(end['talk_time']['S1']):02}"])
+            await page.see_names(NAME)
+            requests = await page.run("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert (end["stream"], end["reason"], len(of_type(watcher.events, "stream_started"))) == ("desk", "end", 1)
-    requests = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
-    assert {request.rsplit("/", 1)[0] for request in requests} == {f"{origin}/page"}
-    assert browser.get_log("browser") == []
+    assert of_type(watcher.events, "revised")
+    assert {request.split("/")[2] for request in requests} == {f"127.0.0.1:{server.port}"}
 
 
-async def test_a_browsers_own_recorder_is_heard_while_it_records(browser):
+async def test_a_browsers_own_recorder_is_heard_while_it_records(page):
     async with serving(hop=0.5) as server:
-        await asyncio.to_thread(browser.get, f"http://127.0.0.1:{server.port}/")
-        browser.set_script_timeout(WAIT_S)
-        events = await asyncio.to_thread(browser.execute_async_script, RECORD)
+        await page.open(server)
+        events = await asyncio.to_thread(page.browser.execute_async_script, RECORD)
     assert (events[-1]["reason"], of_type(events, "warning")) == ("end", [])
     assert of_type(events, "turn_ended")
+
+
+async def test_a_listed_stream_is_watched_merged_revised_and_downloaded_in_each_format(page, server):
+    other, room = await server.connect("/v1/streams/lobby"), await server.connect("/v1/streams/room")
+    await other.play(tones((1, 0, 2)))
+    await room.play(tones((1, 0, 2), (2, 2, 4), (3, 4, 6), (1, 6, 9)))
+    await room.send({"type": "words", "words": [{"word": "<b>one", "start": 1, "end": 1.5}]})
+    await room.read("caption")
+    await page.open(server)
+    await page.see("#streams bdi", ["lobby", "room"])
+    await page.click('#streams [data-key="room"] button')
+    await page.see_lanes(3)
+    await room.send({"type": "words", "words": [{"word": "three", "start": 4.5, "end": 5}]})
+    await page.see("#transcript span", ["<b>one", "three"])
+
+    await page.type(lane("S2"), "Bo", Keys.ENTER)
+    await page.click(lane("S3", ".merge"))
+    await page.click('#answers [value="S2"]')
+    merged = await room.read("speaker_merged")
+    assert (merged["speaker"], merged["into"]) == ("S3", "S2")
+    await page.see_names("", "Bo")
+    await page.see("#transcript bdi", ["S1", "Bo"])
+
+    stream = server.service.streams["room"].stream
+    turns = [RevisedTurn("S2", 0.5, 2)]
+    stream.publish(Revised(start=0, end=2, turns=turns, talk_change={"S1": -2.0, "S2": 1.5}))
+    await page.see("#transcript bdi", ["Bo"])
+    await page.see(lane("S2", ".time"), "0:05")
+    await room.finish()
+    await page.see("#notice", "The stream room has ended.")
+
+    (path := page.downloads / "expected").write_bytes((await server.get("/v1/streams/room/meeting")).content)
+    assert sorted(await page.run("return [...document.querySelector('#format')].map((o) => o.value)")) == sorted(
+        FORMATS
+    )
+    (saved := path.with_name("saved")).write_bytes(await page.download("json", "room.json"))
+    assert Meeting.load(saved) == Meeting.load(path)
+    for format in set(FORMATS) - {"json"}:
+        assert await page.download(format, f"room{FORMATS[format].suffix}") == render(
+            Meeting.load(path), format, "room"
+        )
+
+
+async def test_captions_come_when_the_server_transcribes(page, transcribing):
+    await page.open(transcribing, "/?stream=talk")
+    await page.see("#captions")
+    await page.start()
+    await page.see_lanes(3, talk_s=2)
+    await page.see("#transcript span", "W")
+    await page.stop()
+    words = [word["word"] for word in (await transcribing.get("/v1/streams/talk/meeting")).json()["words"]]
+    await page.see("#transcript span", lambda texts: " ".join(texts).split() == words)
+    assert set(words) > set(words_between(1, 2))
+
+
+async def test_a_dropped_file_is_diarized_changed_saved_and_opened_again(page, server, tmp_path):
+    (recording := tmp_path / "team talk.flac").write_bytes(flac((1, 0, 2), (2, 2.5, 5), (3, 5.5, 8)))
+    (notes := tmp_path / "notes.txt").write_text("These are no sounds. " * 50)
+    await page.open(server)
+    assert await page.all("#captions") == []
+    await page.drop(recording)
+    await page.see_lanes(3)
+    await page.type(lane("S3"), "Cy", Keys.ENTER)
+    await page.click(lane("S3", ".merge"))
+    await page.click('#answers [value="S1"]')
+    await page.see_names("Cy", "")
+    (edited := tmp_path / "edited.json").write_bytes(await page.download("json", "team talk.json"))
+    meeting = Meeting.load(edited)
+    assert (meeting.names, meeting.talk_time) == ({"S1": "Cy"}, pytest.approx({"S1": 4.5, "S2": 2.5}, abs=0.2))
+
+    await page.drop(notes)
+    await page.see("#notice", "notes.txt: The upload")
+    await page.drop(notes, recording)
+    await page.see("#notice", "one file at a time")
+    await page.see_names("Cy", "")
+
+    await page.drop(edited)
+    await page.see("#floor", "edited")
+    await page.see_names("Cy", "")
+    await page.click("#results button")
+    await page.see("#floor", "team talk")
+
+
+async def test_an_upload_can_be_cancelled(page, server, stalled, tmp_path):
+    (recording := tmp_path / "talk.flac").write_bytes(flac((1, 0, 2)))
+    await page.open(server)
+    with stalled():
+        await page.drop(recording)
+        await page.see("#status", "Working on talk.flac")
+        await until(lambda: server.service.uploads)
+        await page.click("#start")
+        await page.see("#status", "Not listening")
+    await until(lambda: not server.service.uploads)
+    assert await page.all("#notice, .lane") == []
+
+
+async def test_a_known_voice_is_listed_and_forgotten(page, known_tones):
+    async with serving(voices=known_tones) as server:
+        for name, voice in [("Ada%20%2F%20%3Ci%3E", 1), ("Bo", 2)]:
+            assert (await server.request("PUT", f"/v1/voices/{name}", flac((voice, 0, 6)))).status_code == 200
+        await page.open(server)
+        await page.see("#voices bdi", ["Ada / <i>", "Bo"])
+        await page.click("#voices li:last-child button")
+        await page.press(Keys.ESCAPE)
+        await page.click("#voices li:first-child button")
+        await page.click('#answers [value="forget"]')
+        await page.see("#voices bdi", ["Bo"])
+        assert [voice["name"] for voice in (await server.get("/v1/voices")).json()] == ["Bo"]
+
+
+async def test_a_shared_tab_is_a_channel_beside_the_microphone(tmp_path, server):
+    with chromium(tmp_path, tones((1, 0, 1.5)) + silence(2)) as browser, new_tab(browser, tmp_path) as page:
+        ours = browser.current_window_handle
+        browser.switch_to.new_window("tab")
+        await page.open(server, "/healthz")
+        await page.run(PLAY_A_CALL)
+        browser.switch_to.window(ours)
+        await page.open(server, "/?stream=call")
+        await page.click("#tab")
+        await page.click("#start")
+        await until(lambda: server.service.streams)
+        await asyncio.to_thread(browser.switch_to.window, ours)  # Chromium has gone to the shared tab
+        await page.see_lanes(2)
+        format = server.service.streams["call"].format
+        assert (format.channels, format.split_channels) == (2, True)
+        await page.stop()
