@@ -86,7 +86,7 @@ class Dictation:
         self._flushable_s = 0.0
         self._done_s = 0.0  # the words before this are final
         self._context: list[HeardWord] = []
-        self._tried_s = self._announced_s = 0.0
+        self._tried_s, self._announced_s = 0.0, -1.0
         self._silence = Silence(0.0, 0.0)
         self._has_interim = False
 
@@ -211,7 +211,7 @@ class Dictation:
         self._silence = Silence(silent_to_s, silent_to_s - speech_end_s)
         flush = self._due_flush()
         flushed = bool(flush and not self._spans(flush.at) and self._flushes.popleft().answered)
-        return [*results, Transcript(job.end, words, True, self._silence.seconds, flushed)]
+        return [*results, Transcript(job.end, words, True, self._silence.seconds, flushed), self._silence]
 
     def _new(self, words: list[HeardWord]) -> list[HeardWord]:
         """Without the final words that were heard again. The last of them is found by its text, or else by its time."""
@@ -234,7 +234,7 @@ class Dictation:
         self.audio.drop_before(self._done_s - _CONTEXT_S)
 
     def _announce(self, spans: list[_Span]) -> list[Result]:
-        if not spans or spans[0].start <= max(self._announced_s, self._done_s):
+        if not spans or spans[0].start <= self._announced_s or 0 < spans[0].start <= self._done_s:
             return []
         self._announced_s = spans[0].end + PAUSE_S
         return [SpeechBegan(spans[0].start)]

@@ -134,6 +134,14 @@ async def test_the_ends_of_speech(transcribing, query, expected, paced):
     assert " ".join(marks) == expected
 
 
+async def test_a_pause_that_passed_while_the_recogniser_was_busy_ends_the_utterance(transcribing, recogniser):
+    client = await transcribing.connect(LIVE + "&utterance_end_ms=1000&vad_events=true")
+    with recogniser.busy:
+        await speak(transcribing, client, tones((1, 0, 1)) + silence(3))
+    assert (await client.read("UtteranceEnd"))["last_word_end"] == 1
+    assert [message["type"] for message in client.events] == ["SpeechStarted", "Results", "UtteranceEnd"]
+
+
 async def test_finalize_is_always_answered_and_costs_neither_a_gap_nor_the_speakers(transcribing):
     watcher, client = await transcribing.watch(), await transcribing.connect(LIVE)
     audio, sent = tones(*TURNS), 0
