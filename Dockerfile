@@ -1,4 +1,4 @@
-# The server, for the CPU (the default target) or for an NVIDIA GPU (--target cuda). See docs/operations.md.
+# The server, for the CPU (the default target) or for an NVIDIA GPU (--target cuda). See docs/how-to/server.md.
 ARG PYTHON=3.13
 
 FROM python:${PYTHON}-slim AS base

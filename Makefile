@@ -13,7 +13,7 @@ TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= $(if $(GPU_EXTRA),,OPENBLAS_NUM_THR
 comma := ,
 TEST_EXTRAS := test,captions,ray$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))
 
-.PHONY: demo test test-all lint benchmark
+.PHONY: demo test test-all lint docs benchmark
 
 demo: .venv/installed
 	@$(BIN)/streamseg demo
@@ -33,6 +33,9 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
+
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later was not found. Install it, or run: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
@@ -46,8 +49,12 @@ $(BIN)/pip:
 	@touch $@ .venv/installed
 
 .venv/installed-clients: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$(TEST_EXTRAS),test-clients]'
-	@touch $@ .venv/installed-test .venv/installed
+	$(INSTALL) --editable '.[$(TEST_EXTRAS),test-clients,docs]'
+	@touch $@ .venv/installed-test .venv/installed-docs .venv/installed
+
+.venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[docs]'
+	@touch $@
 
 # Only the benchmarks' peer and the goldens need PyTorch.
 .venv/installed-torch: .venv/installed-test

@@ -1,4 +1,4 @@
-# The server and an MQTT broker, both published on this machine's loopback alone. See docs/operations.md.
+# The server and an MQTT broker, both published on this machine's loopback alone. See docs/how-to/server.md.
 name: streamseg
 
 services:

@@ -16,7 +16,7 @@ def corpus() -> Path:
     if not folder or not any(Path(folder).glob("*.rttm")):
         raise SystemExit(
             "This benchmark measures error rates on the public corpus, which is not part of the repository. "
-            "Set STREAMSEG_CORPUS to a folder of its recordings and RTTM files: see docs/testing.md."
+            "Set STREAMSEG_CORPUS to a folder of its recordings and RTTM files: see docs/contributing/testing.md."
         )
     return Path(folder)
 

@@ -1,4 +1,4 @@
-# streamseg on Ray Serve: serve deploy docs/ray-serve.yaml. See ray.md.
+# streamseg on Ray Serve: serve deploy docs/ray-serve.yaml. See how-to/ray.md.
 http_options:
   host: 127.0.0.1 # for any other address, set STREAMSEG_TOKEN before `ray start`
   port: 8765

@@ -79,7 +79,7 @@ def _convert_all(values: Mapping[str, object], origin: str) -> dict[str, Any]:
 def _convert(key: str, value: object, origin: str) -> Any:
     if key not in _FIELDS:
         near = difflib.get_close_matches(key.lower(), _FIELDS, 1)
-        remedy = f"Did you mean {near[0]}?" if near else "docs/configuration.md lists the settings."
+        remedy = f"Did you mean {near[0]}?" if near else "docs/reference/settings.md lists them all."
         raise SettingsError(f"There is no setting {key!r} ({origin}). {remedy}")
     kind = _FIELDS[key]
     if isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print a long one

@@ -40,7 +40,7 @@ def test_stored_events_open_whole_and_fit_the_schema(line):
 def test_every_type_is_stored_above_and_in_the_manual():
     tags = {kind.__struct_config__.tag for kind in get_args(KnownEvent)}
     assert {json.loads(line)["type"] for line in FORMAT_1} == tags
-    assert tags <= set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/events.md").read_text(), re.M))
+    assert tags <= set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/reference/events.md").read_text(), re.M))
 
 
 def test_the_published_schema_is_current():

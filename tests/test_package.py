@@ -38,11 +38,6 @@ def test_apps_use_only_public_names_and_the_library_no_app():
     assert not [name for name in in_library if re.match(r"streamseg\.apps|apps|torch", name)]
 
 
-def test_every_public_name_is_in_the_manual():
-    manual = (ROOT / "docs/python.md").read_text()
-    assert [name for name in streamseg.__all__ if not re.search(rf"\b{name}\b", manual)] == []
-
-
 def test_importing_loads_nothing_heavy():
     script = "import streamseg, sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

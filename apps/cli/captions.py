@@ -20,7 +20,7 @@ _STDIN = ("-", "/dev/stdin")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=list(FORMATS), default="text", help="of stdout (default: text)")
+    parser.add_argument("--format", choices=list(FORMATS), default="text", help="what to write (default: text)")
     parser.add_argument(
         "--words",
         metavar="FILE",

@@ -10,7 +10,9 @@ from .results import add_output, check_targets, format_of_suffix, write_result
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("meeting", metavar="MEETING.json", help="from `diarize --format json`, --save or the server")
-    parser.add_argument("--rename", action="append", default=[], metavar="S1=NAME", help="may be repeated")
+    parser.add_argument(
+        "--rename", action="append", default=[], metavar="S1=NAME", help="name a speaker; may be repeated"
+    )
     parser.add_argument(
         "--merge", action="append", default=[], metavar="S3=S1", help="give all that S3 said to S1; may be repeated"
     )

@@ -16,21 +16,22 @@ from typing import NoReturn
 import streamseg
 
 COMMANDS = {
-    "run": "write the events of a microphone, file, URL or pipe",
-    "diarize": "find who spoke when in whole recordings",
-    "export": "convert or correct a saved meeting",
-    "demo": "watch a bundled clip in the monitor",
-    "monitor": "watch a source, a server or an MQTT broker in the terminal",
-    "serve": "run the daemon for many streams",
-    "captions": "write live captions with speakers",
-    "enroll": "save a voice under a name",
-    "voices": "list or remove the saved voices",
-    "evaluate": "measure error rates on recordings with RTTM files",
-    "tune": "fit the tracker to recordings with RTTM files",
-    "models": "list the models and where each is, or download them",
-    "devices": "list the microphones",
-    "doctor": "check the GPU, PortAudio, the models and the broker",
+    "run": ("write the events of a microphone, file, URL or pipe", "mic --mqtt mqtt://localhost"),
+    "diarize": ("find who spoke when in whole recordings", "talk.mp4 --speakers 2 --output talk.json"),
+    "export": ("convert or correct a saved meeting", "talk.json --rename S1=Ada --output talk.html"),
+    "demo": ("watch a bundled clip in the monitor", ""),
+    "monitor": ("watch a source, a server or an MQTT broker in the terminal", "mic --save meeting.json"),
+    "serve": ("run a server for many streams, with a page for browsers", "--port 8765"),
+    "captions": ("write live captions with speakers", "talk.mp4 --format vtt > talk.vtt"),
+    "enroll": ("save a voice under a name", "Ada ada.wav"),
+    "voices": ("list or remove the saved voices", "remove Ada"),
+    "evaluate": ("measure error rates on recordings with RTTM files", "labelled --collar 0.25"),
+    "tune": ("fit the tracker to recordings with RTTM files", "labelled --output tuned.json"),
+    "models": ("list the models and where each is, or download them", "download --asr-model base"),
+    "devices": ("list the microphones", ""),
+    "doctor": ("check the GPU, PortAudio, the models and the broker", "--mqtt mqtt://localhost"),
 }
+"""What each does, and the arguments of its example."""
 INTERRUPTED = 130
 
 log = logging.getLogger("streamseg")
@@ -45,6 +46,11 @@ class _SafeFormatter(logging.Formatter):
 
 
 class _Parser(argparse.ArgumentParser):
+    example = "streamseg demo"
+
+    def format_help(self) -> str:
+        return f"example: {self.example}\n\n{super().format_help()}"
+
     def error(self, message: str) -> NoReturn:
         """It quotes arguments that it does not know, and a misspelt `--mqtt` is followed by a password."""
         super().error(streamseg.printable(streamseg.redact(message)))
@@ -59,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     log.setLevel(logging.INFO)
     try:
-        args = _parser(arguments).parse_args(arguments)
+        args = build_parser(arguments).parse_args(arguments)
         if callable(signal.getsignal(signal.SIGINT)):  # the imports are over: see streamseg/startup.py
             signal.signal(signal.SIGINT, signal.default_int_handler)
         settings = _settings(args)
@@ -100,15 +106,17 @@ def _mend_standard_streams() -> None:
         sys.stdout.reconfigure(errors="replace")  # a name may hold what the terminal's encoding lacks
 
 
-def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the command that `arguments` name gets its flags."""
     parser = _Parser(prog="streamseg", description="Who is speaking right now.")
     parser.add_argument("--version", action="version", version=f"streamseg {streamseg.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (summary, example) in COMMANDS.items():
         # No abbreviated flags: a later release could not add one without breaking them.
         command = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
+        command.example = f"streamseg {name} {example}".rstrip()
         if name in arguments[:1]:  # only the chosen command pays for its imports
             module = importlib.import_module(f".{name}", __package__)
             module.add_arguments(command)

@@ -14,7 +14,7 @@ import streamseg
 _FLAGS: dict[str, tuple[str | None, str]] = {
     "device": ("auto|cpu|cuda[:N]", "where the networks run (default: auto)"),
     "hop": ("SECONDS", "time between decisions (default: 0.25 on the CPU, 0.1 on a GPU)"),
-    "latency": ("SECONDS", "how much later a frame is final, up to 5 (default: 1)"),
+    "latency": ("SECONDS", "how long a label may still change, up to 5 (default: 1)"),
     "embedder": (
         "auto|campplus|builtin|resnet34|none",
         "the voiceprint model (default: auto, which is campplus if it can be had, else builtin)",
@@ -98,10 +98,12 @@ def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> No
 def add_audio_format(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("audio")
     group.add_argument(
-        "--encoding", choices=["s16le", "f32le", "mulaw", "alaw"], help="of headerless audio (default: s16le)"
+        "--encoding",
+        choices=["s16le", "f32le", "mulaw", "alaw"],
+        help="the samples of headerless audio (default: s16le)",
     )
-    group.add_argument("--rate", type=int, metavar="HZ", help="of headerless audio (default: 16000)")
-    group.add_argument("--channels", type=int, metavar="N", help="of headerless audio (default: 1)")
+    group.add_argument("--rate", type=int, metavar="HZ", help="its sample rate (default: 16000)")
+    group.add_argument("--channels", type=int, metavar="N", help="its number of channels (default: 1)")
     group.add_argument("--channel", type=int, metavar="N", help="use this channel, from 1, instead of mixing all")
     group.add_argument("--split-channels", action="store_true", help="hear each channel and track apart")
     group.add_argument("--track", type=int, metavar="N", help="use this sound track of a file, from 1")

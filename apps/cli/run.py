@@ -26,7 +26,7 @@ log = logging.getLogger("streamseg.run")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=["jsonl", "rttm"], default="jsonl", help="of stdout (default: jsonl)")
+    parser.add_argument("--format", choices=["jsonl", "rttm"], default="jsonl", help="what to write (default: jsonl)")
     parser.add_argument("--name", help="the stream's name in events and topics (default: from the source)")
     add_save(parser)
     add_source(parser)

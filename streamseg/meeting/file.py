@@ -1,4 +1,4 @@
-"""The meeting file: one JSON object, which every later release must open. See docs/meetings.md."""
+"""The meeting file: one JSON object, which every later release must open. See docs/reference/formats.md."""
 
 import json
 import os

@@ -219,7 +219,7 @@ def test_without_the_extra_the_remedy_is_named(clip, no_networks):
 
 
 def test_the_manuals_ten_lines_add_speakers_to_words(tones, no_networks):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/captions.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/recogniser.md").read_text(), re.DOTALL)
     assert len([line for line in code.splitlines() if line]) <= 10
     exec(code, daemon := {})
     shown = []

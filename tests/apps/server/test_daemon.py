@@ -144,7 +144,7 @@ async def test_a_standing_source_is_awaited_and_reconnected_in_one_run(models, c
 
 
 async def test_the_client_in_the_manual_prints_turns(server, tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/server.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/routes.md").read_text(), re.DOTALL)
     (tmp_path / "talk.raw").write_bytes(pcm(11, 12))
     arguments = code, f"ws://127.0.0.1:{server.port}", tmp_path / "talk.raw"
     client = await asyncio.create_subprocess_exec(
