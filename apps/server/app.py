@@ -107,13 +107,11 @@ async def _running(service: Service) -> AsyncIterator[None]:
     settings, engine = service.settings, service.engine
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(engine)
-        engine.on_cycle = lambda cycle: service.metrics.observe_batch(
-            cycle.seconds, cycle.lag, cycle.windows, cycle.clips
-        )
+        engine.on_cycle = lambda cycle: service.observe_batch(cycle.seconds, cycle.lag, cycle.windows, cycle.clips)
         await stack.enter_async_context(service.recognition.running())
         if settings.mqtt:
             service.sink = await stack.enter_async_context(MqttSink(engine))
-        await stack.enter_async_context(service.overload.watching(engine.streams))
+        await stack.enter_async_context(service.overload.watching())
         stack.push_async_callback(service.drain)
         await stack.enter_async_context(standing_sources(service))
         if settings.audiosocket_port is not None:

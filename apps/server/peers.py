@@ -29,6 +29,7 @@ class Count(IntEnum):
     SOURCES_DOWN = 4
     OVERLOADED = 5
     STREAMS_BEHIND = 6
+    AT_CAPACITY = 7
 
 
 class Peers:

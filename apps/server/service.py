@@ -53,7 +53,7 @@ class Service:
         self.guard = Guard(settings)
         self.engine = Engine(settings)
         self.recognition = Recognition(settings)
-        self.overload = Overload(settings.max_lag, peers)
+        self.overload = Overload(settings.max_lag, self.engine.streams, peers)
         self.greetings = PendingGreetings()
         self.backlog_total = BacklogTotal()
         self.streams: dict[str, ServedStream] = {}
@@ -84,6 +84,11 @@ class Service:
     def stopping(self) -> bool:
         return self._draining is not None
 
+    def observe_batch(self, seconds: float, lag_s: float, windows: int, clips: int) -> None:
+        self.metrics.observe_batch(seconds, lag_s, windows, clips)
+        if self.engine.device == "cpu":
+            self.overload.cpu_seconds += seconds
+
     def check_running(self) -> None:
         if self.engine.failure:
             raise Refusal("stopping", DEVICE_FAILED)
@@ -96,7 +101,8 @@ class Service:
 
     async def open(self, name: str, start: Start, protocol: str, *, sends_events: bool = False) -> ServedStream:
         """Start a stream. One whose producer has gone gives up its name or its place to it."""
-        self.overload.check()  # first, or a request that is refused would have replaced a dropped stream
+        # These come first, or a request that is refused would have replaced a dropped stream.
+        self.overload.check(live=start.live and name not in self.streams)
         if start.transcribe:
             self.recognition.check_room(0 if (old := self.streams.get(name)) and old.transcription else 1)
         while leaving := self._make_room(name):

@@ -7,6 +7,7 @@ import pytest
 from streamseg.apps.server import overload
 from streamseg.apps.server.overload import LOOK_EVERY_S, Overload
 from streamseg.apps.server.peers import Peers
+from streamseg.apps.server.refusal import Refusal
 from tests.support.server import of_type, serving, tones, until
 
 
@@ -17,20 +18,50 @@ class Sender:
     live: bool = True
     received: float = 0.0
     delay: float = 0.0
+    ended: bool = False
 
 
 class Watch:
     def __init__(self):
-        self.overload = Overload(2.0, Peers())
+        self.streams = {}
+        self.overload = Overload(2.0, self.streams, Peers())
         self._clock = itertools.count(self.overload._looked_at + LOOK_EVERY_S, LOOK_EVERY_S)
 
-    def after(self, seconds, senders, *, delay, pace=1.0):
-        """Whether it is overloaded after that long."""
+    def after(self, seconds, senders, *, delay, pace=1.0, cost=0.0):
+        """Whether it is overloaded after that long. A second of audio takes the CPU `cost` seconds."""
+        self.streams.clear()
+        self.streams |= enumerate(senders)
         for _ in range(round(seconds / LOOK_EVERY_S)):
             for sender in senders:
                 sender.received, sender.delay = sender.received + pace * LOOK_EVERY_S, delay
-            self.overload.look(senders, next(self._clock))
+                self.overload.cpu_seconds += cost * pace * LOOK_EVERY_S
+            self.overload.look(next(self._clock))
         return self.overload.since is not None
+
+    def takes(self, *, live):
+        """How many of 20 streams that come at once are taken."""
+        for count in range(20):
+            try:
+                self.overload.check(live=live)
+            except Refusal:
+                return count
+            self.streams[object()] = Sender(live)
+        return 20
+
+
+@pytest.mark.parametrize(("cost", "taken"), [(0.0, 20), (0.11, 6), (0.2, 2), (0.45, 1)])
+def test_a_cpu_takes_only_the_live_streams_that_it_has_time_for(cost, taken):
+    watch, senders = Watch(), [Sender(), Sender()]
+    watch.after(5, senders, delay=0.1, cost=cost)
+    assert (watch.takes(live=True), watch.takes(live=False)) == (taken, 20)
+
+
+def test_streams_that_send_nothing_take_no_room():
+    watch, senders = Watch(), [Sender() for _ in range(4)]
+    watch.after(5, senders, delay=0.1, cost=0.2)
+    assert watch.takes(live=True) == 0
+    watch.after(4, senders, delay=0.0, pace=0)
+    assert watch.takes(live=True) == 4
 
 
 @pytest.mark.parametrize("live", [True, False])
@@ -44,7 +75,7 @@ def test_it_takes_more_than_one_slow_batch_and_outlasts_the_calm_after_a_skip(li
 
 @pytest.mark.parametrize(
     ("sender", "pace"),
-    [(Sender(False, 3.5), 0.3), (Sender(False), 5), (Sender(True), 5), (Sender(True, 60), 0)],
+    [(Sender(False, 3.5), 0.3), (Sender(False), 5), (Sender(True), 5), (Sender(True, 8), 0)],
     ids=["a file on a slow device", "a file", "a file sent as live", "a file sent as live at once"],
 )
 def test_a_recording_that_waits_is_no_overload(sender, pace):
