@@ -23,6 +23,7 @@ class SpeakerLabels(FrameProcessor):
         super().__init__()
         self._engine, self._timeline = engine, streamseg.Timeline()
         self._heard_s = self._labelled_s = 0.0
+        self._label = ""
 
     async def setup(self, setup: FrameProcessorSetup) -> None:
         await super().setup(setup)
@@ -44,7 +45,8 @@ class SpeakerLabels(FrameProcessor):
             while self._heard_s < now_s - 2 * HOP_S and not self._stream.ended:  # only if the device is behind
                 await asyncio.sleep(0.02)
             who = self._timeline.who(self._labelled_s, now_s)
-            frame.user_id = who.name or who.speaker or frame.user_id
+            self._label = who.name or who.speaker or self._label  # several transcripts may come at once
+            frame.user_id = self._label
             if isinstance(frame, TranscriptionFrame):
                 self._labelled_s = now_s
         await self.push_frame(frame, direction)
