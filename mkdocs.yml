@@ -1,7 +1,7 @@
 # `make docs` builds the site. Paths are from the repository's root: see scripts/site_hooks.py.
 site_name: streamseg
 site_dir: build/site
-use_directory_urls: false # so that the site can be read from disk
+use_directory_urls: false # so that pages open from disk too
 hooks: [scripts/site_hooks.py]
 
 theme:
@@ -26,6 +26,7 @@ nav:
   - Tutorial: docs/tutorial.md
   - How to:
       - docs/how-to/video-call.md
+      - docs/how-to/browser.md
       - docs/how-to/folder.md
       - docs/how-to/recogniser.md
       - docs/how-to/hosted-api.md

@@ -41,6 +41,11 @@ def _arguments(name):
             yield f"- `{usage}`: {action.help}"
 
 
+def _settings_taken(name):
+    actions = command_parser(name)._actions
+    return [action.option_strings[0] for action in actions if action.dest in Settings.__struct_fields__]
+
+
 def commands():
     arguments = {name: list(_arguments(name)) for name in COMMANDS}
     takers = Counter(line for lines in arguments.values() for line in lines)
@@ -48,7 +53,9 @@ def commands():
     parts = []
     for name, lines in arguments.items():
         parser, own = command_parser(name), "\n".join(line for line in lines if line not in shared)
+        flags = ", ".join(f"`{flag}`" for flag in _settings_taken(name))
         parts += [f"## {name}", parser.description, f"```sh\n{parser.example}\n```", own]
+        parts.append(flags and f"[Settings](settings.md): {flags}.")
     parts += ["## Audio arguments", "The commands that take audio share these.", "\n".join(shared)]
     return "\n\n".join(filter(None, parts))
 

@@ -12,7 +12,9 @@ log = logging.getLogger("streamseg.models")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["list", "download"], default="list", help="default: list")
+    parser.add_argument(
+        "action", nargs="?", choices=["list", "download"], default="list", help="what to do (default: list)"
+    )
     names = (
         f"{', '.join(streamseg.Models.NAMES)} or a Whisper model (default: list all; download what the settings use)"
     )

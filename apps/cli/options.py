@@ -100,7 +100,7 @@ def add_audio_format(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
     group.add_argument(
         "--encoding",
         choices=["s16le", "f32le", "mulaw", "alaw"],
-        help="the samples of headerless audio (default: s16le)",
+        help="the encoding of headerless audio (default: s16le)",
     )
     group.add_argument("--rate", type=int, metavar="HZ", help="its sample rate (default: 16000)")
     group.add_argument("--channels", type=int, metavar="N", help="its number of channels (default: 1)")

@@ -12,7 +12,9 @@ log = logging.getLogger("streamseg.voices")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["list", "remove"], default="list", help="default: list")
+    parser.add_argument(
+        "action", nargs="?", choices=["list", "remove"], default="list", help="what to do (default: list)"
+    )
     parser.add_argument("name", metavar="NAME", nargs="?", help="the voice to remove")
     parser.add_argument("--json", action="store_true", help="list as JSON")
     add_settings(parser, "voices")
