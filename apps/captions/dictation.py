@@ -24,6 +24,7 @@ _CONTEXT_S = 2.0  # of final words, which are heard again with the speech that c
 _DRIFT_S = 0.4  # how far a word's end may move when it is heard again
 _JOIN_BEHIND_S = 8.0  # this far behind, utterances share a call, which costs little more than one
 _UNHEARD_S = 0.5
+_DRAFT_CALL_S = 0.5  # about how long `tiny` takes for a draft on one slow core
 
 
 class SpeechBegan(NamedTuple):
@@ -69,6 +70,11 @@ class Job(NamedTuple):
     end: float
     spans: list[_Span]
     open: bool
+
+    @property
+    def is_draft(self) -> bool:
+        """Whether none of its words can become final."""
+        return self.open and self.end - self.spans[0].start < _OPEN_S
 
 
 class Dictation:
@@ -166,10 +172,9 @@ class Dictation:
             return Job(start_s, min(end_s, start_s + MAX_BACKLOG_S), closed, open=False)
         end_s = min(max(limit_s, self.audio.end_s) if limit_s - first.start < _OPEN_S else limit_s, limit_s + MARGIN_S)
         end_s = min(end_s, start_s + MAX_BACKLOG_S)
-        # In a pause, an interim call would only keep the final one waiting.
-        interim = (
-            self._interim and first.end > limit_s - 0.05 and end_s - max(self._tried_s, first.start) >= INTERIM_EVERY_S
-        )
+        # In a pause, or just before a cut, an interim call would only keep the final one waiting.
+        final_soon = first.end <= limit_s - 0.05 or end_s - first.start > _OPEN_S - _DRAFT_CALL_S
+        interim = self._interim and not final_soon and end_s - max(self._tried_s, first.start) >= INTERIM_EVERY_S
         return Job(start_s, end_s, [first], open=True) if interim or end_s - first.start >= _OPEN_S else None
 
     def utterance(self, job: Job) -> Utterance:
@@ -185,7 +190,7 @@ class Dictation:
 
     def _complete_open(self, job: Job, words: list[HeardWord]) -> list[Result]:
         results: list[Result] = []
-        if job.end - job.spans[0].start >= _OPEN_S:
+        if not job.is_draft:
             cut_s = job.end - _UNSURE_S
             count = sum(_middle(word) <= cut_s for word in words)
             sure, words = words[:count], words[count:]

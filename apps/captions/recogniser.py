@@ -19,6 +19,8 @@ _LOOP_COMPRESSION = 2.4  # text that compresses better than this is Whisper repe
 _UNHEARD_S = 1.0
 _SURE_OF_LANGUAGE = 0.8
 _SURE_AFTER_S = 2.0
+_DRAFT_FRAMES = 1500  # 15 s. With 10 s, Whisper often repeats itself
+_DRAFT_TOKENS_PER_S = 12
 
 
 class Recogniser:
@@ -33,6 +35,8 @@ class Recogniser:
             self._model = faster_whisper.WhisperModel(folder, device="cpu", compute_type="int8", cpu_threads=threads)
         except Exception as error:  # CTranslate2 and tokenizers raise several kinds, Exception itself among them
             raise ModelError(f"The speech model in {folder} cannot be loaded: {error}. Fetch it again.") from None
+        self._draft_model = copy.copy(self._model)
+        self._draft_model.encode = lambda features: self._model.encode(features[..., :_DRAFT_FRAMES])
         self._language = _language_code(language, self._model.supported_languages)
         self._guessed_language: str | None = None
 
@@ -58,26 +62,23 @@ class Recogniser:
             words += self._hear(utterance)
         return words
 
+    def draft(self, utterance: Utterance) -> list[HeardWord]:
+        """The words in up to 15 s, less surely than `hear` and in a third of its time.
+
+        Most of a call goes on encoding the silence that pads its audio to 30 s. This pads to half of that.
+        """
+        segment = self._decode(
+            self._draft_model, utterance, max_new_tokens=round((1 + utterance.seconds) * _DRAFT_TOKENS_PER_S)
+        )
+        return [] if _loops(segment) else _words(segment, utterance)
+
     def _hear(self, utterance: Utterance) -> list[HeardWord]:
-        segment = self._decode(utterance)
-        if segment and segment.compression_ratio > _LOOP_COMPRESSION:
-            segment = self._decode(utterance, no_repeat_ngram_size=3)
+        if _loops(segment := self._decode(self._model, utterance)):
+            segment = self._decode(self._model, utterance, no_repeat_ngram_size=3)
+        return _words(segment, utterance)
 
-        def place(time_s: float) -> float:
-            return utterance.start + min(float(time_s), utterance.seconds)
-
-        parts = deque(segment.words if segment else ())
-        words = []
-        for word in glued([Word(place(part.start), place(part.end), part.word) for part in parts]):
-            confidence, length = 1.0, 0
-            while length < len(word.text):  # a word is as sure as the least sure of its parts
-                part = parts.popleft()
-                confidence, length = min(confidence, float(part.probability)), length + len(part.word)
-            words.append(HeardWord(*word, confidence))
-        return words if any(c.isalnum() for word in words for c in word.text) else []
-
-    def _decode(self, utterance: Utterance, **options: int) -> Any:
-        segments, found = self._model.transcribe(
+    def _decode(self, model: Any, utterance: Utterance, **options: int) -> Any:
+        segments, found = model.transcribe(
             utterance.samples,
             language=self._language,
             beam_size=1,
@@ -93,6 +94,25 @@ class Recogniser:
             log.info("The language seems to be %s. If it is not, give --language.", found.language)
         # Asked for a second segment, faster-whisper would invent one from the silence after the last word.
         return next(iter(segments), None)
+
+
+def _loops(segment: Any) -> bool:
+    return bool(segment and segment.compression_ratio > _LOOP_COMPRESSION)
+
+
+def _words(segment: Any, utterance: Utterance) -> list[HeardWord]:
+    def place(time_s: float) -> float:
+        return utterance.start + min(float(time_s), utterance.seconds)
+
+    parts = deque(segment.words if segment else ())
+    words = []
+    for word in glued([Word(place(part.start), place(part.end), part.word) for part in parts]):
+        confidence, length = 1.0, 0
+        while length < len(word.text):  # a word is as sure as the least sure of its parts
+            part = parts.popleft()
+            confidence, length = min(confidence, float(part.probability)), length + len(part.word)
+        words.append(HeardWord(*word, confidence))
+    return words if any(c.isalnum() for word in words for c in word.text) else []
 
 
 def _language_code(language: str | None, known: list[str]) -> str | None:

@@ -57,9 +57,10 @@ class Recognition:
         if self.streams + streams > limit:
             raise Refusal("full", f"The server is full: max_transcriptions is {limit}. Try again later.")
 
-    async def hear(self, recogniser: Recogniser, utterance: Utterance) -> list[HeardWord]:
+    async def hear(self, recogniser: Recogniser, utterance: Utterance, *, draft: bool = False) -> list[HeardWord]:
         """Call it while holding `turn`."""
+        hear = recogniser.draft if draft else recogniser.hear
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, recogniser.hear, utterance)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, hear, utterance)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise StreamsegError(f"The recogniser failed at {utterance.start:.1f} s: {error}.") from error

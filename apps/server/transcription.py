@@ -106,7 +106,7 @@ class Transcription:
             if not (job := dictation.job()):  # chosen only now, so that it has the newest audio
                 return
             try:
-                words = await self._recognition.hear(self._recogniser, dictation.utterance(job))
+                words = await self._recognition.hear(self._recogniser, dictation.utterance(job), draft=job.is_draft)
             except StreamsegError as error:
                 self._warn("recogniser_failed", str(error))
                 words = []

@@ -31,6 +31,10 @@ class ScriptedRecogniser:
             raise SettingsError(f"The speech model has no language {language!r}. Give one of: en.")
         return self
 
+    def draft(self, utterance):
+        """In lower case, so that a test can tell if a draft's word becomes final."""
+        return [word._replace(text=word.text.lower()) for word in self.hear(utterance)]
+
     def hear(self, utterance):
         with self.busy:
             self.calls.append((utterance.start, utterance.end))

@@ -22,6 +22,15 @@ def test_words_come_in_the_streams_time_and_nothing_is_invented_after_them():
     assert words[-1].end == pytest.approx(103.6, abs=0.4)
 
 
+def test_a_draft_has_the_words_from_half_the_window(monkeypatch):
+    recogniser, frames = Recogniser(str(whisper.fetch()), "en", 1), []
+    encode = recogniser._model.encode
+    monkeypatch.setattr(recogniser._model, "encode", lambda mel: frames.append(mel.shape[-1]) or encode(mel))
+    words = recogniser.draft(Utterance(4.9, speech("meeting", 4.9, 7.6)))
+    assert (bare(words), frames) == ("the first one is the broken fence", [1500])
+    assert words[-1].end == pytest.approx(7.4, abs=0.4)
+
+
 def test_a_second_voice_is_not_left_out():
     audio, rate = soundfile.read(ROOT / "apps/monitor/demo.opus", dtype="float32")
     utterance = Utterance(31.85, soxr.resample(audio, rate, 16000)[509_600:576_480])

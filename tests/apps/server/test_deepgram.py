@@ -107,7 +107,7 @@ async def test_interim_results_come_first_and_start_at_the_last_final(transcribi
     await speak(transcribing, client, tones((1, 1, 8)))
     messages = await client.finish()
     assert (messages[0]["type"], messages[0]["timestamp"]) == ("SpeechStarted", pytest.approx(1, abs=0.1))
-    assert (messages[1]["is_final"], words_of(messages[1])[0]["word"]) == (False, "w2")
+    assert (messages[1]["is_final"], words_of(messages[1])[0]["punctuated_word"]) == (False, "w2.")
     end_s = 0
     for result in of_type(messages, "Results"):
         assert result["start"] == pytest.approx(end_s)
