@@ -29,12 +29,16 @@ class Recogniser:
     def __init__(self, model: str, language: str | None, threads: int = 0, models: str | None = None) -> None:
         folder = str(Models(models).find(model) or Models().download(model))
         import faster_whisper  # `find` has said how to install it if it is missing
+        import scipy.sparse
 
         threads = threads or max(1, min(_MOST_THREADS, (os.cpu_count() or 1) - 1))
         try:
             self._model = faster_whisper.WhisperModel(folder, device="cpu", compute_type="int8", cpu_threads=threads)
         except Exception as error:  # CTranslate2 and tokenizers raise several kinds, Exception itself among them
             raise ModelError(f"The speech model in {folder} cannot be loaded: {error}. Fetch it again.") from None
+        # A dense product would wake NumPy's BLAS threads, which then spin at full priority beside the hops.
+        extractor = self._model.feature_extractor
+        extractor.mel_filters = scipy.sparse.csr_array(extractor.mel_filters)
         self._draft_model = copy.copy(self._model)
         self._draft_model.encode = lambda features: self._model.encode(features[..., :_DRAFT_FRAMES])
         self._language = _language_code(language, self._model.supported_languages)
