@@ -78,6 +78,7 @@ async def test_every_metric_is_listed(no_networks):
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "training/README.md"], ids=title)
 def test_links_stay_in_the_repository(page):
+    assert "../shared" not in page.read_text()
     targets = [(page.parent / link).resolve() for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [target for target in targets if not (target.exists() and target.is_relative_to(ROOT))] == []
 
