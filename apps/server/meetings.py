@@ -9,11 +9,12 @@ from starlette.responses import Response
 
 from streamseg import Meeting, SettingsError, Source, StreamWarning, Turn, Word
 
+from ..captions.words import HeardWord
 from ..export.formats import FORMATS, render
 from ..export.page import POLICY
 from .connection import Connection
 from .query import checked_name, query_of, query_values
-from .recordings import check_length
+from .recordings import check_length, transcribe
 from .refusal import Refusal
 from .service import Service
 from .uploads import work_on_upload
@@ -74,12 +75,18 @@ async def diarize(service: Service, request: Request) -> Response:
     format, query = _format(request), query_of(request.scope)
     counts, audio = query_values(query, _COUNTS), query_values(query, _AUDIO)
     warnings: list[StreamWarning] = []
+    captions = query_values(query, {"captions": bool}).get("captions")
+    recogniser = service.recognition.recogniser(query.get("language")) if captions else None
 
     async def hear(path: Path) -> Response:
-        source = Source(path, **audio)
-        meeting = await service.engine.diarize(
-            source, **counts, on_audio=lambda start_s, _: check_length(source, start_s), on_warning=warnings.append
-        )
+        source, words = Source(path, **audio), list[HeardWord]()
+        if recogniser:
+            meeting = await transcribe(service, source, recogniser, words.extend, warnings.append, **counts)
+            meeting.words = [Word(word.text.strip(), word.start, word.end, word.speaker) for word in words]
+        else:
+            meeting = await service.engine.diarize(
+                source, **counts, on_audio=lambda start_s, _: check_length(source, start_s), on_warning=warnings.append
+            )
         async with service.exporting:
             return await asyncio.to_thread(_response, meeting, format, "upload")
 

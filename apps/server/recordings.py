@@ -1,9 +1,10 @@
 """An uploaded recording's speakers, and its words from the server's recogniser."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import Any
 
-from streamseg import Meeting, Source, StreamsegError, Word
+from streamseg import Meeting, Source, StreamsegError, StreamWarning, Word
 
 from ..captions.afterwards import KeptAudio
 from ..captions.recogniser import Recogniser
@@ -27,11 +28,12 @@ async def transcribe(
     source: Source,
     recogniser: Recogniser,
     on_words: Callable[[list[HeardWord]], None],
-    known: Mapping[str, Source] | None = None,
-) -> float:
-    """Find the speakers with hindsight, then call `on_words` for each utterance. Returns the recording's length.
+    on_warning: Callable[[StreamWarning], None] = lambda warning: None,
+    **options: Any,
+) -> Meeting:
+    """Find the speakers with hindsight, then call `on_words` for each utterance. The meeting returned has no words.
 
-    Running streams have their turn at the recogniser between two utterances.
+    `options` are those of `Engine.diarize`. Running streams have their turn at the recogniser between two utterances.
     """
     with KeptAudio() as kept:
 
@@ -42,7 +44,7 @@ async def transcribe(
             except StreamsegError as error:
                 raise Refusal("full", str(error)) from None
 
-        meeting = await service.engine.diarize(source, known=known, on_audio=keep, on_warning=lambda warning: None)
+        meeting = await service.engine.diarize(source, on_audio=keep, on_warning=on_warning, **options)
         utterances = kept.utterances(meeting, source.offset)
         while utterance := await asyncio.to_thread(next, utterances, None):
             async with service.recognition.turn:
@@ -52,7 +54,7 @@ async def transcribe(
                     raise Refusal("recogniser", str(error)) from None
             if words:
                 on_words(_with_speakers(words, meeting, source.offset))
-    return meeting.duration
+    return meeting
 
 
 def _with_speakers(words: list[HeardWord], meeting: Meeting, offset_s: float) -> list[HeardWord]:

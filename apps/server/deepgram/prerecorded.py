@@ -34,7 +34,7 @@ async def listen(service: Service, request: Request) -> Response:
         duration_s = 0.0
         for source in await _sources(path, options):
             channels.append([])
-            duration_s = await transcribe(service, source, recogniser, channels[-1].extend)
+            duration_s = (await transcribe(service, source, recogniser, channels[-1].extend)).duration
         return await asyncio.to_thread(_response, path, duration_s, channels, recogniser.language, options)
 
     return await work_on_upload(service, request, hear)

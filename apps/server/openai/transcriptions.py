@@ -69,7 +69,7 @@ async def _hear(service: Service, form: FormData, path: Path, send: Callable[[li
 
     async with contextlib.AsyncExitStack() as files:
         known = {name: Source(await files.enter_async_context(as_file(data))) for name, data in options.known.items()}
-        duration_s = await transcribe(service, Source(path), recogniser, on_words, known)
+        duration_s = (await transcribe(service, Source(path), recogniser, on_words, known=known)).duration
     if options.stream:
         send(replies.last_events(segments, options))
         return None

@@ -27,14 +27,14 @@ export function acceptFiles(onFiles) {
 }
 
 // The meeting of a recording or of a meeting file. The server checks either.
-export async function open(given, speakers, signal) {
+export async function open(given, query, signal) {
   await given.slice(0, 1).arrayBuffer().catch(() => {
     throw new Error("It cannot be read. Give a file, not a folder.");
   });
   await server.streams(); // a refusal should not wait for the whole upload
   const { file, warnings } = /\.json$/i.test(given.name)
     ? { file: JSON.parse(await (await server.convert(given, "json", "")).text()) }
-    : await server.diarize(given, speakers, signal);
+    : await server.diarize(given, query, signal);
   if (warnings) notify(`The server read ${given.name} with warnings: ${warnings.replaceAll("_", " ")}.`);
   return Meeting.fromFile(file, { title: given.name.replace(/(?<=.)\.\w+$/, ""), run: `file-${Date.now()}` });
 }

@@ -26,6 +26,7 @@ let upload = null;
 let refused = null; // the action to try again once there is a token
 let wanted = setUpControls({ onStart, onToken }); // the stream to watch whenever a new run of it appears
 let followed = null; // the last run that the page has fed or watched
+let allKept = true; // whether the results fit in the browser's storage
 
 // The user's actions.
 
@@ -63,7 +64,7 @@ async function openFiles([file, ...others]) {
   const { signal } = (upload = Object.assign(new AbortController(), { name: file.name }));
   draw();
   try {
-    const meeting = await files.open(file, options().query.speakers, signal);
+    const meeting = await files.open(file, options(directory.transcribes).query, signal);
     if (!signal.aborted) showResult(meeting);
   } catch (error) {
     if (error.status !== 401) error.message = `${file.name}: ${error.message}`;
@@ -131,7 +132,9 @@ function onBegin(source) {
 function onChange() {
   if (listening?.over) listening = null;
   if (feed?.over) feed = null;
-  if (!keep() && !feed) notify("The browser has no room for all results, so a reload may lose some. Download them.");
+  const wasKept = allKept;
+  allKept = keep();
+  if (wasKept && !allKept) notify("The browser has no room for all results, so a reload may lose some. Download them.");
   draw();
 }
 
@@ -214,6 +217,7 @@ element("save").onsubmit = (submit) => {
   attempt(() => download(shown));
 };
 addEventListener("resize", draw);
+addEventListener("beforeunload", (event) => allKept || event.preventDefault());
 addEventListener("pagehide", () => {
   listening?.stop();
   keep();

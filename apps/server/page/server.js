@@ -26,8 +26,8 @@ export async function meetingOf(stream) {
   return { run: headers.get("Streamseg-Run"), file: JSON.parse(await body.text()) };
 }
 
-export async function diarize(recording, speakers, signal) {
-  const { headers, body } = await request("v1/diarize", { query: { speakers }, method: "POST", body: recording, signal });
+export async function diarize(recording, query, signal) {
+  const { headers, body } = await request("v1/diarize", { query, method: "POST", body: recording, signal });
   return { warnings: headers.get("Streamseg-Warnings"), file: JSON.parse(await body.text()) };
 }
 

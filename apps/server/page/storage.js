@@ -22,14 +22,17 @@ export function stored(key) {
   }
 }
 
-// As many as fit, from the first on. Gives whether all did.
+// Those that fit, the earlier in the list first. Gives whether all did.
 export function storeResults(meetings) {
   const records = meetings.map((meeting) => {
     const { title, stream, run, began, gaps, state } = meeting;
     return { about: { title, stream, run, began }, gaps, ended: state.ended, file: meeting.toFile() };
   });
-  while (!store("results", records) && records.length) records.pop();
-  return records.length === meetings.length;
+  if (store("results", records)) return true;
+  const fitting = [];
+  store("results", fitting);
+  for (const record of records) if (store("results", [...fitting, record])) fitting.push(record);
+  return false;
 }
 
 export function storedResults() {

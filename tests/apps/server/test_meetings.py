@@ -10,6 +10,7 @@ import soundfile
 from streamseg.apps.export.formats import FORMATS
 from streamseg.apps.server import meetings, recordings, records, uploads
 from tests.support.scripted_pipeline import voices
+from tests.support.scripted_recogniser import words_between
 from tests.support.server import WAIT_S, daemon, flac, serving, tones, until
 
 TURNS = ((1, 0.5, 2), (2, 2.5, 4))
@@ -77,6 +78,16 @@ async def test_an_upload_gives_its_meeting_and_needs_the_token():
         cut = await post(server, flac(*TURNS)[:-3000], "token=secret&speakers=1&format=rttm")
         assert {line.split()[7] for line in cut.text.splitlines()} == {"S1"}
         assert cut.headers["Streamseg-Warnings"] == "truncated"
+
+
+async def test_an_upload_gets_its_words_if_it_asks_and_the_server_transcribes(transcribing):
+    body = flac((1, 0, 2), (2, 3, 4))
+    words = (await transcribing.request("POST", "/v1/diarize?captions=1", body)).json()["words"]
+    expected = [(word, "S1") for word in words_between(0, 2)] + [(word, "S2") for word in words_between(3, 4)]
+    assert [(word["word"], word["speaker"]) for word in words] == expected
+    assert "words" not in (await transcribing.request("POST", "/v1/diarize", body)).json()
+    async with serving() as server:
+        assert "--asr-model" in (await server.request("POST", "/v1/diarize?captions=1", body)).json()["error"]
 
 
 async def test_an_uploads_channels_can_be_heard_apart(server):

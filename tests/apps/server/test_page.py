@@ -113,7 +113,7 @@ async def test_a_listed_stream_is_watched_merged_revised_and_downloaded_in_each_
         )
 
 
-async def test_captions_come_when_the_server_transcribes(page, transcribing):
+async def test_captions_come_when_the_server_transcribes(page, transcribing, tmp_path):
     await page.open(transcribing, "/?stream=talk")
     await page.see("#captions")
     await page.start()
@@ -123,6 +123,10 @@ async def test_captions_come_when_the_server_transcribes(page, transcribing):
     words = [word["word"] for word in (await transcribing.get("/v1/streams/talk/meeting")).json()["words"]]
     await page.see("#transcript span", lambda texts: " ".join(texts).split() == words)
     assert set(words) > set(words_between(1, 2))
+
+    (recording := tmp_path / "talk.flac").write_bytes(flac((1, 0, 1), (2, 2, 3)))
+    await page.drop(recording)
+    await page.see("#transcript span", ["W0. W1.", "W4. W5."])
 
 
 async def test_a_dropped_file_is_diarized_changed_saved_and_opened_again(page, server, tmp_path):

@@ -92,6 +92,22 @@ async def test_the_address_of_a_running_stream_shows_its_past_its_present_and_it
     await page.see(".lane .id", ["S1", "S2", "S3"])
 
 
+async def test_a_watcher_that_was_cut_off_catches_up_and_learns_of_an_end_that_it_missed(page, server):
+    room = await server.connect("/v1/streams/room")
+    await room.play(tones((1, 0, 3)))
+    async with Network(server) as network:
+        await page.open(network, "/?stream=room")
+        await page.see_lanes(1)
+        network.cut()
+        await page.see("#notice", "cannot be reached")
+        await room.play(tones((2, 0, 4)))
+        await room.send({"type": "end"})
+        end = await room.read("stream_ended")
+        network.mend()
+        await page.see("#notice", "The stream room has ended.")
+        await page.see(".lane .time", [f"0:{int(talk_s):02}" for talk_s in end["talk_time"].values()])
+
+
 async def test_a_stalled_network_is_told_and_stop_finishes(page, server):
     async with Network(server) as network:
         watcher = await server.watch()
