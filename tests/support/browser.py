@@ -23,6 +23,8 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--disable-dev-shm-usage",
+    "--kiosk",  # this and the next spare the CPU the browser's own toolbars
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,BackForwardCache",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--use-fake-device-for-media-stream",
@@ -31,6 +33,7 @@ FLAGS = [
     "--autoplay-policy=no-user-gesture-required",
     "--force-prefers-reduced-motion",  # the page then draws four times a second, which spares the CPU
 ]
+FORGET = "sessionStorage.clear(); Storage.prototype.setItem = () => {};"
 SEEN = """
 const [selector, property] = arguments;
 const shown = [...document.querySelectorAll(selector)].filter((node) => node.checkVisibility());
@@ -70,19 +73,22 @@ def chromium(folder, microphone=b""):
 
 
 @contextlib.contextmanager
-def new_tab(browser, downloads):
-    """A `Page` with storage of its own. Its scripts must raise no error and break no policy."""
-    first = browser.current_window_handle
-    browser.switch_to.new_window("tab")
+def fresh_page(browser, downloads):
+    """A `Page` that leaves nothing behind. Its scripts must raise no error and break no policy."""
+    ours = browser.current_window_handle
     browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)})
     try:
         yield Page(browser, downloads)
-        errors = [entry["message"] for entry in browser.get_log("browser") if entry["source"] != "network"]
     finally:
-        for handle in set(browser.window_handles) - {first}:
+        for handle in set(browser.window_handles) - {ours}:
             browser.switch_to.window(handle)
             browser.close()
-        browser.switch_to.window(first)
+        browser.switch_to.window(ours)
+        if browser.current_url.startswith("http"):
+            browser.execute_script(FORGET)
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        browser.get("about:blank")
+        errors = [entry["message"] for entry in browser.get_log("browser") if entry["source"] != "network"]
     assert errors == []
 
 
@@ -127,8 +133,7 @@ class Page:
 
     async def see_lanes(self, count, talk_s=1):
         """Wait until so many speakers have each talked for this long."""
-        least = f"0:{talk_s:02}"
-        await self.see(".lane .time", lambda times: len(times) == count and min(times) >= least)
+        await self.see(".lane .time", lambda times: len(times) == count and min(times) >= clock(talk_s))
 
     async def see_names(self, *names):
         await self.see(".lane input", list(names), "value")
@@ -179,6 +184,10 @@ class Page:
             act(element)
 
         await asyncio.to_thread(in_view)
+
+
+def clock(seconds):
+    return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
 
 
 def lane(speaker, part="input"):

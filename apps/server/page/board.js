@@ -73,5 +73,6 @@ function gapsInWords(gaps) {
   const { start, reason } = gaps.at(-1);
   const total = gaps.length > 1 ? ` In all, ${seconds(gaps)} are missing in ${gaps.length} places.` : "";
   const cause = GAP_CAUSES[reason] ?? "its source did not deliver it";
-  return `Striped: ${seconds(gaps.slice(-1))} of audio at ${clock(start)} is missing, as ${cause}.${total}`;
+  const least = reason === "disconnected" ? "at least " : ""; // the server counts from the last audio, however late that came
+  return `Striped: ${least}${seconds(gaps.slice(-1))} of audio at ${clock(start)} is missing, as ${cause}.${total}`;
 }

@@ -200,9 +200,12 @@ function draw() {
   drawResults(earlier, { onShow: listening ? null : showResult, onDownload: (meeting) => attempt(() => download(meeting)) });
 }
 
+// Hours of turns take long to draw, so they are drawn less often.
 function animate() {
+  const began = performance.now();
   if (listening || feed) draw();
-  setTimeout(() => requestAnimationFrame(animate), REDRAW_MS);
+  const restMs = Math.min(1000, 10 * (performance.now() - began));
+  setTimeout(() => requestAnimationFrame(animate), Math.max(REDRAW_MS, restMs));
 }
 
 // A refused page waits for a token, as the server logs each refusal.

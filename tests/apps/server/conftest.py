@@ -6,7 +6,7 @@ import time
 import pytest
 
 from streamseg import Engine
-from tests.support.browser import chromium, new_tab, three_voices
+from tests.support.browser import chromium, fresh_page, three_voices
 from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine, scripted
 from tests.support.scripted_recogniser import script_the_servers_recogniser
 from tests.support.server import serving
@@ -85,5 +85,5 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def page(browser, tmp_path):
-    with new_tab(browser, tmp_path) as page:
+    with fresh_page(browser, tmp_path) as page:
         yield page

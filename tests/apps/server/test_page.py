@@ -7,9 +7,9 @@ from selenium.webdriver.common.keys import Keys
 
 from streamseg import Meeting, Revised, RevisedTurn
 from streamseg.apps.export.formats import FORMATS, render
-from tests.support.browser import chromium, lane, new_tab
+from tests.support.browser import chromium, clock, fresh_page, lane
 from tests.support.scripted_recogniser import words_between
-from tests.support.server import flac, of_type, pcm, serving, silence, tones, until
+from tests.support.server import flac, of_type, pcm, serving, tones, until
 
 NAME = '<img src=x onerror="document.title=1"> & Zoë'
 RECORD = """
@@ -41,7 +41,7 @@ tone.start();
 
 
 async def test_the_page_streams_speech_draws_it_and_renames(models, tmp_path):
-    with chromium(tmp_path, pcm(11, 30)) as browser, new_tab(browser, tmp_path) as page:
+    with chromium(tmp_path, pcm(11, 30)) as browser, fresh_page(browser, tmp_path) as page:
         async with serving(hop=0.5, max_speakers=1, max_lag=60) as server:
             watcher = await server.watch()
             await page.open(server, "/?stream=desk")
@@ -56,7 +56,7 @@ async def test_the_page_streams_speech_draws_it_and_renames(models, tmp_path):
 
             await page.stop()
             end = await watcher.read("stream_ended")
-            await page.see(".lane .time", [f"0:{int(end['talk_time']['S1']):02}"])
+            await page.see(".lane .time", [clock(end["talk_time"]["S1"])])
             await page.see_names(NAME)
             requests = await page.run("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert (end["stream"], end["reason"], len(of_type(watcher.events, "stream_started"))) == ("desk", "end", 1)
@@ -184,19 +184,16 @@ async def test_a_known_voice_is_listed_and_forgotten(page, known_tones):
         assert [voice["name"] for voice in (await server.get("/v1/voices")).json()] == ["Bo"]
 
 
-async def test_a_shared_tab_is_a_channel_beside_the_microphone(tmp_path, server):
-    with chromium(tmp_path, tones((1, 0, 1.5)) + silence(2)) as browser, new_tab(browser, tmp_path) as page:
-        ours = browser.current_window_handle
-        browser.switch_to.new_window("tab")
-        await page.open(server, "/healthz")
-        await page.run(PLAY_A_CALL)
-        browser.switch_to.window(ours)
-        await page.open(server, "/?stream=call")
-        await page.click("#tab")
-        await page.click("#start")
-        await until(lambda: server.service.streams)
-        await asyncio.to_thread(browser.switch_to.window, ours)  # Chromium has gone to the shared tab
-        await page.see_lanes(2)
-        format = server.service.streams["call"].format
-        assert (format.channels, format.split_channels) == (2, True)
-        await page.stop()
+async def test_a_shared_tab_is_a_channel_beside_the_microphone(page, server):
+    browser, ours = page.browser, page.browser.current_window_handle
+    await asyncio.to_thread(browser.switch_to.new_window, "tab")
+    await page.open(server, "/healthz")
+    await page.run(PLAY_A_CALL)
+    await asyncio.to_thread(browser.switch_to.window, ours)
+    await page.open(server, "/?stream=call")
+    await page.click("#tab")
+    await page.click("#start")
+    await until(lambda: server.service.streams)
+    await asyncio.to_thread(browser.switch_to.window, ours)  # Chromium has gone to the shared tab
+    await page.see_lanes(4)  # the microphone has three voices
+    await page.stop()

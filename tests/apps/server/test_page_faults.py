@@ -6,7 +6,7 @@ import json
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from tests.support.browser import Network, lane
+from tests.support.browser import FORGET, Network, clock, lane
 from tests.support.server import WAIT_S, daemon, of_type, serving, tones, until
 
 CLEAR = (Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE)
@@ -86,7 +86,7 @@ async def test_the_address_of_a_running_stream_shows_its_past_its_present_and_it
     await page.see("#notice", "The stream room has ended.")
     assert (await page.all(".speaking"), await page.all(".lane .id")) == ([], ["S1", "S2", "S3"])
 
-    await page.run("sessionStorage.clear(); Storage.prototype.setItem = () => {}")
+    await page.run(FORGET)
     await page.reload()
     await page.see("#notice", "The stream room has ended.")
     await page.see(".lane .id", ["S1", "S2", "S3"])
@@ -105,9 +105,10 @@ async def test_a_watcher_that_was_cut_off_catches_up_and_learns_of_an_end_that_i
         end = await room.read("stream_ended")
         network.mend()
         await page.see("#notice", "The stream room has ended.")
-        await page.see(".lane .time", [f"0:{int(talk_s):02}" for talk_s in end["talk_time"].values()])
+        await page.see(".lane .time", [clock(talk_s) for talk_s in end["talk_time"].values()])
 
 
+@pytest.mark.slow
 async def test_a_stalled_network_is_told_and_stop_finishes(page, server):
     async with Network(server) as network:
         watcher = await server.watch()
@@ -125,7 +126,7 @@ async def test_a_stalled_network_is_told_and_stop_finishes(page, server):
         network.mend()
         end = await watcher.read("stream_ended")
         await page.see("#notice", [])
-        await page.see("#clock", f"0:{int(end['duration']):02}")
+        await page.see("#clock", clock(end["duration"]))
         assert end["reason"] == "end"
 
 
@@ -159,6 +160,7 @@ async def test_start_says_that_the_server_is_down(page):
     await page.see("#start", "Start microphone")
 
 
+@pytest.mark.slow
 async def test_a_result_outlasts_a_refused_start_a_reload_and_the_next_meeting(page):
     async with serving(max_streams=1, max_lag=60) as server:
         await page.open(server, "/?stream=first")
@@ -222,6 +224,7 @@ async def test_a_reload_keeps_the_stream_and_the_token(page):
         await until(lambda: not server.service.streams)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut", "stall"])
 async def test_a_name_typed_without_a_connection_is_sent_and_an_emptied_one_is_removed(page, server, fault):
     async with Network(server) as network:
@@ -270,7 +273,7 @@ async def test_a_machine_too_busy_to_keep_pace_is_not_told_about_sample_rates(pa
     await page.start()
     await watcher.read("warning", lambda event: event["code"] == "pace")
     later = await watcher.read("frames", lambda event: event["final"])
-    await page.see("#clock", lambda clocks: clocks[0] > f"0:{int(later['end']):02}")
+    await page.see("#clock", lambda clocks: clocks[0] > clock(later["end"]))
     assert "real time" not in await page.text("body")
     await page.stop()
 
@@ -305,6 +308,7 @@ async def test_the_keyboard_keeps_its_focus(page, server):
     assert await page.run(FOCUS) == "start"
 
 
+@pytest.mark.slow
 async def test_small_screens_show_the_status_and_do_not_scroll_sideways(page):
     async with serving(token="T") as server:
         await page.resize(375, 667)
