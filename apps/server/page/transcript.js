@@ -10,14 +10,17 @@ const MOST_PARAGRAPHS = 2000; // downloads have all
 const box = element("transcript");
 let drawn = {};
 let following = true;
+let lastTop = 0;
 
 box.onscroll = () => {
-  following = box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+  following = box.scrollHeight - box.scrollTop - box.clientHeight < 24 || (following && box.scrollTop >= lastTop);
+  lastTop = box.scrollTop;
 };
+new ResizeObserver(follow).observe(box);
 
 export function drawTranscript(meeting, live) {
   if (drawn.meeting === meeting && drawn.version === meeting.version) return;
-  if (drawn.meeting !== meeting) [following, box.scrollTop] = [live, 0];
+  if (drawn.meeting !== meeting) [following, box.scrollTop, lastTop] = [live, 0, 0];
   drawn = { meeting, version: meeting.version };
   const found = paragraphs(meeting);
   const keys = [...found.keys()].slice(-MOST_PARAGRAPHS);
@@ -30,6 +33,10 @@ export function drawTranscript(meeting, live) {
     setText(name, meeting.state.names.get(speaker) ?? speaker ?? "Unknown");
     setText(text, words.join(" "));
   });
+  follow();
+}
+
+function follow() {
   if (following) box.scrollTop = box.scrollHeight;
 }
 
