@@ -58,7 +58,9 @@ export class Board {
 
 function emptyHint(live, finished) {
   if (live) return "Nobody has spoken yet. Each voice gets a lane.";
-  return finished ? "Nobody was heard." : "Start the microphone and talk, or drop a recording here. Each voice gets a lane.";
+  return finished
+    ? "Nobody was heard."
+    : "Start the microphone and talk, or drop a recording here. Each voice gets a lane.";
 }
 
 function namesHint(live, known) {
@@ -69,7 +71,11 @@ function namesHint(live, known) {
 
 function gapsInWords(gaps) {
   if (!gaps.length) return "";
-  const seconds = (some) => `${Math.max(0.1, some.reduce((sum, { start, end }) => sum + end - start, 0)).toFixed(1)} s`;
+  const seconds = (some) =>
+    `${Math.max(
+      0.1,
+      some.reduce((sum, { start, end }) => sum + end - start, 0),
+    ).toFixed(1)} s`;
   const { start, reason } = gaps.at(-1);
   const total = gaps.length > 1 ? ` In all, ${seconds(gaps)} are missing in ${gaps.length} places.` : "";
   const cause = GAP_CAUSES[reason] ?? "its source did not deliver it";

@@ -28,7 +28,8 @@ export class Directory {
     const found = { streams: await server.streams(), problem: null };
     if (this.#voicesClosed && !this.problem) return found; // the server logs each refusal
     try {
-      const voicesProblem = embedder === "none" ? "This server makes no voiceprints, so it cannot remember a voice." : "";
+      const voicesProblem =
+        embedder === "none" ? "This server makes no voiceprints, so it cannot remember a voice." : "";
       this.#voicesClosed = false;
       return { ...found, voices: await server.voices(), voicesProblem };
     } catch (error) {

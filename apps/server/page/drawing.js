@@ -3,7 +3,18 @@
 import { clock } from "./dom.js";
 import { joined } from "./meeting.js";
 
-const COLOURS = ["#5eb1ff", "#ffb454", "#5fd7a7", "#f58bb6", "#b49cff", "#e5dc6b", "#5ad4e6", "#ff8a73", "#a8d977", "#d9a6e8"];
+const COLOURS = [
+  "#5eb1ff",
+  "#ffb454",
+  "#5fd7a7",
+  "#f58bb6",
+  "#b49cff",
+  "#e5dc6b",
+  "#5ad4e6",
+  "#ff8a73",
+  "#a8d977",
+  "#d9a6e8",
+];
 const TICKS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
 const LEAST_TICK_PX = 64;
 const LEAST_BAR_PX = 0.25; // wider ones would fill every lane of a long meeting
@@ -33,7 +44,8 @@ export function drawLane(canvas, speaker, gaps, view) {
     pen.fillStyle = colour;
     pen.beginPath();
     for (const [start, end] of spans) {
-      if (end > view.from) pen.roundRect(x(start), (height - thickness) / 2, Math.max(LEAST_BAR_PX, x(end) - x(start)), thickness, 5);
+      if (end > view.from)
+        pen.roundRect(x(start), (height - thickness) / 2, Math.max(LEAST_BAR_PX, x(end) - x(start)), thickness, 5);
     }
     pen.fill();
   };

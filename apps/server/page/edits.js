@@ -2,7 +2,12 @@
 // connection loses none. They go one at a time, as a refusal does not say which message it is about.
 
 const MOST_WAITING = 100;
-const ANSWERS = { name: "speaker_named", remember: "speaker_named", unname: "speaker_unnamed", merge: "speaker_merged" };
+const ANSWERS = {
+  name: "speaker_named",
+  remember: "speaker_named",
+  unname: "speaker_unnamed",
+  merge: "speaker_merged",
+};
 
 export class Edits {
   waiting = [];
@@ -28,7 +33,8 @@ export class Edits {
   // Takes every event. Gives the edit that it confirms, if any.
   see(event) {
     const [edit] = this.waiting;
-    const confirmed = edit && event.type === ANSWERS[edit.type] && event.speaker === edit.speaker && (event.score ?? 1) === 1;
+    const confirmed =
+      edit && event.type === ANSWERS[edit.type] && event.speaker === edit.speaker && (event.score ?? 1) === 1;
     const answered = this.#sent ? confirmed || event.code === "bad_message" : confirmed && edit.type === "merge";
     if (answered) {
       this.waiting.shift();

@@ -13,12 +13,18 @@ export function acceptFiles(onFiles) {
     event.preventDefault();
     act(event);
   };
-  addEventListener("dragover", withFiles(() => mark(true)));
+  addEventListener(
+    "dragover",
+    withFiles(() => mark(true)),
+  );
   addEventListener("dragleave", () => mark(false));
-  addEventListener("drop", withFiles(({ dataTransfer }) => {
-    mark(false);
-    onFiles([...dataTransfer.files]);
-  }));
+  addEventListener(
+    "drop",
+    withFiles(({ dataTransfer }) => {
+      mark(false);
+      onFiles([...dataTransfer.files]);
+    }),
+  );
   element("choose").onclick = () => element("file").click();
   element("file").onchange = ({ target }) => {
     if (target.files.length) onFiles([...target.files]);
@@ -28,9 +34,12 @@ export function acceptFiles(onFiles) {
 
 // The meeting of a recording or of a meeting file. The server checks either.
 export async function open(given, query, signal) {
-  await given.slice(0, 1).arrayBuffer().catch(() => {
-    throw new Error("It cannot be read. Give a file, not a folder.");
-  });
+  await given
+    .slice(0, 1)
+    .arrayBuffer()
+    .catch(() => {
+      throw new Error("It cannot be read. Give a file, not a folder.");
+    });
   await server.streams(); // a refusal should not wait for the whole upload
   const { file, warnings } = /\.json$/i.test(given.name)
     ? { file: JSON.parse(await (await server.convert(given, "json", "")).text()) }
@@ -43,11 +52,18 @@ export async function open(given, query, signal) {
 export async function download(meeting) {
   const { value: format, dataset } = element("format").selectedOptions[0];
   const file = new Blob([JSON.stringify(meeting.toFile())], { type: "application/json" });
-  const result = format === "json" ? file : await server.convert(file, format, meeting.title.slice(0, 100)).catch((error) => {
-    if (error.message === server.UNREACHABLE) error.message = 'The server cannot be reached. Choose "Meeting file", which needs none.';
-    throw error;
-  });
+  const result =
+    format === "json"
+      ? file
+      : await server.convert(file, format, meeting.title.slice(0, 100)).catch((error) => {
+          if (error.message === server.UNREACHABLE)
+            error.message = 'The server cannot be reached. Choose "Meeting file", which needs none.';
+          throw error;
+        });
   const href = URL.createObjectURL(result);
-  Object.assign(document.createElement("a"), { href, download: `${meeting.title}.${dataset.suffix ?? format}` }).click();
+  Object.assign(document.createElement("a"), {
+    href,
+    download: `${meeting.title}.${dataset.suffix ?? format}`,
+  }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

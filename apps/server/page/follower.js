@@ -46,7 +46,8 @@ export class Follower {
   finish() {
     for (const edit of this.edits.waiting.splice(0)) {
       this.meeting.edit(edit);
-      if (edit.type === "remember") notify(`The stream ended before the server said that it remembers ${edit.name}. Check the known voices.`);
+      if (edit.type === "remember")
+        notify(`The stream ended before the server said that it remembers ${edit.name}. Check the known voices.`);
     }
   }
 }

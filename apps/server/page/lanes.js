@@ -18,7 +18,11 @@ export class Lanes {
     this.meeting = meeting;
     this.#speakers = speakers.filter((speaker) => speaker.talkS);
     const totalS = speakers.reduce((sum, speaker) => sum + speaker.talkS, 0);
-    const lanes = keepChildren(element("lanes"), speakers.map(({ id }) => id), (id) => this.#create(id));
+    const lanes = keepChildren(
+      element("lanes"),
+      speakers.map(({ id }) => id),
+      (id) => this.#create(id),
+    );
     speakers.forEach((speaker, place) => {
       const find = (selector) => lanes[place].querySelector(selector);
       const input = find("input");
@@ -55,7 +59,8 @@ export class Lanes {
     input.onkeydown = ({ key, isComposing }) => {
       if (key === "Escape" && !isComposing) input.value = input.dataset.name;
     };
-    lane.querySelector(".remember").onclick = () => this.onEdit(meeting, { type: "remember", speaker, name: input.dataset.name });
+    lane.querySelector(".remember").onclick = () =>
+      this.onEdit(meeting, { type: "remember", speaker, name: input.dataset.name });
     lane.querySelector(".merge").onclick = () => this.#merge(speaker);
     return lane;
   }
@@ -64,7 +69,10 @@ export class Lanes {
     const { meeting } = this;
     const labels = new Map(this.#speakers.map(({ id, name }) => [id, name ? `${name} (${id})` : id]));
     const others = [...labels].filter(([id]) => id !== speaker);
-    const into = await ask(`Who is the same person as ${labels.get(speaker)}? Their lanes become one, which cannot be undone.`, others);
+    const into = await ask(
+      `Who is the same person as ${labels.get(speaker)}? Their lanes become one, which cannot be undone.`,
+      others,
+    );
     if (into) this.onEdit(meeting, { type: "merge", speaker, into });
   }
 }

@@ -154,7 +154,9 @@ function showResult(meeting) {
 }
 
 function show(meeting) {
-  earlier = [shown, ...earlier].filter((each) => each.run !== meeting.run && each.speakers().length).slice(0, MOST_RESULTS - 1);
+  earlier = [shown, ...earlier]
+    .filter((each) => each.run !== meeting.run && each.speakers().length)
+    .slice(0, MOST_RESULTS - 1);
   shown = meeting;
   onChange();
 }
@@ -196,8 +198,14 @@ function draw() {
   });
   board.draw(shown, feed, directory.known);
   drawStreams(directory.streams, { feed, busy: Boolean(listening), problem, onWatch: watch, onLeave: leave });
-  drawVoices(directory.voices, { problem: problem ?? directory.voicesProblem, onForget: (name) => attempt(() => forget(name)) });
-  drawResults(earlier, { onShow: listening ? null : showResult, onDownload: (meeting) => attempt(() => download(meeting)) });
+  drawVoices(directory.voices, {
+    problem: problem ?? directory.voicesProblem,
+    onForget: (name) => attempt(() => forget(name)),
+  });
+  drawResults(earlier, {
+    onShow: listening ? null : showResult,
+    onDownload: (meeting) => attempt(() => download(meeting)),
+  });
 }
 
 // Hours of turns take long to draw, so they are drawn less often.

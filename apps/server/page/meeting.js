@@ -58,7 +58,13 @@ export class Meeting {
     } else if (event.type === "revised") {
       this.#replace(event.start, event.end, event.turns);
     } else if (event.type === "caption") {
-      this.#addCaption({ word: event.text, start: event.start, end: event.end, speaker: event.speaker, isCaption: true });
+      this.#addCaption({
+        word: event.text,
+        start: event.start,
+        end: event.end,
+        speaker: event.speaker,
+        isCaption: true,
+      });
     } else if (event.type === "gap") {
       this.gaps = [...this.gaps.slice(1 - MOST_GAPS), { start: event.start, end: event.end, reason: event.reason }];
     }
@@ -92,28 +98,52 @@ export class Meeting {
 
   toFile() {
     const round = (seconds) => Math.round(1000 * seconds) / 1000;
-    const turnsOf = ([speaker, spans]) => spans.map(([start, end]) => ({ speaker, start: round(start), end: round(end) }));
+    const turnsOf = ([speaker, spans]) =>
+      spans.map(([start, end]) => ({ speaker, start: round(start), end: round(end) }));
     const turns = [...this.#spans].flatMap(turnsOf).sort((a, b) => a.start - b.start);
-    const words = this.words.map(({ word, start, end, speaker }) => ({ word, start, end, speaker: this.state.resolve(speaker ?? null) }));
-    const describe = (id) => [id, { name: this.state.names.get(id), talk_time: round(length(this.#spans.get(id) ?? [])) }];
+    const words = this.words.map(({ word, start, end, speaker }) => ({
+      word,
+      start,
+      end,
+      speaker: this.state.resolve(speaker ?? null),
+    }));
+    const describe = (id) => [
+      id,
+      { name: this.state.names.get(id), talk_time: round(length(this.#spans.get(id) ?? [])) },
+    ];
     const ids = new Set([...turns, ...words].map(({ speaker }) => speaker).filter(Boolean));
     const speakers = Object.fromEntries([...ids].map(describe));
-    return { format: "streamseg-meeting", version: 1, duration: this.state.at, speakers, turns, ...(words.length && { words }) };
+    return {
+      format: "streamseg-meeting",
+      version: 1,
+      duration: this.state.at,
+      speakers,
+      turns,
+      ...(words.length && { words }),
+    };
   }
 
   // Frames come in order, except those that the server's past has covered already.
   #append(id, spans) {
     const known = this.#spans.get(id) ?? [];
     const covered = known.at(-1)?.[1] ?? 0;
-    joined(spans.filter(([, end]) => end > covered), known);
+    joined(
+      spans.filter(([, end]) => end > covered),
+      known,
+    );
     while (known[0]?.[1] < this.now - HISTORY_S) known.shift();
     this.#spans.set(id, known);
   }
 
   // Puts `turns` in place of all speech from `from` to `to`, and everyone under their present id.
   #replace(from, to, turns) {
-    const outside = ([start, end]) => [[start, Math.min(end, from)], [Math.max(start, to), end]];
-    const kept = [...this.#spans].flatMap(([speaker, spans]) => spans.flatMap(outside).map(([start, end]) => ({ speaker, start, end })));
+    const outside = ([start, end]) => [
+      [start, Math.min(end, from)],
+      [Math.max(start, to), end],
+    ];
+    const kept = [...this.#spans].flatMap(([speaker, spans]) =>
+      spans.flatMap(outside).map(([start, end]) => ({ speaker, start, end })),
+    );
     this.#spans = new Map();
     for (const { speaker, start, end } of [...kept, ...turns].sort((a, b) => a.start - b.start)) {
       const id = this.state.resolve(speaker);
@@ -134,7 +164,8 @@ const length = (spans) => spans.reduce((sum, [start, end]) => sum + end - start,
 
 // Each speaker of a `frames` event, with the spans in which they speak.
 function speech({ start, end, step, speakers }) {
-  const span = (p, i) => (p > SPEECH && start + i * step < end ? [[start + i * step, Math.min(end, start + (i + 1) * step)]] : []);
+  const span = (p, i) =>
+    p > SPEECH && start + i * step < end ? [[start + i * step, Math.min(end, start + (i + 1) * step)]] : [];
   return Object.entries(speakers).map(([id, probabilities]) => [id, joined(probabilities.flatMap(span))]);
 }
 

@@ -12,7 +12,9 @@ const REMEDIES = {
 
 export async function openMicrophone({ tab, onPacket, onLost, onTabLost }) {
   if (!navigator.mediaDevices) {
-    throw new Error("Browsers give the microphone only to HTTPS pages and localhost. Serve with --tls-cert and --tls-key.");
+    throw new Error(
+      "Browsers give the microphone only to HTTPS pages and localhost. Serve with --tls-cert and --tls-key.",
+    );
   }
   const inputs = [];
   const context = new AudioContext();
@@ -29,7 +31,12 @@ export async function openMicrophone({ tab, onPacket, onLost, onTabLost }) {
     await context.audioWorklet.addModule(new URL("capture.js", import.meta.url)).catch(() => {
       throw new Error(UNREACHABLE);
     });
-    const options = { numberOfInputs: inputs.length, outputChannelCount: [1], channelCount: 1, channelCountMode: "explicit" };
+    const options = {
+      numberOfInputs: inputs.length,
+      outputChannelCount: [1],
+      channelCount: 1,
+      channelCountMode: "explicit",
+    };
     const capture = new AudioWorkletNode(context, "capture", options);
     capture.port.onmessage = ({ data }) => onPacket(data.packet, data.peak);
     capture.connect(context.destination);

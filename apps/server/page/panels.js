@@ -20,36 +20,52 @@ export function drawStreams(streams, { feed, busy, problem, onWatch, onLeave }) 
   });
   const more = streams.length - items.length;
   drawList("streams", items);
-  drawNote("no-streams", problem || (more ? `And ${more} more. Open /?stream=NAME to watch one.` : items.length ? "" : "None is running."));
+  drawNote(
+    "no-streams",
+    problem || (more ? `And ${more} more. Open /?stream=NAME to watch one.` : items.length ? "" : "None is running."),
+  );
 }
 
 export function drawVoices(voices, { problem, onForget }) {
-  drawList("voices", voices.map(({ name, seconds, enrolled }) => ({
-    key: name,
-    title: name,
-    detail: `${Math.round(seconds)} s of speech · ${new Date(enrolled).toLocaleDateString()}`,
-    action: "Forget",
-    act: () => onForget(name),
-  })));
-  drawNote("no-voices", problem || (voices.length ? "" : "None yet. Name a speaker in a running stream, then press Remember."));
+  drawList(
+    "voices",
+    voices.map(({ name, seconds, enrolled }) => ({
+      key: name,
+      title: name,
+      detail: `${Math.round(seconds)} s of speech · ${new Date(enrolled).toLocaleDateString()}`,
+      action: "Forget",
+      act: () => onForget(name),
+    })),
+  );
+  drawNote(
+    "no-voices",
+    problem || (voices.length ? "" : "None yet. Name a speaker in a running stream, then press Remember."),
+  );
 }
 
 export function drawResults(meetings, { onShow, onDownload }) {
-  drawList("results", meetings.map((meeting) => ({
-    key: meeting.run,
-    title: meeting.title,
-    detail: [
-      new Date(meeting.began).toLocaleTimeString([], { timeStyle: "short" }),
-      `${clock(meeting.state.at)} long`,
-      counted(meeting.speakers().length, "speaker"),
-    ].join(" · "),
-    action: onShow ? "Show" : "Download",
-    act: () => (onShow ?? onDownload)(meeting),
-  })));
+  drawList(
+    "results",
+    meetings.map((meeting) => ({
+      key: meeting.run,
+      title: meeting.title,
+      detail: [
+        new Date(meeting.began).toLocaleTimeString([], { timeStyle: "short" }),
+        `${clock(meeting.state.at)} long`,
+        counted(meeting.speakers().length, "speaker"),
+      ].join(" · "),
+      action: onShow ? "Show" : "Download",
+      act: () => (onShow ?? onDownload)(meeting),
+    })),
+  );
 }
 
 function drawList(id, items) {
-  keepChildren(element(id), items.map(({ key }) => key), () => fromTemplate("item")).forEach((node, place) => {
+  keepChildren(
+    element(id),
+    items.map(({ key }) => key),
+    () => fromTemplate("item"),
+  ).forEach((node, place) => {
     const { title, detail, action, act } = items[place];
     const button = node.querySelector("button");
     setText(node.querySelector("bdi"), title);

@@ -50,7 +50,10 @@ async function json(path) {
   return JSON.parse(await (await request(path)).body.text());
 }
 
-async function request(path, { query, method, body, waitMs = ANSWER_WAIT_MS, signal = AbortSignal.timeout(waitMs) } = {}) {
+async function request(
+  path,
+  { query, method, body, waitMs = ANSWER_WAIT_MS, signal = AbortSignal.timeout(waitMs) } = {},
+) {
   const offered = String.fromCharCode(...new TextEncoder().encode(token())); // a header holds bytes
   let response, answer;
   try {
@@ -62,10 +65,15 @@ async function request(path, { query, method, body, waitMs = ANSWER_WAIT_MS, sig
   }
   if (response.ok) return { headers: response.headers, body: answer };
   if (response.status === 401) {
-    const message = offered ? "Refused: that is not this server's token. Enter it again." : "This server needs its token. Enter it below.";
+    const message = offered
+      ? "Refused: that is not this server's token. Enter it again."
+      : "This server needs its token. Enter it below.";
     throw new ServerError(message, 401);
   }
-  const reason = await answer.text().then((text) => JSON.parse(text).error).catch(() => null);
+  const reason = await answer
+    .text()
+    .then((text) => JSON.parse(text).error)
+    .catch(() => null);
   const unexplained = response.status > 501 ? UNREACHABLE : `The server answered with the status ${response.status}.`;
   throw new ServerError(reason ?? unexplained, response.status);
 }
