@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy [--device cpu] [--embedder builtin] [--sets composed real] [--copies 5] [--files]
 
-Collar 0, overlap scored, labels as first made final. On one CPU core a copy of the corpus takes about ten minutes.
+Collar 0, overlap scored, labels as first made final. On one CPU core a copy of the corpus takes about seven minutes.
 """
 
 import argparse
@@ -97,6 +97,7 @@ def main():
     parser.add_argument("--copies", type=int, choices=range(1, len(COPIES) + 1), default=1)
     parser.add_argument("--announce", action="store_true", help="give the true number of people, as --speakers")
     parser.add_argument("--hop", type=float, help="seconds (default: the device's)")
+    parser.add_argument("--whole-windows", action="store_true", help="without the CPU's shortcuts")
     parser.add_argument("--latency", type=float, default=1.0)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--files", action="store_true", help="also print each recording")

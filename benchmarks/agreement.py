@@ -2,7 +2,7 @@
 
     python -m benchmarks.agreement
 
-All at a hop of 0.25 s. The CPU's runs take a process each, so many cores help.
+All on whole windows at a hop of 0.25 s. The CPU's runs take a process each, so many cores help.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ async def turns_of(engine, path, *, hop_by_hop):
 
 def run(paths, device, hop_by_hop=False):
     async def all_turns():
-        async with streamseg.Engine(device=device, threads=2) as engine:
+        async with streamseg.Engine(device=device, threads=2, whole_windows=True) as engine:
             return [await turns_of(engine, path, hop_by_hop=hop_by_hop) for path in paths]
 
     return asyncio.run(all_turns())

@@ -30,6 +30,7 @@ from tests.support import model_files, recording
 
 RECORDING = recording("meeting")
 ROUNDS, ROUND_S = 12, 5
+QUIET_ROOM_DBFS = -55
 PEER_WINDOWS, PEER_CLIPS, PEER_CLIP_SAMPLES = 4, 3.4, 19_200
 
 
@@ -58,12 +59,13 @@ def peer_clock(folder: Path, audio: np.ndarray) -> Callable[[], float]:
     return clock
 
 
-async def measure(work: str, folder: Path, audio: np.ndarray, peer: Callable[[], float], *, live: bool) -> Row:
+async def measure(
+    work: str, folder: Path, audio: np.ndarray, peer: Callable[[], float], *, live: bool = True, **settings: object
+) -> Row:
     """Feed the engine a round's audio at once, or else one hop at a time as a microphone would."""
     cycles: list = []
     ours_ms, peer_ms = [], []
-    settings = streamseg.Settings(device="cpu", threads=1, embedder="campplus", models=str(folder))
-    async with streamseg.Engine(settings) as engine:
+    async with streamseg.Engine(device="cpu", threads=1, models=str(folder), **settings) as engine:
         stream = engine.open("meeting")
         hop = round((await anext(stream.events)).hop * SAMPLE_RATE)
         hops = round(ROUND_S * SAMPLE_RATE / hop)
@@ -118,9 +120,18 @@ def rows(models: Path | None, path: Path = RECORDING) -> list[Row]:
         raise SystemExit(f"{path} must hold at least {4 * ROUND_S} s of 16 kHz mono.")
     torch.set_num_threads(1)
     peer = peer_clock(folder, audio)
+
+    def second(work: str, audio: np.ndarray = audio, embedder: str = "campplus", **options: bool) -> Row:
+        return asyncio.run(measure(f"CPU, a second of {work}", folder, audio, peer, embedder=embedder, **options))
+
+    noise = np.random.default_rng(0).normal(0, 10 ** (QUIET_ROOM_DBFS / 20), len(audio)).astype(np.float32)
+    meeting, quiet = second("a live meeting, hop by hop"), second("a quiet room", noise)
     return [
-        asyncio.run(measure("CPU, a second of a recorded meeting", folder, audio, peer, live=False)),
-        asyncio.run(measure("CPU, a second of a live meeting, hop by hop", folder, audio, peer, live=True)),
+        meeting,
+        second("the same, built-in embedder", embedder="builtin"),
+        second("the same, CAM++, whole windows", whole_windows=True),
+        second("a recorded meeting", live=False),
+        quiet._replace(note=f"{meeting.ratio / quiet.ratio:.2f} of a meeting's time"),
         *clip_rows(folder, audio),
     ]
 

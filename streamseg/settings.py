@@ -95,6 +95,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     voices: str | None = None
     optional_voices: bool = False
     threads: int = 0
+    whole_windows: bool = False
     eager: bool = False
     max_lag: float = 2.0
     node: str | None = None

@@ -26,6 +26,7 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     "models": ("DIR", "a folder of model files; then nothing is downloaded"),
     "voices": ("PATH", "the store of known voices (default: in your data folder)"),
     "threads": ("N", "CPU threads for the networks (default: chosen for the machine)"),
+    "whole_windows": (None, "on the CPU, compute the whole window each hop, as a GPU does"),
     "eager": (None, "launch GPU kernels one by one instead of replaying graphs"),
     "max_lag": ("SECONDS", "how far a live stream may fall behind before it skips (default: 2)"),
     "node": ("NAME", "this process's name on MQTT and in state events"),
@@ -70,7 +71,7 @@ def add_settings(parser: argparse.ArgumentParser, *keys: str, title: str = "sett
 
 def add_engine(parser: argparse.ArgumentParser, *more: str) -> None:
     keys = "device", "hop", "latency", "embedder", "speakers", "max_speakers", "calibration", "models", "voices"
-    add_settings(parser, *keys, *more, "threads", "eager", "max_lag", title="engine")
+    add_settings(parser, *keys, *more, "threads", "whole_windows", "eager", "max_lag", title="engine")
 
 
 def add_mqtt(parser: argparse.ArgumentParser) -> None:

@@ -35,4 +35,4 @@ def open_backend(settings: Settings) -> Backend:
 
     from streamseg.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(segmentation, embedder, threads=settings.threads)
+    return CpuBackend(segmentation, embedder, threads=settings.threads, shortcuts=not settings.whole_windows)

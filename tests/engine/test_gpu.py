@@ -42,7 +42,7 @@ def speech_frames(events):
 
 
 def command(audio, device):
-    arguments = [*STREAMSEG, "run", "-", "--device", device, "--hop", "0.25", "--threads", "4"]
+    arguments = [*STREAMSEG, "run", "-", "--device", device, "--hop", "0.25", "--threads", "4", "--whole-windows"]
     return check_run(parse(subprocess.check_output(arguments, input=audio.tobytes())))
 
 

@@ -1,5 +1,6 @@
 """Write an ONNX graph operator by operator, and run it."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,11 @@ class Network:
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def __call__(self, **inputs: NDArray[Any]) -> Floats:
-        output: Floats = self._session.run(None, inputs)[0]
-        return output
+        return self.outputs(**inputs)[0]
+
+    def outputs(self, **inputs: NDArray[Any]) -> list[Floats]:
+        outputs: list[Floats] = self._session.run(None, inputs)
+        return outputs
 
 
 class Graph:
@@ -45,10 +49,16 @@ class Graph:
         return name
 
     def op(self, kind: str, *operands: str | NDArray[Any], **attributes: Any) -> str:
+        return self.op_with_results(1, kind, *operands, **attributes)[0]
+
+    def op_with_results(self, count: int, kind: str, *operands: str | NDArray[Any], **attributes: Any) -> list[str]:
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        result = f"{kind}{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(kind, names, [result], result, **attributes))
-        return result
+        results = [f"{kind}{len(self._graph.node)}.{index}" for index in range(count)]
+        self._graph.node.append(helper.make_node(kind, names, results, results[0], **attributes))
+        return results
+
+    def slice(self, x: str, axis: int, start: int, stop: int = sys.maxsize) -> str:
+        return self.op("Slice", x, *np.array([[start], [stop], [axis]], np.int64))
 
     def reshape(self, x: str, *shape: int) -> str:
         return self.op("Reshape", x, np.array(shape, np.int64))
@@ -65,8 +75,8 @@ class Graph:
         """`[rows, in]` to `[rows, out]`."""
         return self.op("Gemm", x, layer.weight, layer.bias, transB=1)
 
-    def compile(self, output: str) -> Network:
-        self._graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, None))
+    def compile(self, *outputs: str) -> Network:
+        self._graph.output.extend(helper.make_tensor_value_info(each, TensorProto.FLOAT, None) for each in outputs)
         return Network(self._model.SerializeToString())
 
     def _constant(self, array: NDArray[Any]) -> str:

@@ -7,28 +7,39 @@ audio, so a hop computes them for its new audio only. Each depends on its own sa
 what a fresh start would give.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamseg.backends.cpu.graph import Graph
 from streamseg.models.weights import NORM_EPSILON, SegmentationWeights
-from streamseg.timebase import WINDOW_SAMPLES, Floats
+from streamseg.timebase import Floats
 
 FILTERS, POOL = 80, 3
 _TAPS, _STRIDE = 251, 10
 _STEP = POOL * _STRIDE
 _SPAN = _TAPS + (POOL - 1) * _STRIDE
-STEPS = (WINDOW_SAMPLES - _SPAN) // _STEP + 1
 
 
 class Filtered(NamedTuple):
-    """The window that ends at `end`, and the middle and reach of its filter outputs as `[2, 80, 5325]`."""
+    """The audio that ends at `end`, and the middle and reach of its filter outputs as `[2, 80, steps]`."""
 
     end: int
     audio: Floats
     ranges: Floats
+
+
+class Level(NamedTuple):
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, audio: Floats) -> Self:
+        centred = audio.astype(np.float64)
+        mean = centred.mean()
+        centred -= mean
+        return cls(mean, np.einsum("i,i", centred, centred) / len(centred))
 
 
 class Sinc:
@@ -47,28 +58,27 @@ class Sinc:
         self._network = graph.compile(graph.op("Transpose", graph.op("Concat", middle, reach, axis=1)))
 
     def filter(self, audio: Floats, end: int, earlier: Filtered | None) -> Filtered:
-        """Filter a window, taking over what it shares with an `earlier` one."""
-        ranges, kept = np.empty((2, FILTERS, STEPS), np.float32), 0
+        """Filter a window or its newest part, taking over what it shares with an `earlier` one."""
+        steps, kept = (len(audio) - _SPAN) // _STEP + 1, 0
+        ranges = np.empty((2, FILTERS, steps), np.float32)
         if earlier is not None:
-            moved = end - earlier.end
-            aligned = 0 <= moved < STEPS * _STEP and moved % _STEP == 0
-            if aligned and np.array_equal(earlier.audio[moved:], audio[: WINDOW_SAMPLES - moved]):
-                kept = STEPS - moved // _STEP
+            moved = (end - len(audio)) - (earlier.end - len(earlier.audio))
+            shared = earlier.audio[moved:]
+            aligned = moved >= 0 and moved % _STEP == 0 and len(shared) >= _SPAN
+            if aligned and np.array_equal(shared, audio[: len(shared)]):
+                kept = earlier.ranges.shape[2] - moved // _STEP
                 ranges[..., :kept] = earlier.ranges[..., -kept:]
-        if kept < STEPS:
+        if kept < steps:
             patches = sliding_window_view(audio, _SPAN)[kept * _STEP :: _STEP]
             level = patches[:, _SPAN // 2, None].copy()
             ranges[..., kept:] = self._network(patches=patches - level, level=level).reshape(2, FILTERS, -1)
         return Filtered(end, audio, ranges)
 
-    def pooled(self, window: Filtered) -> Floats:
-        """The stage's output for the normalised window, `[80, 5325]`."""
-        audio = window.audio.astype(np.float64)
-        mean = audio.mean()
-        audio -= mean
-        scale = self._gain / np.sqrt(np.einsum("i,i", audio, audio) / len(audio) + NORM_EPSILON)
-        offsets = (self._shift / scale - mean) * self._sums
-        middle, reach = window.ranges
+    def pooled(self, filtered: Filtered, level: Level) -> Floats:
+        """The stage's output, `[80, steps]`, for audio that is normalised by `level`."""
+        scale = self._gain / np.sqrt(level.variance + NORM_EPSILON)
+        offsets = (self._shift / scale - level.mean) * self._sums
+        middle, reach = filtered.ranges
         pooled: Floats = middle + offsets.astype(np.float32)[:, None]
         np.abs(pooled, out=pooled)
         pooled += reach

@@ -11,6 +11,7 @@ import pytest
 
 from streamseg.backends.base import Window, Write
 from streamseg.backends.cpu import backend as cpu
+from streamseg.backends.cpu import scorer
 from streamseg.backends.cpu.campplus import CampPlus
 from streamseg.backends.cpu.filterbank import Filterbank
 from streamseg.backends.cpu.sinc import Sinc
@@ -93,15 +94,15 @@ def test_digital_silence_is_computed_once(weights, monkeypatch):
 
 
 def test_remembered_windows_are_limited_and_freed(weights, audio, monkeypatch):
-    monkeypatch.setattr(cpu, "REMEMBERED_RINGS", 2)
+    monkeypatch.setattr(scorer, "REMEMBERED_RINGS", 2)
     backend = cpu.CpuBackend(weights[0], None, threads=1)
     rings = [backend.open_ring(1 << 18) for _ in range(3)]
     scores = backend.score([Write(ring, 0, audio[:8100]) for ring in rings], [Window(ring, 0, 8100) for ring in rings])
     assert (scores == scores[0]).all()
-    assert len(backend._last) == 2
+    assert len(backend._scorer._filtered) == 2
     for ring in rings:
         backend.close_ring(ring)
-    assert not backend._last
+    assert not any(kept for kept in vars(backend._scorer).values() if isinstance(kept, dict))
 
 
 def test_closing_ends_its_threads(weights, audio):
