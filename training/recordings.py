@@ -58,4 +58,4 @@ def _copies(rttm, embedder):
 
 
 def _backend(embedder):
-    return open_backend(load_settings(embedder=embedder, threads=1))
+    return open_backend(load_settings(embedder=embedder, threads=1, whole_windows=True))
