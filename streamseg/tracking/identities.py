@@ -79,10 +79,10 @@ class Identities(Slotted):
         self._expected[slot] -= self._expected[slot] > 1
         self._relabel(np.array([slot]))
 
-    def totals(self, slots: Indices, persons: Indices) -> tuple[Floats, Floats]:
-        """All that is known of some people's voices, summed, and the frames behind it. Recent clips count too."""
+    def totals(self, slots: Indices, persons: Indices, clips: Flags | bool = True) -> tuple[Floats, Floats]:
+        """All that is known of some people's voices, summed, and the frames behind it. Recent `clips` count too."""
         recent = self.recent
-        weights = recent.weight[slots] * (recent.passage[slots] == 0) * recent.hindsight[slots, :, persons]
+        weights = recent.weight[slots] * ((recent.passage[slots] == 0) & clips) * recent.hindsight[slots, :, persons]
         totals = self.people.total[slots, persons] + (weights[:, None] @ recent.vector[slots])[:, 0]
         return totals, self.people.weight[slots, persons] + weights.sum(axis=1)
 
@@ -113,14 +113,14 @@ class Identities(Slotted):
         gallery = self.gallery()
         for row in np.flatnonzero((margins > (-KNOWN_ODDS if gallery else 0)) & (heard.frames > 0)).tolist():
             slot, frames = int(slots[row]), float(heard.frames[row])
-            known = gallery and self._is_known_newcomer(slot, gallery, heard.utterance[row], frames)
+            own = self.recent.chain[slot, heard.places[row]] > 0.3
+            known = gallery and self._is_known_newcomer(slot, gallery, heard.utterance[row], frames, own)
             if not (known or (margins[row] > 0 and frames >= LEAST_FRAMES)):
                 continue
             new = None if known else self._overlooked(slot, heard.utterance[row])
             if new is None and self._make_room(slot, frames):
                 new = self.people.add(slot)
             if new is not None:
-                own = self.recent.chain[slot, heard.places[row]] > 0.3
                 for source in np.flatnonzero(self.people.present[slot]).tolist() if known else ():
                     self.recent.hand_over(slot, source, new, own & (self.recent.passage[slot] == 0))
                 self.recent.hand_over(slot, STRANGER, new, own)
@@ -139,8 +139,11 @@ class Identities(Slotted):
             return None
         return int(np.append(persons, people.owner[slot, merged])[cosines.argmax()])
 
-    def _is_known_newcomer(self, slot: int, gallery: Gallery, utterance: Floats, frames: float) -> bool:
-        """Whether an utterance is like an enrolled voice that none of the people has. Notes who has one."""
+    def _is_known_newcomer(self, slot: int, gallery: Gallery, utterance: Floats, frames: float, own: Flags) -> bool:
+        """Whether an utterance is like an enrolled voice that none of the people has. Notes who has one.
+
+        Its `own` clips do not count for the people, or it would be most like whoever has just been given them.
+        """
         persons = np.flatnonzero(self.people.present[slot])
         totals, weights = self.totals(np.full(len(persons), slot), persons)
         voices = np.vstack([totals, utterance])
@@ -149,7 +152,8 @@ class Identities(Slotted):
         least = [KNOWN_SHARE * gallery.least_score(self._frame_s * weight) for weight in [*weights.tolist(), frames]]
         best, enough = scores.argmax(axis=1), scores.max(axis=1) > least
         self.people.enrolled[slot, persons] = enough[:-1]
-        is_nearest = scores[-1].max() > (voices[:-1] @ voices[-1]).max(initial=0)
+        before = self.totals(np.full(len(persons), slot), persons, ~own)[0]
+        is_nearest = scores[-1].max() > (before @ voices[-1] / lengths(before)).max(initial=0)
         return bool(len(persons) and enough[-1] and is_nearest and best[-1] not in best[:-1][enough[:-1]])
 
     def _make_room(self, slot: int, frames: float) -> bool:

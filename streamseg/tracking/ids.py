@@ -9,6 +9,9 @@ from streamseg.tracking.slots import Slotted
 
 OTHER_TRACK_FRAMES = 1000
 """A clip on another track counts as this much further away."""
+NAMED_DOUBT = 0.25
+"""Overlap is mostly judged by who spoke lately. It is left out rather than given to an enrolled person, if a stranger
+has this share of that person's chance."""
 
 
 class Ids(Slotted):
@@ -51,6 +54,10 @@ class Ids(Slotted):
         if twice.any():
             pairs = np.flatnonzero(twice)[:, None] + np.arange(2)
             persons[pairs] = self._part(slots[pairs], nearest[pairs], persons[pairs])
+        if (named := self._people.enrolled[slots, persons]).any():
+            chances = recent.hindsight[slots, nearest, STRANGER], recent.hindsight[slots, nearest, persons]
+            overlapped = (recent.overlap[slots, nearest] > 0.5) | (persons != recent.label[slots, nearest])
+            persons[named & overlapped & (chances[0] > NAMED_DOUBT * chances[1])] = NOBODY
         for index in np.flatnonzero((self.numbers[slots, persons] == 0) & (persons != NOBODY)).tolist():
             if not self.numbers[slot := slots[index], persons[index]]:
                 self._issued[slot] += 1
