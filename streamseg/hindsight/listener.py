@@ -4,6 +4,7 @@ import numpy as np
 
 from streamseg.backends.base import Window, Write
 from streamseg.hindsight.pieces import CLIP_FRAMES, FIRST_END, HOP, OVERHANG, Cutter, Pieces, piece_type
+from streamseg.pipeline.gain import Gain
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.timebase import Floats
 
@@ -13,6 +14,8 @@ GPU_RING_SAMPLES = 1 << 22
 """262 s, so that a GPU gets 120 windows and about 300 clips at once."""
 KEPT_SAMPLES = 300_000
 """What a write must leave of the ring: a window, a hop, and the pieces before them that are not settled."""
+GAIN_FRAMES = HOP // 8
+"""The gain is set for this many frames at a time, so audio short of them waits. No window ends within them."""
 
 
 class Listener:
@@ -26,6 +29,7 @@ class Listener:
         self._backend, self._geometry, self._cutter = pipeline.backend, pipeline.geometry, Cutter(pipeline.geometry)
         self._ring: int | None = None
         self._heard, self._written, self._next_end = 0, 0, FIRST_END
+        self._gain, self._waiting = Gain(), np.zeros(0, np.float32)
         self._found: list[tuple[Pieces, Floats]] = []
 
     @property
@@ -62,8 +66,14 @@ class Listener:
     def _take(self, samples: Floats, *, last: bool) -> None:
         if self._ring is None:
             self._ring = self._backend.open_ring(self._capacity)
-        size, write = self._geometry.frame_samples, Write(self._ring, self._written, samples)
+        size, position = self._geometry.frame_samples, self._written - len(self._waiting)
         self._written += len(samples)
+        block = GAIN_FRAMES * size
+        ready, waiting = np.split(np.concatenate([self._waiting, samples]), [self._written // block * block - position])
+        self._waiting = waiting.copy()
+        if not len(ready):
+            return
+        write = Write(self._ring, position, self._gain.each(ready, block))
         ends = range(self._next_end * size, self._written + 1, HOP * size)
         self._next_end += HOP * len(ends)
         windows = [Window(self._ring, max(0, end - self._geometry.window_samples), end) for end in ends]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamseg.backends.base import Backend, Window, Write
+from streamseg.pipeline.gain import Gain
 from streamseg.timebase import Flags, Floats, Indices
 from streamseg.tracking.base import Clips, StreamOptions, Tracker
 from streamseg.tracking.decision import Decisions, Voiceprint
@@ -54,6 +55,7 @@ class Pipeline:
         self.embedder = embedder
         self.backend, self._tracker = backend, tracker
         self._rings: dict[int, int] = {}  # by slot
+        self._gains: dict[int, Gain] = {}
         self._free_slots: list[int] = []  # a heap
 
     def most_hops(self, hop_frames: int, *, bulk: bool) -> int:
@@ -67,7 +69,7 @@ class Pipeline:
         """Begin a stream and return its slot. `bulk` says that its audio comes faster than real time, as a file's."""
         ring = self.backend.open_ring(self._ring_samples(bulk))
         slot = heapq.heappop(self._free_slots) if self._free_slots else len(self._rings)
-        self._rings[slot] = ring
+        self._rings[slot], self._gains[slot] = ring, Gain()
         self._tracker.open(slot, options)
         return slot
 
@@ -108,10 +110,11 @@ class Pipeline:
 
     def _writes_and_windows(self, hops: Hops) -> tuple[list[Write], list[Window]]:
         """One write for each stream, and one window for each hop that is not silent."""
-        rings = [self._rings[slot] for slot in hops.slots.tolist()]
+        slots = hops.slots.tolist()
+        rings = [self._rings[slot] for slot in slots]
         audio: dict[int, tuple[int, list[Floats]]] = {}
-        for ring, position, samples in zip(rings, hops.positions.tolist(), hops.samples, strict=True):
-            audio.setdefault(ring, (position, []))[1].append(samples)
+        for slot, ring, position, samples in zip(slots, rings, hops.positions.tolist(), hops.samples, strict=True):
+            audio.setdefault(ring, (position, []))[1].append(self._gains[slot](samples))
         writes = [
             Write(ring, position, parts[0] if len(parts) == 1 else np.concatenate(parts))
             for ring, (position, parts) in audio.items()

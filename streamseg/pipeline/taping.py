@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamseg.backends.base import Backend, Window, Write
+from streamseg.pipeline.gain import Gain
 from streamseg.timebase import Floats
 from streamseg.tracking.observer import Observer
 from streamseg.tracking.tapes import Tape
@@ -16,7 +17,7 @@ def record(backend: Backend, audio: Floats, hop_frames: int) -> Tape:
     assert embedder
     frame_samples, frames = geometry.frame_samples, geometry.frames_covering(len(audio))
     ends = np.array([*range(hop_frames, len(audio) // frame_samples + 1, hop_frames), frames + geometry.blind_frames])
-    audio = np.pad(audio, (0, ends[-1] * frame_samples - len(audio)))
+    audio = Gain().each(np.pad(audio, (0, ends[-1] * frame_samples - len(audio))), hop_frames * frame_samples)
     observer, parts, written = Observer(geometry, embeds=True), [], 0
     observer.restart(0, 0)
     hops_per_call = max(backend.batch, HOPS_PER_CALL)

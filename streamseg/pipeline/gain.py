@@ -1,0 +1,41 @@
+"""Raises a very quiet stream before the networks hear it.
+
+Their filterbank has a fixed floor, and their normalisation a fixed epsilon. Under those, voices grow alike.
+"""
+
+import math
+
+import numpy as np
+
+from streamseg.timebase import SAMPLE_RATE, Floats
+
+LOUDEST_POWER = 1e-3
+"""-30 dBFS. Nothing is raised above this, so audio at a usual level is left as it is."""
+QUIETEST_POWER = 1e-6
+"""-60 dBFS. Nor is the background raised above this, so a quiet room stays quiet for whoever speaks next."""
+MOST_GAIN = 64.0
+FORGET_DB_PER_S = 0.25
+_FORGET_PER_SAMPLE = 10 ** (FORGET_DB_PER_S / 10 / SAMPLE_RATE)
+
+
+class Gain:
+    """For one stream. Give it the same hops, and it gives the same bits."""
+
+    __slots__ = ("_loudest", "_quietest")
+
+    def __init__(self) -> None:
+        self._loudest, self._quietest = 0.0, 1.0
+
+    def __call__(self, hop: Floats) -> Floats:
+        energy = float(hop.dot(hop))
+        if not energy:
+            return hop
+        power, forget = energy / len(hop), _FORGET_PER_SAMPLE ** len(hop)
+        self._loudest, self._quietest = max(power, self._loudest / forget), min(power, self._quietest * forget)
+        room = min(LOUDEST_POWER / self._loudest, QUIETEST_POWER / self._quietest)
+        return hop if room <= 1 else hop * np.float32(min(math.sqrt(room), MOST_GAIN))
+
+    def each(self, samples: Floats, hop_samples: int) -> Floats:
+        """The same for any number of hops."""
+        hops = np.split(samples, range(hop_samples, len(samples), hop_samples))
+        return np.concatenate([self(hop) for hop in hops])
