@@ -36,7 +36,7 @@ async def test_a_very_quiet_speaker_is_known_by_their_voice_at_a_usual_level(mod
     audio = speech("monologue", 0, 12)
     async with streamseg.Engine(models=models, voices=tmp_path / "voices.json", device="cpu", threads=1) as engine:
         await engine.enroll("Ada", audio[6 * RATE :], rate=RATE)
-        faint = audio[: 6 * RATE] * np.float32(10 ** ((-70 - dbfs(audio)) / 20))
+        faint = audio[: 6 * RATE] * np.float32(10 ** ((-80 - dbfs(audio)) / 20))
         events = [event async for event in engine.listen(faint, rate=RATE)]
         assert [event.name for event in events if isinstance(event, streamseg.SpeakerNamed)] == ["Ada"]
         assert (await engine.diarize(faint, rate=RATE)).names == {"S1": "Ada"}
