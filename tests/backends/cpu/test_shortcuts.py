@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.backends.base import Window, Write
 from streamseg.backends.cpu import shortcuts
 from streamseg.backends.cpu.backend import CpuBackend
 from streamseg.backends.cpu.rings import Rings
 from streamseg.models.load import load_segmentation
-from tests.support import speech
+from streamseg.timebase import FRAME_S
+from tests.support import recording, speech
 
 RATE, WINDOW, HOP = 16_000, 160_000, 4050
 FINAL = slice(-57, -42)
@@ -105,11 +107,13 @@ def test_faint_speech_in_a_quiet_room_is_heard_as_by_whole_windows(scores, noise
     assert short.sum() > 0.9 * whole.sum() > 100
 
 
-def test_the_count_of_speakers_is_that_of_whole_windows(scores):
-    audio = speech("meeting", 0, 14)
-    short, whole = ((scores(audio, shortcuts=each)[..., FINAL] > 0.5).sum(axis=1) for each in (True, False))
-    assert np.mean(short == whole) > 0.96
-    assert np.mean(whole > 0) > 0.5
+def test_the_count_of_speakers_is_as_often_right_as_with_whole_windows(scores):
+    audio, turns = speech("meeting", 0, 23), read_rttm(recording("meeting").with_suffix(".rttm"))
+    short, whole = ((scores(audio, shortcuts=each)[..., FINAL] > 0.5).sum(axis=1).ravel() for each in (True, False))
+    times = (np.arange(len(whole)) + FINAL.stop) * FRAME_S
+    truth = sum((start <= times) & (times < end) for _, start, end in turns)
+    assert np.mean(whole == truth) > 0.8
+    assert np.mean(short == truth) > np.mean(whole == truth) - 0.01
 
 
 def test_a_stream_gives_the_same_bits_at_any_pace_and_in_any_company(scores):
