@@ -23,7 +23,7 @@ test: .venv/installed-test
 test-all: .venv/installed-clients
 test test-all:
 	$(BIN)/python -m tests.support.model_files
-	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
+	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile --no-loadscope-reorder $(SELECT) $(ARGS)
 
 benchmark: .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -45,11 +45,11 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$(TEST_EXTRAS)]'
+	$(INSTALL) --no-compile --editable '.[$(TEST_EXTRAS)]'
 	@touch $@ .venv/installed
 
 .venv/installed-clients: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$(TEST_EXTRAS),test-clients,docs]'
+	$(INSTALL) --no-compile --editable '.[$(TEST_EXTRAS),test-clients,docs]'
 	@touch $@ .venv/installed-test .venv/installed-docs .venv/installed
 
 .venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
