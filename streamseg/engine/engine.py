@@ -33,7 +33,7 @@ from streamseg.sources.arrays import array_chunks
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
-from streamseg.timebase import Floats
+from streamseg.timebase import SAMPLE_RATE, Floats
 from streamseg.tracking.decision import Voiceprint
 from streamseg.voices import enrolment
 from streamseg.voices.naming import KnownVoices, open_voices
@@ -318,15 +318,18 @@ class Engine:
     async def _hear_sample(self, source: Source) -> tuple[Voiceprint | None, float]:
         """The voiceprint of the one person in `source`, and the seconds for which they speak."""
         settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
+        opening = enrolment.Opening()
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(source)
             stream = self._start(None, settings, Converter(AudioFormat()), live=False)
+            stream._run.on_audio = opening.add
             stream._feed_in_background(source, stack)
             async for _ in stream:
                 if enrolment.has_plenty(stream.state, paced=source.paced):
                     stream.end()
         talk_time = stream.state.talk_time
         speaker = enrolment.only_speaker(talk_time)
+        enrolment.check_again((await self.diarize(opening.samples, rate=SAMPLE_RATE, max_speakers=2)).talk_time)
         return stream._run.voiceprint(speaker), talk_time[speaker]
 
     @property

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from streamseg.errors import VoiceError
 from streamseg.events import State
 from streamseg.settings import MAX_SPEAKERS
+from streamseg.timebase import Floats
 from streamseg.tracking.decision import Voiceprint
 
 SETTINGS = {"hop": 0.25, "latency": 2.0, "max_speakers": MAX_SPEAKERS}
@@ -13,6 +16,24 @@ LEAST_SPEECH_S = 3.0
 SECOND_SPEAKER_S = 1.0
 PLENTY_S = {True: 10.0, False: 120.0}
 LONGEST_S = {True: 60.0, False: 1800.0}
+OPENING_S = 30.0
+SECOND_SPEAKER_SHARE = 0.25
+"""With hindsight, less than this may be one person's mutters or laughter."""
+
+
+class Opening:
+    """The start of a sample, for a second pass. The live tracker can take two people who say little for one."""
+
+    def __init__(self) -> None:
+        self._pieces: list[Floats] = []
+
+    def add(self, start: float, samples: Floats) -> None:
+        if start < OPENING_S or not self._pieces:
+            self._pieces.append(samples.copy())
+
+    @property
+    def samples(self) -> Floats:
+        return np.concatenate(self._pieces)
 
 
 def has_plenty(state: State, *, paced: bool) -> bool:
@@ -32,6 +53,12 @@ def only_speaker(talk_time: Mapping[str, float]) -> str:
             "Give a recording of one person alone."
         )
     return ranked[0]
+
+
+def check_again(talk_time: Mapping[str, float]) -> None:
+    """Refuse a sample in whose opening the second pass has found two people."""
+    if talk_time and min(talk_time.values()) >= SECOND_SPEAKER_SHARE * sum(talk_time.values()):
+        only_speaker(talk_time)
 
 
 def check_enough(voiceprint: Voiceprint | None, speech_s: float) -> Voiceprint:

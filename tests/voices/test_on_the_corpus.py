@@ -1,4 +1,4 @@
-"""Known people who begin to speak over each other, in a public recording."""
+"""Enrolling and naming people who are hard to tell apart, in public recordings."""
 
 import numpy as np
 import pytest
@@ -8,14 +8,27 @@ import streamseg
 from streamseg.apps.evaluation.rttm import read_rttm
 
 RATE = 16_000
+pytestmark = pytest.mark.corpus
 
 
-@pytest.mark.corpus
-async def test_a_newcomers_first_turns_do_not_go_out_under_anothers_name(corpus, models, tmp_path):
-    path = corpus / "composed-dev-3spk.opus"
+def read(path):
+    """The audio, and for each speaker whether they talk at each sample."""
     audio, talks = soundfile.read(path, dtype="float32")[0], {}
     for speaker, start, end in read_rttm(path.with_suffix(".rttm")):
         talks.setdefault(speaker, np.zeros(len(audio), bool))[round(start * RATE) : round(end * RATE)] = True
+    return audio, talks
+
+
+async def test_a_sample_of_two_like_voices_is_refused(corpus, models, tmp_path):
+    audio, talks = read(corpus / "composed-dev-6spk.opus")
+    pair = [audio[talks[speaker] & (sum(talks.values()) == 1)][-3 * RATE :] for speaker in ("ls1898", "ls669")]
+    async with streamseg.Engine(models=models, voices=tmp_path / "voices.json", embedder="builtin") as engine:
+        with pytest.raises(streamseg.VoiceError, match="more than one speaker"):
+            await engine.enroll("Ada", np.concatenate(pair), rate=RATE)
+
+
+async def test_a_newcomers_first_turns_do_not_go_out_under_anothers_name(corpus, models, tmp_path):
+    audio, talks = read(corpus / "composed-dev-3spk.opus")
     async with streamseg.Engine(models=models, voices=tmp_path / "voices.json", device="cpu", threads=1) as engine:
         for speaker, own in talks.items():
             await engine.enroll(speaker, audio[own & (sum(talks.values()) == 1)][-8 * RATE :], rate=RATE)
