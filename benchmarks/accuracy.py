@@ -19,6 +19,8 @@ from streamseg.apps.evaluation.heard import Heard
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import Score, score
 
+HEADER = "| | DER | Miss | False alarm | Confusion | First copy | Widest range | Speakers | Count off by |\n"
+HEADER += "|---" * 9 + "|"
 SETS = {
     "composed": (["composed"], np.asarray),
     "real": (["real"], np.asarray),
@@ -74,8 +76,7 @@ async def measure(sets, *, copies, files, announce, **settings):
         engine.on_cycle = cycles.append
         hop, latency = engine.settings.hop or "default", engine.settings.latency
         print(f"{engine.device}, {engine.embedder}, hop {hop}, latency {latency:g} s, {copies} copies\n")
-        print("| | DER | Miss | False alarm | Confusion | First copy | Widest range | Speakers | Count off by |")
-        print("|---" * 9 + "|")
+        print(HEADER)
         audio_s = 0.0
         for name in sets:
             scores = []

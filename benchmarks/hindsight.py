@@ -16,7 +16,7 @@ from pathlib import Path
 import soundfile
 
 import streamseg
-from benchmarks.accuracy import print_row
+from benchmarks.accuracy import HEADER, print_row
 from benchmarks.audio import as_pcm, corpus, joined, recordings
 from benchmarks.files import high_water_kib
 from streamseg.apps.evaluation.rttm import read_rttm
@@ -28,12 +28,12 @@ from tests.support import SPEECH, STREAMSEG
 async def accuracy(sets, files, **settings):
     paths = recordings(corpus())
     async with streamseg.Engine(**settings) as engine:
-        print("| | DER | Miss | False alarm | Confusion | Speakers | Count off by | At worst |\n" + "|---" * 8 + "|")
+        print(HEADER)
         for name in sets:
             scores = []
             for path in (path for path in paths if path.name.startswith(f"{name}-")):
                 turns = [Turn(turn.speaker, turn.start, turn.end) for turn in (await engine.diarize(path)).turns]
-                scores.append(score(read_rttm(path.with_suffix(".rttm")), turns))
+                scores.append([score(read_rttm(path.with_suffix(".rttm")), turns)])
                 if files:
                     print_row(path.stem, scores[-1:])
             print_row(f"**{name}**" if files else name, scores)
