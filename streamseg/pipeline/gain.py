@@ -9,8 +9,8 @@ import numpy as np
 
 from streamseg.timebase import SAMPLE_RATE, Floats
 
-LOUDEST_POWER = 1e-3
-"""-30 dBFS. Nothing is raised above this, so audio at a usual level is left as it is."""
+LOUDEST_POWER = 1e-5
+"""-50 dBFS. Nothing is raised above this. More would make speech of the faint sounds before a louder voice."""
 QUIETEST_POWER = 1e-6
 """-60 dBFS. Nor is the background raised above this, so a quiet room stays quiet for whoever speaks next."""
 MOST_GAIN = 64.0

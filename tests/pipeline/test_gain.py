@@ -28,7 +28,7 @@ def test_a_room_is_never_raised_above_a_quiet_one(heard, raised):
 def test_a_loud_voice_after_a_faint_one_is_not_raised():
     loud = speech("monologue", 0.5, 5)
     result = Gain().each(np.concatenate([loud[: 12 * HOP] / 300, np.zeros(HOP, np.float32), loud]), HOP)
-    assert dbfs(result[: 12 * HOP]) > dbfs(loud / 300) + 15
+    assert dbfs(result[: 12 * HOP]) == pytest.approx(-53, abs=3)
     np.testing.assert_array_equal(result[13 * HOP :], loud)
 
 
