@@ -152,7 +152,7 @@ class Scheduler:
         return shares | {run: max(1, spare // len(ahead)) for run in ahead[:spare]}
 
     async def _publish(self, batch: _Batch, result: Result, order: Indices | None) -> None:
-        decisions, lag = rounded(result.decisions), 0.0
+        decisions, oldest = rounded(result.decisions), math.inf
         if order is not None:
             decisions = map(list(decisions).__getitem__, order.argsort().tolist())
         for count, (run, step) in enumerate(batch.plan, 1):
@@ -161,15 +161,15 @@ class Scheduler:
                 continue
             run.complete(step, decisions)
             if isinstance(step, Hop):
-                now = time.monotonic()
-                run.hop_time_s, lag = now - batch.began, max(lag, now - step.arrived)
+                run.hop_time_s, oldest = time.monotonic() - batch.began, min(oldest, step.arrived)
                 if run.reviser and run.reviser.is_due(run.state.at) and run not in self._revising:
                     self._revising[run] = asyncio.create_task(self._revise(run))
             elif isinstance(step, Finish):
                 self.runs.remove(run)
             if not count % STEPS_PER_TURN or run.inbox.shape:  # joining channels takes a millisecond or more
                 await asyncio.sleep(0)
-        self._on_cycle(Cycle(time.monotonic() - batch.began, batch.streams, result.windows, result.clips, lag))
+        now = time.monotonic()
+        self._on_cycle(Cycle(now - batch.began, batch.streams, result.windows, result.clips, max(now - oldest, 0.0)))
 
     async def _revise(self, run: Run, finish: Finish | None = None, earlier: asyncio.Task[None] | None = None) -> None:
         """Regroup a run's past while batches go on. A run that has come to its `finish` ends after that."""
