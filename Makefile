@@ -23,7 +23,7 @@ test: .venv/installed-test
 test-all: .venv/installed-clients
 test test-all:
 	$(BIN)/python -m tests.support.model_files
-	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile --no-loadscope-reorder $(SELECT) $(ARGS)
+	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
 
 benchmark: .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)

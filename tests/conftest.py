@@ -20,13 +20,6 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def pytest_collection_modifyitems(items):
-    """Begin with the files that take long, so that no process is left alone with one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("slow")}
-    with_networks = {item.path for item in items if "models" in item.fixturenames}
-    items.sort(key=lambda item: (item.path not in slow, item.path not in with_networks))
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """Keep the developer's settings, voices and downloads out of the tests, and the tests off every hub."""

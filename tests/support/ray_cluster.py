@@ -63,6 +63,7 @@ class Cluster:
 
         args = {"token": TOKEN, "mqtt": self.broker_url, "node": "rack", "embedder": "none", "idle_timeout": "3600"}
         args |= {"device": "cpu", "max_replicas": "2", "target_streams": "2", "drain_timeout": "15"}
+        args["max_lag"] = "60"  # a busy machine must neither skip audio nor refuse streams
         await asyncio.to_thread(serve.run, build(args | changes))
 
     async def open(self, name):

@@ -29,6 +29,7 @@ JOHN, LINDA = "selling in the village", "only just been"
 async def real(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     flags = "--asr-model", str(whisper.fetch()), "--language", "en"
+    flags = [*flags, "--max-lag", "60"]  # a busy machine must neither skip audio nor refuse streams
     async with daemon(folder, *flags, STREAMSEG_TOKEN=TOKEN, STREAMSEG_VOICES=str(folder / "voices")) as server:
         server.host, server.voices = f"127.0.0.1:{server.port}", folder / "voices"
         yield server
