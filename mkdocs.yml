@@ -52,7 +52,7 @@ nav:
   - Contributing:
       - docs/contributing/architecture.md
       - Tracker: docs/contributing/tracker.md
-      - docs/contributing/kernels.md
+      - docs/kernels.md
       - training/README.md
       - docs/contributing/testing.md
   - CHANGELOG.md
