@@ -1,5 +1,6 @@
 """Fixtures for every test: real models, goldens, and a home folder of its own."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -34,6 +35,13 @@ def _private_environment(tmp_path_factory):
         patch.setenv("STREAMSEG_DEVICE", "cpu")
         patch.setenv("STREAMSEG_THREADS", "1")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _default_log_levels():
+    """A command that runs inside a test sets these, and the next test must not inherit them."""
+    for name in ("streamseg", "uvicorn.error"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
