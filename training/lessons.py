@@ -140,7 +140,7 @@ class _Examined(Identities):
         truth, earlier = vectors[:, -TRUTHS:].argmax(axis=1), recent.vector[slots, :, -TRUTHS:]
         unlearned = (recent.weight[slots] + 1) * (recent.passage[slots] == 0)
         votes = self.people.total[slots, :width, -TRUTHS:]
-        votes = votes + (recent.hindsight[slots, :, :width] * unlearned[..., None]).mT @ earlier * 0.5
+        votes = votes + (recent.hindsight[slots, :width] * unlearned[:, None]) @ earlier * 0.5
         present = self.people.present[slots, :width]
         right = (votes.argmax(axis=2) == truth[:, None]) & present & (truth[:, None] > 0)
         right[:, NOBODY] = truth == 0

@@ -81,7 +81,7 @@ class Cutter:
         """
         origin, settled = self._zero + self._dropped * HOP, np.concatenate(self._means, axis=1)
         means = np.concatenate([settled, self._open[0] / np.maximum(self._open[1], 1e-9)], axis=1)
-        speaking = speech(means[None], np.array([-origin]), SPEECH)[1][0]
+        speaking = speech(means[None], np.array([-origin]), SPEECH)[0]
         until = settled.shape[1] - UNSETTLED if end is None else end - origin
         if end is not None:
             speaking[:, until:] = False

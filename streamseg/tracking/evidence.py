@@ -36,7 +36,7 @@ class Evidence:
     ) -> None:
         self._recent, self._people, self._slots, self._clips = recent, people, slots, clips
         width, rows = people.width[slots[0]], np.arange(len(slots))
-        self.present, self.hindsight = people.present[slots, :width], recent.hindsight[slots, :, :width]
+        self.present, self.hindsight = people.present[slots, :width], recent.hindsight[slots, :width]
         self.fresh = (clips["stop"] - clips["start"]).astype(np.float32)
         self.weight = np.minimum(self.fresh, clips["frames"]) * clips["frames"] / CLIP_FRAMES
 
@@ -47,7 +47,7 @@ class Evidence:
         self._last = np.where(self._own_track, self._stops, -1).argmax(axis=1)
         self.follows = self._own_track[rows, self._last]
         """Whether the track has an earlier clip. The next two are that clip's."""
-        self.last_belief = recent.belief[slots, self._last, :width] * self.follows[:, None]
+        self.last_belief = recent.belief[slots, :width, self._last] * self.follows[:, None]
         self.chain = recent.chain[slots, self._last] * self.follows[:, None]
 
         weights, earlier = recent.weight[slots], recent.vector[slots]
@@ -114,7 +114,7 @@ class Evidence:
         line = np.vecdot(self._vectors[:, CLIP], self._vectors[:, TELEPHONE]) / self._sizes[:, TELEPHONE]
         features: list[Floats] = [
             cosines,
-            saturate(votes @ self.hindsight, _VOTE_HALVES),  # who has lately been on this track, and on the others
+            saturate(votes @ self.hindsight.mT, _VOTE_HALVES),  # who has lately been on this track, and on the others
             self.last_belief[:, None],
             np.log(self.last_belief[:, None] + 1e-3) / 7,
             saturate(np.minimum(learned, 4000)[:, None], _LEARNED_HALVES),

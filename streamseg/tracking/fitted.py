@@ -32,10 +32,10 @@ class Judge(NamedTuple):
 
         Each candidate is set against the `rivals[streams, candidates]`. The last shared feature is 1.
         """
-        first = np.maximum(self.own @ own + self.shared @ shared[..., None], 0)
-        strongest = (first * rivals[:, None]).max(axis=2)
-        context = self.pooled @ np.concatenate([strongest, shared], axis=1)[..., None]
-        odds: Floats = (self.output @ np.maximum(self.hidden @ first + context, 0))[:, 0]
+        first = np.maximum(own.mT @ self.own.T + shared[:, None] @ self.shared.T, 0)
+        strongest = first.max(axis=1, where=rivals[..., None], initial=0)
+        context = np.concatenate([strongest, shared], axis=1)[:, None] @ self.pooled.T
+        odds: Floats = np.maximum(first @ self.hidden.T + context, 0) @ self.output[0]
         return odds
 
 

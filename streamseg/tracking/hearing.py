@@ -38,11 +38,11 @@ def hear(fitted: Fitted, recent: Recent, people: People, slots: Indices, clips: 
 
     rows, width, places = np.arange(len(slots)), belief.shape[1], recent.count[slots] % RECENT_CLIPS
     chain, alone = seen.chain * same[:, None], clips["overlap"] == 0
-    hindsight = seen.hindsight + _passed_back(belief - seen.last_belief, chain, recent.belief[slots, :, :width])
-    hindsight[rows, places], chain[rows, places] = belief, 1
-    recent.hindsight[slots, :, :width] = np.minimum(np.maximum(hindsight, 0), 1)
+    hindsight = seen.hindsight + _passed_back(belief - seen.last_belief, chain, recent.belief[slots, :width])
+    hindsight[rows, :, places], chain[rows, places] = belief, 1
+    recent.hindsight[slots, :width] = np.minimum(np.maximum(hindsight, 0), 1)
     recent.chain[slots, :, places] = 0
-    recent.chain[slots, places], recent.belief[slots, places, :width] = chain, belief
+    recent.chain[slots, places], recent.belief[slots, :width, places] = chain, belief
     recent.add(slots, places, clips, seen.weight * alone, vectors)
     fresh = seen.fresh[:, None]
     people.lately[slots, :width] += fresh * (belief * seen.present - people.lately[slots, :width] / LATELY_FRAMES)
@@ -55,7 +55,7 @@ def _passed_back(news: Floats, chain: Floats, beliefs: Floats) -> Floats:
 
     It passes along an unbroken chain. News of someone whom an earlier clip ruled out means that the chain broke.
     """
-    unbroken = chain[..., None] * (beliefs + TINY)
-    passed = news[:, None] * unbroken / (unbroken + (1 - chain[..., None]) * AFRESH)
-    change: Floats = passed - beliefs * passed.sum(axis=2, keepdims=True)
+    unbroken = chain[:, None] * (beliefs + TINY)
+    passed = news[..., None] * unbroken / (unbroken + (1 - chain[:, None]) * AFRESH)
+    change: Floats = passed - beliefs * passed.sum(axis=1, keepdims=True)
     return change

@@ -82,7 +82,7 @@ class Identities(Slotted):
     def totals(self, slots: Indices, persons: Indices, clips: Flags | bool = True) -> tuple[Floats, Floats]:
         """All that is known of some people's voices, summed, and the frames behind it. Recent `clips` count too."""
         recent = self.recent
-        weights = recent.weight[slots] * ((recent.passage[slots] == 0) & clips) * recent.hindsight[slots, :, persons]
+        weights = recent.weight[slots] * ((recent.passage[slots] == 0) & clips) * recent.hindsight[slots, persons]
         totals = self.people.total[slots, persons] + (weights[:, None] @ recent.vector[slots])[:, 0]
         return totals, self.people.weight[slots, persons] + weights.sum(axis=1)
 
@@ -94,11 +94,11 @@ class Identities(Slotted):
 
     def _relabel(self, slots: Indices) -> None:
         people, width = self.people, self.people.width[slots].max()
-        chances = self.recent.hindsight[slots, :, :width]
-        labels = FIRST + np.where(people.present[slots, None, FIRST:width], chances[..., FIRST:], -1).argmax(axis=2)
-        labels[chances[..., NOBODY] > 1 / (1 + math.exp(-self.fitted.thresholds.no_voice))] = NOBODY
+        chances = self.recent.hindsight[slots, :width]
+        labels = FIRST + np.where(people.present[slots, FIRST:width, None], chances[:, FIRST:], -1).argmax(axis=1)
+        labels[chances[:, NOBODY] > 1 / (1 + math.exp(-self.fitted.thresholds.no_voice))] = NOBODY
         # A stranger's words wait for an id of their own rather than go out under someone's name.
-        labels[(chances[..., STRANGER] > 0.5) & people.enrolled[slots[:, None], labels]] = NOBODY
+        labels[(chances[:, STRANGER] > 0.5) & people.enrolled[slots[:, None], labels]] = NOBODY
         self.recent.label[slots] = labels
 
     def _is_awaited(self, slots: Indices) -> Flags:
@@ -180,7 +180,7 @@ class Identities(Slotted):
         if ages.max() <= RIPE_FRAMES + _BATCH_FRAMES:
             return
         labels = recent.label[slots]
-        sure = recent.hindsight[slots[:, None], np.arange(labels.shape[1]), labels] > SURE
+        sure = recent.hindsight[slots[:, None], labels, np.arange(labels.shape[1])] > SURE
         ages *= (ages > np.where(sure, RIPE_FRAMES, OVERDUE_FRAMES)) & people.present[slots[:, None], labels]
         rows = np.flatnonzero(ages.max(axis=1) > RIPE_FRAMES + _BATCH_FRAMES)
         if not len(rows):

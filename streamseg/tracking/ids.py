@@ -45,17 +45,16 @@ class Ids(Slotted):
 
         They come in the order of slots, then frames, then tracks.
         """
-        recent = self._recent
-        distances = np.maximum(recent.start[slots] - frames[:, None], frames[:, None] + 1 - recent.stop[slots])
-        distances += OTHER_TRACK_FRAMES * (recent.track[slots] != tracks[:, None] + 1)
-        nearest = distances.argmin(axis=1)
+        if not len(slots):
+            return slots
+        recent, nearest = self._recent, self._nearest_clips(slots, tracks, frames)
         persons = recent.label[slots, nearest]
         twice = (frames[1:] == frames[:-1]) & (persons[1:] == persons[:-1]) & (slots[1:] == slots[:-1])
         if twice.any():
             pairs = np.flatnonzero(twice)[:, None] + np.arange(2)
             persons[pairs] = self._part(slots[pairs], nearest[pairs], persons[pairs])
         if (named := self._people.enrolled[slots, persons]).any():
-            chances = recent.hindsight[slots, nearest, STRANGER], recent.hindsight[slots, nearest, persons]
+            chances = recent.hindsight[slots, STRANGER, nearest], recent.hindsight[slots, persons, nearest]
             overlapped = (recent.overlap[slots, nearest] > 0.5) | (persons != recent.label[slots, nearest])
             persons[named & overlapped & (chances[0] > NAMED_DOUBT * chances[1])] = NOBODY
         for index in np.flatnonzero((self.numbers[slots, persons] == 0) & (persons != NOBODY)).tolist():
@@ -65,13 +64,27 @@ class Ids(Slotted):
         numbers: Indices = self.numbers[slots, persons]
         return numbers
 
+    def _nearest_clips(self, slots: Indices, tracks: Indices, frames: Indices) -> Indices:
+        """Distances run to a clip's nearer end. Times count from each stream's first frame here, to fit float32."""
+        recent, is_first = self._recent, np.concatenate([[True], slots[1:] != slots[:-1]])
+        streams, origins, rows = slots[is_first], frames[is_first], is_first.cumsum() - 1
+        starts, lasts = recent.start[streams] - origins[:, None], recent.stop[streams] - 1 - origins[:, None]
+        elsewhere = recent.track[streams, None] != np.arange(1, tracks.max() + 2)[:, None]
+        extras = (OTHER_TRACK_FRAMES * elsewhere - (lasts - starts)[:, None] / 2).astype(np.float32)
+        distances = ((starts + lasts) / 2).astype(np.float32).take(rows, axis=0)
+        distances -= (frames - origins[rows]).astype(np.float32)[:, None]
+        np.abs(distances, out=distances)
+        distances += extras[rows, tracks]
+        nearest: Indices = distances.argmin(axis=1)
+        return nearest
+
     def _part(self, slots: Indices, clips: Indices, persons: Indices) -> Indices:
         """Two tracks that speak at once are two people. Of each pair, the one that loses less takes its second choice.
 
         That is nobody if a stranger is far more likely than any of the people.
         """
         rows, sides = np.arange(len(slots))[:, None], np.arange(2)
-        chances = self._recent.hindsight[slots, clips] + TINY
+        chances = self._recent.hindsight[slots, :, clips] + TINY
         first, nobody = chances[rows, sides, persons], chances[..., NOBODY] + 0.1 * chances[..., STRANGER]
         chances *= self._people.present[slots]
         chances[rows, sides, persons] = 0

@@ -21,7 +21,7 @@ PAUSE_WEIGHT = 5
 
 
 class Recent(Slotted):
-    """The latest clips, in a ring. Arrays are `[slots, clips]`, with a last axis for a vector or the candidates."""
+    """The latest clips, in a ring. Arrays are `[slots, clips]`, some with a last axis for a vector."""
 
     def __init__(self, dimensions: int) -> None:
         def zeros(*shape: int) -> Floats:
@@ -40,9 +40,9 @@ class Recent(Slotted):
         self.weight = zeros()
         """What it adds to a voiceprint: its new frames, less if it is short, and none in overlap."""
         self.vector = zeros(dimensions)
-        self.belief = zeros(WIDTHS[-1])
-        """The chance of each candidate, as judged when it was heard."""
-        self.hindsight = zeros(WIDTHS[-1])
+        self.belief: Floats = np.zeros((0, WIDTHS[-1], RECENT_CLIPS), np.float32)
+        """`[slots, candidates, clips]`: the chance of each candidate, as judged when the clip was heard."""
+        self.hindsight = np.zeros_like(self.belief)
         """The same, given the clips that followed."""
         self.chain = zeros(RECENT_CLIPS)
         """The chance that each earlier clip and all between them on its track have its speaker."""
@@ -58,10 +58,12 @@ class Recent(Slotted):
         """Move clips to the track on which a new window has their frames."""
         tracks, columns = self.track[slots], (self.start[slots] + self.stop[slots]) // 2 - origins[:, None]
         tracks *= columns >= 0
-        rows, columns = np.arange(len(slots))[:, None], np.maximum(columns, 0)
-        now = speaking[rows, :, columns]
-        moved = (tracks > 0) & ~speaking[rows, tracks - 1, columns] & now.any(axis=2)
-        self.track[slots] = np.where(moved, now.argmax(axis=2) + 1, tracks)
+        stays = speaking[np.arange(len(slots))[:, None], tracks - 1, np.maximum(columns, 0)]
+        lost = ((tracks > 0) & ~stays).nonzero()
+        if len(lost[0]):
+            now = speaking[lost[0], :, columns[lost]]
+            tracks[lost] = np.where(now.any(axis=1), now.argmax(axis=1) + 1, tracks[lost])
+        self.track[slots] = tracks
 
     def apartness(self, slot: int, one: int, other: int) -> float:
         """From 0 to 1, how far the window has two people on different tracks. It seldom does that to one person."""
@@ -72,9 +74,9 @@ class Recent(Slotted):
     def hand_over(self, slot: int, source: int, target: int, clips: Flags | float = 1.0) -> None:
         """Move the chance of one candidate to another, in all clips or in some."""
         for chances in self.belief[slot], self.hindsight[slot]:
-            moved = clips * chances[:, source]
-            chances[:, source] -= moved
-            chances[:, target] += moved
+            moved = clips * chances[source]
+            chances[source] -= moved
+            chances[target] += moved
 
 
 class People(Slotted):

@@ -53,9 +53,10 @@ class Observed(NamedTuple):
     """What some hops showed. Column `i` of a hop is the frame `origins[hop] + i`."""
 
     origins: Indices
-    levels: Floats
-    """`[hops, tracks, frames]`: the probability of speech, where `speaking` is set."""
+    means: Floats
+    """The tracks' scores, as `Tracks.advance` gives them."""
     speaking: Flags
+    """`[hops, tracks, frames]`"""
     clips: ClipTable
     """Of the type `CLIP`, in the order of their hops and then of time."""
     pieces: Indices
@@ -77,14 +78,11 @@ class Observer(Slotted):
 
     def observe(self, slots: Indices, ends: Indices, cuts: Flags, scores: Floats) -> Observed:
         """As `Tracker.observe`."""
-        means, moved = np.empty_like(scores), np.empty_like(ends)
-        for hops in in_rounds(slots):
-            moved[hops] = ends[hops] - self._tracks.ends[slots[hops]]
-            means[hops] = self._tracks.advance(slots[hops], ends[hops], scores[hops])
+        means, moved = self._tracks.advance(slots, ends, scores)
         origins = ends - self._geometry.blind_frames - (self._geometry.window_frames - EARLY_FRAMES)
-        levels, speaking = speech(means, self._floors[slots] - origins)
+        speaking = speech(means, self._floors[slots] - origins)
         if not self._embeds:
-            return Observed(origins, levels, speaking, np.zeros(0, CLIP), np.zeros((0, CLIP_FRAMES), np.int64))
+            return Observed(origins, means, speaking, np.zeros(0, CLIP), np.zeros((0, CLIP_FRAMES), np.int64))
 
         skipped = speaking.shape[2] % CELL_FRAMES
         middles = slice(skipped + 1, speaking.shape[2], CELL_FRAMES)
@@ -93,7 +91,7 @@ class Observer(Slotted):
         columns = _contents(clips, begins, stops, cells, means[..., middles])
         pieces = (firsts[clips["hop"], None] + CELL_FRAMES * columns)[..., None] + np.arange(CELL_FRAMES)
         pieces = np.maximum(pieces.reshape(-1, CLIP_FRAMES), self._floors[slots[clips["hop"]], None])
-        return Observed(origins, levels, speaking, clips, pieces)
+        return Observed(origins, means, speaking, clips, pieces)
 
     def _choose(
         self, slots: Indices, firsts: Indices, cells: Flags, moved: Indices, cuts: Flags
@@ -136,7 +134,8 @@ def _due_from(cells: Flags, ending: Flags) -> tuple[Flags, Indices, Indices, Fla
 
     Then how many new cells that clip has, how many its utterance has, and whether that has ended.
     """
-    before = np.argmax(~np.pad(cells[..., -OLDEST_CELLS - 1 :: -1], ((0, 0), (0, 0), (0, 1))), axis=2)
+    earlier = cells[..., -OLDEST_CELLS - 1 :: -1]
+    before = np.where(earlier.all(axis=2), SETTLED_CELLS, earlier.argmin(axis=2))
     cells, places = cells[..., -OLDEST_CELLS:], np.arange(OLDEST_CELLS)
     alone = cells & (cells.sum(axis=1, keepdims=True) == 1)
 
@@ -156,7 +155,7 @@ def _contents(clips: ClipTable, begins: Indices, stops: Indices, cells: Flags, m
     hops, tracks, places = clips["hop"][:, None], clips["track"][:, None], np.arange(REACH_CELLS)
     columns = stops[:, None] - REACH_CELLS + places
     utterance = places >= REACH_CELLS - clips["utterance"][:, None] / CELL_FRAMES
-    crowded = cells.sum(axis=1)[hops, columns] > 1
+    crowded = (cells.sum(axis=1, dtype=np.uint8) > 1)[hops, columns]
     clean = utterance & ~crowded
     enough = (clean.sum(axis=1) >= FIRST_CELLS) & (clean & (columns >= begins[:, None])).any(axis=1)
     used = np.where(enough[:, None], clean, utterance)
@@ -165,5 +164,5 @@ def _contents(clips: ClipTable, begins: Indices, stops: Indices, cells: Flags, m
     picked = np.argsort(used, axis=1, kind="stable")[rows, REACH_CELLS - counts + np.arange(CLIP_CELLS) % counts]
     chosen: Indices = columns[rows, picked]
     clips["frames"], clips["overlap"] = CELL_FRAMES * counts[:, 0], crowded[rows, picked].mean(axis=1)
-    clips["clarity"] = (1.5 * means[hops, tracks, chosen] - 0.5 * means[hops, :, chosen].sum(axis=2)).mean(axis=1)
+    clips["clarity"] = (1.5 * means[hops, tracks, chosen] - 0.5 * means.sum(axis=1)[hops, chosen]).mean(axis=1)
     return chosen

@@ -57,7 +57,8 @@ def review(fitted: Fitted, people: People, slots: Indices, persons: Indices) -> 
     members = _move_misfit(people, slots, products, squares)
 
     inverse = np.reciprocal(np.sqrt(squares + TINY))
-    cosines: Floats = products * inverse[:, None] * inverse[..., None]
+    cosines: Floats = products * inverse[:, None]
+    cosines *= inverse[..., None]
     cosines[:, _EACH, _EACH] = 0
     own = members[rows, persons]
     members[:, :FIRST] = _halve(cosines, products, squares, own, own * np.minimum(weights, PASSAGE_FRAMES))
@@ -147,12 +148,13 @@ def _halve(cosines: Floats, products: Floats, squares: Floats, own: Floats, weig
     shares = weights / (weights.sum(axis=1, keepdims=True) + TINY)
     typical = (cosines @ shares[..., None])[..., 0] / (1 - shares + TINY)
     mean = np.vecdot(typical, shares)[:, None, None]
-    centred = (cosines - typical[:, None] - typical[..., None] + mean) * shares[:, None] * own[..., None]
-    centred[:, _EACH, _EACH] = np.abs(centred).sum(axis=2).max(axis=1, keepdims=True) / 4 * own
-    side = np.cos(_EACH * 2.4, dtype=np.float32) * own
-    for _ in range(8):
-        side = (centred @ side[..., None])[..., 0]
-        side /= np.abs(side).max(axis=1, keepdims=True) + 1e-30
+    centred = cosines - typical[:, None]
+    centred -= typical[..., None] - mean
+    largest = ((np.abs(centred) @ shares[..., None])[..., 0] * own).max(axis=1, keepdims=True) + TINY
+    centred[:, _EACH, _EACH] = 0
+    side, scales = np.cos(_EACH * 2.4, dtype=np.float32) * own, own / largest
+    for _ in range(8):  # the power method, shifted so that no negative eigenvalue wins
+        side = scales * (centred @ (shares * side)[..., None])[..., 0] + side / 4
     first = side > 0
     for _ in range(2):
         fits = _fits(np.stack([own * first, own * ~first], axis=1), products, squares)

@@ -29,7 +29,8 @@ def in_rounds(slots: Indices) -> Iterator[Indices]:
         yield from indices[:, None]
         return
     ranks = indices - np.maximum.accumulate(indices * (slots != slots[indices - 1]))
-    yield from np.split(np.argsort(ranks, kind="stable"), np.bincount(ranks).cumsum()[:-1])
+    for rank in range(ranks.max() + 1):
+        yield (ranks == rank).nonzero()[0]
 
 
 def in_groups(keys: Indices) -> Iterator[tuple[int, Indices | slice]]:

@@ -12,6 +12,7 @@ from streamseg.tracking.gallery import Gallery
 from streamseg.tracking.labellers import ByTrack, ByVoice, Spoken
 from streamseg.tracking.observer import Observed, Observer
 from streamseg.tracking.slots import Slotted
+from streamseg.tracking.tracks import probabilities
 
 
 class BatchTracker(Slotted):
@@ -48,8 +49,8 @@ class BatchTracker(Slotted):
         (slots, ends, cuts, seen), self._pending = self._pending, None
         newest = ends - self._geometry.blind_frames
         finals = np.maximum(np.where(cuts, newest, ends - self._lags[slots]), self._decided[slots])
-        starts = np.where(slots == np.roll(slots, 1), np.roll(finals, 1), self._decided[slots])
-        starts[0] = self._decided[slots[0]]
+        starts = self._decided[slots]
+        starts[1:] = np.where(slots[1:] == slots[:-1], finals[:-1], starts[1:])
         np.maximum.at(self._decided, slots, finals)
         totals = np.maximum(newest - starts, 0)
 
@@ -62,9 +63,10 @@ class BatchTracker(Slotted):
 
         spoken = np.flatnonzero(ids)
         hops, ids, most = hops[spoken], ids[spoken], int(ids.max(initial=0)) + 1
-        keys, rows = np.unique(hops * most + ids, return_inverse=True)
+        is_key = np.bincount(hops * most + ids) > 0
+        keys, rows = is_key.nonzero()[0], is_key.cumsum()[hops * most + ids] - 1
         activity = np.zeros((len(keys), longest), np.float32)
-        levels = seen.levels[hops, tracks[spoken], columns[spoken] - longest]
+        levels = probabilities(seen.means, longest)[hops, tracks[spoken], columns[spoken]]
         activity[rows, frames[spoken] - starts[hops]] = levels
         spans = np.stack([starts, finals - starts, totals, np.bincount(keys // most, minlength=len(slots))], axis=1)
         return Decisions(spans, keys % most, activity, merged, learned)
