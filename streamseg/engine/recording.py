@@ -7,13 +7,16 @@ from typing import TypeVar
 import numpy as np
 
 from streamseg.engine.scheduler import Scheduler
-from streamseg.engine.split_pass import pass_by_channel
+from streamseg.engine.split_pass import SplitListener
 from streamseg.errors import SettingsError
 from streamseg.events import StreamWarning
-from streamseg.hindsight.base import SpeakerCounts
+from streamseg.hindsight.base import Found, SpeakerCounts
+from streamseg.hindsight.listener import Listener
+from streamseg.hindsight.second_pass import second_pass
 from streamseg.meeting.file import Turn
 from streamseg.meeting.meeting import Meeting
 from streamseg.sources.base import Loss, Notice
+from streamseg.sources.mixing import fit_channels
 from streamseg.sources.source import Source
 from streamseg.timebase import SAMPLE_RATE, Floats, seconds
 from streamseg.tracking.decision import speaker_id
@@ -75,7 +78,7 @@ async def diarize_source(
                 yield hear(piece)
 
     async with source:
-        found = await pass_by_channel(audio(), counts, voices, SharedDevice(scheduler))
+        found = await _find(audio(), counts, voices, SharedDevice(scheduler))
     offset_s = source.offset  # a meeting is on the player's clock
     ids: dict[int, str] = {}  # in order of appearance
     turns = [
@@ -90,3 +93,20 @@ async def diarize_source(
     return Meeting(
         seconds(heard) + offset_s, turns, {ids[who]: name for who, name in found.names.items() if who in ids}
     )
+
+
+async def _find(
+    audio: AsyncIterator[Floats], counts: SpeakerCounts, voices: KnownVoices, device: SharedDevice
+) -> Found:
+    """The second pass, on as many channels as the first piece has."""
+    first = await anext(audio, np.zeros(0, np.float32))
+    count = first.shape[1] if first.ndim > 1 else 1
+
+    async def fitted() -> AsyncIterator[Floats]:
+        piece: Floats | None = first if len(first) else None
+        while piece is not None:
+            yield fit_channels(piece, count) if count > 1 else piece if piece.ndim == 1 else piece.mean(axis=1)
+            piece = await anext(audio, None)
+
+    listener = SplitListener(device.pipeline, count, bulk=True) if count > 1 else Listener(device.pipeline, bulk=True)
+    return await second_pass(listener, fitted(), counts, voices, device)

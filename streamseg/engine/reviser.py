@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from streamseg.engine.inbox import Finish, Hop, Step
 from streamseg.engine.split_pass import SplitListener
 from streamseg.events import Event, Frames, Revised, RevisedTurn, SpeakerMerged, SpeakerNamed, TurnEnded, TurnStarted
-from streamseg.hindsight.base import SpeakerCounts
+from streamseg.hindsight.base import Listening, SpeakerCounts
 from streamseg.hindsight.listener import Listener
-from streamseg.hindsight.people import find_people
 from streamseg.hindsight.pieces import HOP
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.timebase import SAMPLE_RATE, Floats, seconds
@@ -35,7 +34,7 @@ class Reviser:
     def __init__(self, pipeline: Pipeline, counts: SpeakerCounts, voices: KnownVoices, *, bulk: bool) -> None:
         self._pipeline, self._counts, self._voices = pipeline, counts, voices
         self._bulk = bulk
-        self._listener: Listener | SplitListener = Listener(pipeline, bulk=bulk)
+        self._listener: Listening = Listener(pipeline, bulk=bulk)
         self._waiting: list[Floats] = []
         self._heard = 0  # samples on the listener's clock, which leaves out most of a long gap
         self._gaps = [(0, 0)]  # from which of those samples on the stream's clock is how far ahead
@@ -119,7 +118,8 @@ class Reviser:
 
     def _pass_on(self) -> None:
         if self._waiting:
-            self._listener.hear(np.concatenate(self._waiting))
+            for take, samples in self._listener.parts(np.concatenate(self._waiting)):
+                take(samples)
             self._waiting = []
 
     def _regroup(
@@ -127,12 +127,7 @@ class Reviser:
     ) -> tuple[list[RevisedTurn], dict[str, Match], float]:
         """The turns and names by the stream's ids, and the time up to which no later piece can add a turn."""
         counts = self._counts if last else self._counts._replace(least=1)  # some may not have spoken yet
-        if isinstance(self._listener, SplitListener):
-            found, settled = self._listener.people(counts, self._voices)
-        else:
-            pieces, embeddings = self._listener.pieces()
-            found = find_people(pieces, embeddings, self._pipeline, counts, self._voices)
-            settled = int(pieces["start"].max(initial=0))
+        found, settled = self._listener.people(counts, self._voices)
         settled, gaps = settled * self._pipeline.geometry.frame_samples, self._gaps.copy()
 
         def ahead(sample: int) -> int:

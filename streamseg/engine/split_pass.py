@@ -1,20 +1,16 @@
 """The second pass on each channel of a recording apart, joined under one set of speakers and without the bleed."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from streamseg.engine.bleed import Bleed, Verdict
-from streamseg.hindsight.base import Device, Found, SpeakerCounts
+from streamseg.hindsight.base import Found, Part, SpeakerCounts
 from streamseg.hindsight.listener import Listener
 from streamseg.hindsight.people import find_people
-from streamseg.hindsight.pieces import HOP, Pieces
-from streamseg.hindsight.second_pass import _gathered, second_pass
+from streamseg.hindsight.pieces import Pieces
 from streamseg.pipeline.pipeline import Pipeline
-from streamseg.sources.mixing import fit_channels
 from streamseg.timebase import Floats, Geometry
 from streamseg.voices.naming import KnownVoices
 
@@ -37,76 +33,39 @@ class _Person(NamedTuple):
         return sum(end - start for start, end in self.turns)
 
 
-async def pass_by_channel(
-    audio: AsyncIterator[Floats], counts: SpeakerCounts, voices: KnownVoices, device: Device
-) -> Found:
-    """As `second_pass`, but `audio` may be `[samples, channels]`."""
-    first = await anext(audio, np.zeros(0, np.float32))
-    count = first.shape[1] if first.ndim > 1 else 1
-
-    async def fitted() -> AsyncIterator[Floats]:
-        piece: Floats | None = first if len(first) else None
-        while piece is not None:
-            yield fit_channels(piece, count) if count > 1 else piece if piece.ndim == 1 else piece.mean(axis=1)
-            piece = await anext(audio, None)
-
-    if count == 1:
-        return await second_pass(fitted(), counts, voices, device)
-    split = SplitListener(device.pipeline, count, bulk=True)
-
-    def step_samples() -> int:
-        return HOP * device.pipeline.geometry.frame_samples if device.shared else split.most_samples
-
-    try:
-        async for piece in _gathered(fitted(), split.most_samples):
-            for listener, samples in zip(split.listeners, np.ascontiguousarray(piece.T), strict=True):
-                while len(samples):  # a channel at a time, as live streams wait for a whole step
-                    await device.run(partial(listener.hear, samples[: (size := step_samples())]))
-                    samples = samples[size:]
-            await asyncio.to_thread(split.judge.add, piece)
-        while split.padding:
-            await device.run(partial(split.finish, step_samples()))
-    finally:
-        await device.run(split.close)
-    voices.any()  # reads the store again if it has changed
-    return (await asyncio.to_thread(split.people, counts, voices))[0]
-
-
 class SplitListener:
-    """A `Listener` for each channel, and a judge of their bleed. Only `people` may be called on another thread."""
+    """`Listening` to several channels: a `Listener` for each, and a judge of their bleed."""
 
     def __init__(self, pipeline: Pipeline, channels: int, *, bulk: bool) -> None:
-        self.listeners = [Listener(pipeline, bulk=bulk) for _ in range(channels)]
-        self.judge, self.most_samples = _Judge(channels, pipeline.geometry), self.listeners[0].most_samples
+        self._listeners = [Listener(pipeline, bulk=bulk) for _ in range(channels)]
+        self._judge, self.most_samples = _Judge(channels, pipeline.geometry), self._listeners[0].most_samples
         self._pipeline = pipeline
 
     @property
     def padding(self) -> int:
-        return sum(listener.padding for listener in self.listeners)
+        return sum(listener.padding for listener in self._listeners)
 
-    def hear(self, audio: Floats) -> None:
-        for listener, samples in zip(self.listeners, np.ascontiguousarray(audio.T), strict=True):
-            listener.hear(samples)
-        self.judge.add(audio)
+    def parts(self, audio: Floats) -> list[Part]:
+        channels = zip(self._listeners, np.ascontiguousarray(audio.T), strict=True)
+        return [*((listener.hear, samples) for listener, samples in channels), (self._judge.add, audio)]
 
     def finish(self, most_samples: int) -> None:
-        next(listener for listener in self.listeners if listener.padding).finish(most_samples)
+        next(listener for listener in self._listeners if listener.padding).finish(most_samples)
         if not self.padding:
-            self.judge.finish()
+            self._judge.finish()
 
     def close(self) -> None:
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener.close()
 
     def forget(self, frame: int) -> None:
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener.forget(frame)
-        self.judge.forget(frame)
+        self._judge.forget(frame)
 
     def people(self, counts: SpeakerCounts, voices: KnownVoices) -> tuple[Found, int]:
-        """Everyone so far, and the frame up to which that is settled."""
-        heard = [listener.pieces() for listener in self.listeners]
-        first, verdict = self.judge.verdict()
+        heard = [listener.pieces() for listener in self._listeners]
+        first, verdict = self._judge.verdict()
         size = self._pipeline.geometry.frame_samples
 
         @cache

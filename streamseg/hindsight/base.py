@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from streamseg.errors import SettingsError
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import MAX_SPEAKERS
+from streamseg.timebase import Floats
+from streamseg.voices.naming import KnownVoices
 
 _Result = TypeVar("_Result")
+Part: TypeAlias = tuple[Callable[[Floats], None], Floats]
+"""A function, and the audio to give it, at once or in pieces."""
 
 
 class SpeakerCounts(NamedTuple):
@@ -40,6 +44,32 @@ class Found(NamedTuple):
     names: dict[int, str]
     scores: Mapping[str, float] = MappingProxyType({})
     """How well each name fits."""
+
+
+class Listening(Protocol):
+    """Takes a recording through the networks. Only `people` may be called off the backend's thread."""
+
+    most_samples: int
+    """How much audio one pass of the networks takes."""
+
+    @property
+    def padding(self) -> int:
+        """How many zeros the last windows still need after the audio."""
+
+    def parts(self, audio: Floats) -> list[Part]:
+        """The work of hearing the next audio. What is found does not depend on how it is divided."""
+
+    def finish(self, most_samples: int) -> None:
+        """After all audio, go through some of the `padding`. When none is left, everything has been heard."""
+
+    def close(self) -> None:
+        """Give back the device's memory."""
+
+    def forget(self, frame: int) -> None:
+        """Let go of what ends before a frame."""
+
+    def people(self, counts: SpeakerCounts, voices: KnownVoices) -> tuple[Found, int]:
+        """Everyone so far, and the frame up to which no later audio can add a turn."""
 
 
 def speaker_counts(speakers: int | None, least: int | None, most: int | None, default_most: int) -> SpeakerCounts:

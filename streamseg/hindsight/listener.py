@@ -3,10 +3,13 @@
 import numpy as np
 
 from streamseg.backends.base import Window, Write
+from streamseg.hindsight.base import Found, Part, SpeakerCounts
+from streamseg.hindsight.people import find_people
 from streamseg.hindsight.pieces import CLIP_FRAMES, FIRST_END, HOP, OVERHANG, Cutter, Pieces, piece_type
 from streamseg.pipeline.gain import Gain
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.timebase import Floats
+from streamseg.voices.naming import KnownVoices
 
 LIVE_RING_SAMPLES = 1 << 19
 CPU_RING_SAMPLES = 1 << 20
@@ -19,13 +22,13 @@ GAIN_FRAMES = HOP // 8
 
 
 class Listener:
-    """Call `hear`, `finish` and `close` on the backend's thread. What it finds does not depend on the calls' sizes."""
+    """`Listening` to one channel."""
 
     def __init__(self, pipeline: Pipeline, *, bulk: bool) -> None:
         bulk_samples = CPU_RING_SAMPLES if pipeline.device == "cpu" else GPU_RING_SAMPLES
         self._capacity = bulk_samples if bulk else LIVE_RING_SAMPLES
         self.most_samples = self._capacity - KEPT_SAMPLES
-        """How much audio one pass of the networks takes."""
+        self._pipeline = pipeline
         self._backend, self._geometry, self._cutter = pipeline.backend, pipeline.geometry, Cutter(pipeline.geometry)
         self._ring: int | None = None
         self._heard, self._written, self._next_end = 0, 0, FIRST_END
@@ -34,9 +37,11 @@ class Listener:
 
     @property
     def padding(self) -> int:
-        """How many zeros the last windows still need after the audio."""
         frames = self._geometry.frames_covering(self._heard)
         return max(FIRST_END, (frames + OVERHANG) // HOP * HOP) * self._geometry.frame_samples - self._written
+
+    def parts(self, audio: Floats) -> list[Part]:
+        return [(self.hear, audio)]
 
     def hear(self, samples: Floats) -> None:
         self._heard += len(samples)
@@ -44,7 +49,6 @@ class Listener:
             self._take(samples[first : first + self.most_samples], last=False)
 
     def finish(self, most_samples: int) -> None:
-        """After all audio, go through some of the `padding`. When none is left, all pieces are there."""
         self._take(np.zeros(min(most_samples, self.padding), np.float32), last=most_samples >= self.padding)
 
     def close(self) -> None:
@@ -53,9 +57,12 @@ class Listener:
             self._ring = None
 
     def forget(self, frame: int) -> None:
-        """Let go of the pieces that end before a frame, as they were found: a few at a time."""
         while self._found and self._found[0][0]["stop"].max() < frame:
             del self._found[0]
+
+    def people(self, counts: SpeakerCounts, voices: KnownVoices) -> tuple[Found, int]:
+        pieces, embeddings = self.pieces()
+        return find_people(pieces, embeddings, self._pipeline, counts, voices), int(pieces["start"].max(initial=0))
 
     def pieces(self) -> tuple[Pieces, Floats]:
         """All pieces so far, and their embeddings. Without an embedder those have no dimensions."""

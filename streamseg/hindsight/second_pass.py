@@ -6,29 +6,26 @@ from functools import partial
 
 import numpy as np
 
-from streamseg.hindsight.base import Device, Found, SpeakerCounts
-from streamseg.hindsight.listener import Listener
-from streamseg.hindsight.people import find_people
+from streamseg.hindsight.base import Device, Found, Listening, SpeakerCounts
 from streamseg.hindsight.pieces import HOP
 from streamseg.timebase import Floats
 from streamseg.voices.naming import KnownVoices
 
 
 async def second_pass(
-    audio: AsyncIterator[Floats], counts: SpeakerCounts, voices: KnownVoices, device: Device
+    listener: Listening, audio: AsyncIterator[Floats], counts: SpeakerCounts, voices: KnownVoices, device: Device
 ) -> Found:
-    """`audio` is 16 kHz mono, in pieces of any length that are not kept anywhere else."""
-    pipeline = device.pipeline
-    listener = Listener(pipeline, bulk=True)
+    """`audio` is 16 kHz, in pieces of any length that are not kept anywhere else."""
 
     def step_samples() -> int:
-        return HOP * pipeline.geometry.frame_samples if device.shared else listener.most_samples
+        return HOP * device.pipeline.geometry.frame_samples if device.shared else listener.most_samples
 
-    async def hear(samples: Floats) -> None:
-        while len(samples):
-            count = step_samples()
-            await device.run(partial(listener.hear, samples[:count]))
-            samples = samples[count:]
+    async def hear(piece: Floats) -> None:
+        for take, samples in listener.parts(piece):
+            while len(samples):
+                count = step_samples()
+                await device.run(partial(take, samples[:count]))
+                samples = samples[count:]
 
     hearing = asyncio.create_task(asyncio.sleep(0))
     try:
@@ -43,7 +40,7 @@ async def second_pass(
         await asyncio.gather(hearing, return_exceptions=True)
         await device.run(listener.close)
     voices.any()  # reads the store again if it has changed
-    return await asyncio.to_thread(lambda: find_people(*listener.pieces(), pipeline, counts, voices))
+    return (await asyncio.to_thread(listener.people, counts, voices))[0]
 
 
 async def _gathered(audio: AsyncIterator[Floats], most_samples: int) -> AsyncIterator[Floats]:
