@@ -94,7 +94,7 @@ def _may_be_appended(container: InputContainer) -> bool:
         return True
     if kind not in _SIZE_MARGINS or others or not isinstance(stream, av.AudioStream) or not stream.codec_context:
         return False
-    stated_bytes = (stream.bit_rate or 0) / 8 * (container.duration or 0) / av.time_base
+    stated_bytes = (stream.codec_context.bit_rate or 0) / 8 * (container.duration or 0) / av.time_base
     return stated_bytes > 0 and (container.size or 0) > _SIZE_MARGINS[kind] * stated_bytes + TAG_BYTES
 
 
