@@ -23,6 +23,7 @@ def test_lag_runs_from_a_samples_packet_to_the_first_event_that_covers_it():
 
 
 @pytest.mark.usefixtures("no_networks")
+@pytest.mark.slow
 def test_it_measures_a_server_and_an_engine(tmp_path):
     soundfile.write(tmp_path / "speech.wav", speech(start_s=11, end_s=14), 16000)
     options = "--streams 1 engine:1 --seconds 1.5 --warm-up 1 --hop 0.5 --device cpu --embedder none"

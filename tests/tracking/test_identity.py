@@ -64,12 +64,14 @@ def play_for(player, tape, seconds):
     return [decision for _ in range(int(seconds / (tape.frames * FRAME_S)) + 1) for decision in player.play(tape)]
 
 
+@pytest.mark.slow
 def test_a_ten_minute_monologue_is_one_speaker(monologue):
     talked = talk_s(play_for(Player(), monologue, 600))
     assert list(talked) == ["S1"]
     assert talked["S1"] > 540
 
 
+@pytest.mark.slow
 def test_someone_who_returns_after_five_minutes_has_their_first_id(first, again, monologue):
     player = Player()
     assert main_speaker(player.play(first[0])) == "S1"
@@ -186,6 +188,7 @@ def meeting(request):
     return audio, [turn for turn in read_rttm(path.with_suffix(".rttm")) if turn.end < seconds]
 
 
+@pytest.mark.slow
 def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(backend, meeting):
     audio, truth = meeting
     tapes = {hop: Tape(backend, audio, hop) for hop in (15, 6)}

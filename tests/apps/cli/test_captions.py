@@ -158,6 +158,7 @@ def test_a_closed_pipe_ends_quietly(tones, no_networks):
         assert not re.search(rb"(?i)error|exception|traceback", process.stderr.read())
 
 
+@pytest.mark.slow
 def test_more_words_than_may_wait_are_all_kept_and_those_after_the_audio_get_a_warning(words, no_networks):
     words.write_bytes(jsonl(spread("word " * 60_000, 0, 20_000)))
     out, errors = run(*RAW, "--words", words, input=bytes(32_000))
@@ -196,6 +197,7 @@ def test_whisper_captions_live_audio_before_it_ends_and_ctrl_c_flushes_the_rest(
         assert process.wait() == 0
 
 
+@pytest.mark.slow
 def test_a_microphone_is_captioned_while_it_runs(clip, tiny, no_networks):
     arguments = ["mic", *tiny, "--language", "en", "--format", "vtt", "--embedder", "none", "--max-lag", "60"]
     with Pulse() as pulse, running(*arguments, env=os.environ | pulse.environment) as process:

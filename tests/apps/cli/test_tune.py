@@ -24,6 +24,7 @@ def scores(*rows):
     return [[Score(speech_s=200, confusion_s=2 * der, files=1) for der in row] for row in rows]
 
 
+@pytest.mark.slow
 def test_one_recording_is_too_little_and_a_calibration_changes_what_is_heard(models, tmp_path):
     soundfile.write(tmp_path / "talk.wav", speech(start_s=11.1, end_s=17.9), 16000)
     (tmp_path / "talk.rttm").write_text(

@@ -97,6 +97,7 @@ def test_nothing_to_evaluate_is_bad_usage(tmp_path, folder, cause):
 
 
 @pytest.mark.parametrize("mode", [[], ["--offline"]])
+@pytest.mark.slow
 def test_what_is_not_labelled_is_left_out_and_a_collar_forgives(tmp_path, no_networks, mode):
     labels = "SPEAKER a.b 1 0.7 2.3 <NA> <NA> A <NA> <NA>\nNOSCORE a.b 1 3.5 2 <NA> <NA> <NA> <NA> <NA>\n"
     add(tmp_path, "a.b", voices((1, 0.5, 3), (2, 4, 5), (3, 6, 7), seconds=8), labels)

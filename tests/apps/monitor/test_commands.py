@@ -104,6 +104,7 @@ def test_the_demo_opens_the_monitor_and_gives_the_terminal_back(scripted, how):
         assert terminal.process.wait() == 0
 
 
+@pytest.mark.slow
 def test_the_microphone_is_the_default_and_its_silence_and_loss_are_told(scripted, tmp_path):
     soundfile.write(tmp_path / "words.wav", *soundfile.read(CLIP, frames=3 * 16000))
     command = [*STREAMSEG, "monitor", "--hop", "0.5", "--max-lag", "30"]

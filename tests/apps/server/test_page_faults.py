@@ -9,6 +9,7 @@ from selenium.webdriver.common.keys import Keys
 from tests.support.browser import FORGET, Network, clock, lane
 from tests.support.server import WAIT_S, daemon, of_type, serving, tones, until
 
+pytestmark = pytest.mark.slow
 CLEAR = (Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE)
 FOCUS = "const node = document.activeElement; return node.id || node.ariaLabel || node.textContent.slice(0, 20)"
 MUTE = """
@@ -26,7 +27,6 @@ return box.height > 0 && box.top >= 0 && box.bottom <= innerHeight && box.right 
 TOO_WIDE_BY = "return document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 
-@pytest.mark.slow
 async def test_remembered_names_return_after_a_restart(page, known_tones):
     names = ["Ada", "Bo", "Cy"]
     async with serving(voices=known_tones) as server:
@@ -108,7 +108,6 @@ async def test_a_watcher_that_was_cut_off_catches_up_and_learns_of_an_end_that_i
         await page.see(".lane .time", [clock(talk_s) for talk_s in end["talk_time"].values()])
 
 
-@pytest.mark.slow
 async def test_a_stalled_network_is_told_and_stop_finishes(page, server):
     async with Network(server) as network:
         watcher = await server.watch()
@@ -130,7 +129,6 @@ async def test_a_stalled_network_is_told_and_stop_finishes(page, server):
         assert end["reason"] == "end"
 
 
-@pytest.mark.slow
 async def test_a_server_that_is_killed_and_started_again_gets_a_new_run(page, tmp_path):
     async with daemon(tmp_path) as server:
         await page.open(server, "/?stream=desk")
@@ -160,7 +158,6 @@ async def test_start_says_that_the_server_is_down(page):
     await page.see("#start", "Start microphone")
 
 
-@pytest.mark.slow
 async def test_a_result_outlasts_a_refused_start_a_reload_and_the_next_meeting(page):
     async with serving(max_streams=1, max_lag=60) as server:
         await page.open(server, "/?stream=first")
@@ -224,7 +221,6 @@ async def test_a_reload_keeps_the_stream_and_the_token(page):
         await until(lambda: not server.service.streams)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut", "stall"])
 async def test_a_name_typed_without_a_connection_is_sent_and_an_emptied_one_is_removed(page, server, fault):
     async with Network(server) as network:
@@ -261,7 +257,6 @@ async def test_skipped_audio_is_told_in_words(page, stalled):
         await page.stop()
 
 
-@pytest.mark.slow
 async def test_a_machine_too_busy_to_keep_pace_is_not_told_about_sample_rates(page, server):
     watcher = await server.watch()
     await page.open(server)
@@ -308,7 +303,6 @@ async def test_the_keyboard_keeps_its_focus(page, server):
     assert await page.run(FOCUS) == "start"
 
 
-@pytest.mark.slow
 async def test_small_screens_show_the_status_and_do_not_scroll_sideways(page):
     async with serving(token="T") as server:
         await page.resize(375, 667)
