@@ -4,6 +4,7 @@ Their filterbank has a fixed floor, and their normalisation a fixed epsilon. Und
 """
 
 import math
+import operator
 
 import numpy as np
 
@@ -36,6 +37,7 @@ class Gain:
         return hop if room <= 1 else hop * np.float32(min(math.sqrt(room), MOST_GAIN))
 
     def each(self, samples: Floats, hop_samples: int) -> Floats:
-        """The same for any number of hops."""
-        hops = np.split(samples, range(hop_samples, len(samples), hop_samples))
-        return np.concatenate([self(hop) for hop in hops])
+        """The same for any number of hops. Audio that is loud enough is not copied."""
+        hops = [samples[start : start + hop_samples] for start in range(0, len(samples), hop_samples)]
+        raised = [self(hop) for hop in hops]
+        return samples if all(map(operator.is_, hops, raised)) else np.concatenate(raised)

@@ -48,7 +48,9 @@ def follow(last: Plan, window: Window, audio: Floats) -> Plan:
         return Plan(window, False, moved // FRAME_SAMPLES, None)
     if last.anchor:
         end, level = last.anchor
-        if window.end - end < WHOLE_EVERY_SAMPLES and audio.var() <= MOST_GAIN * level.variance:
+        centred = audio - np.float32(level.mean)
+        variance = np.einsum("i,i", centred, centred) / len(centred)  # `dot` would wake the BLAS threads
+        if window.end - end < WHOLE_EVERY_SAMPLES and variance <= MOST_GAIN * level.variance:
             return Plan(window, False, moved // FRAME_SAMPLES, last.anchor)
     return whole(window, audio)
 
@@ -56,6 +58,9 @@ def follow(last: Plan, window: Window, audio: Floats) -> Plan:
 def is_steady(audio: Floats) -> bool:
     """Whether the newest audio is only a room's hiss or hum. Speech rises and falls, however faint it is."""
     blocks = np.diff(audio[-BLOCKS * BLOCK_SAMPLES - 1 :]).reshape(BLOCKS, -1)  # so that rumble does not leak upwards
+    energies = np.sort(np.vecdot(blocks, blocks))
+    if energies[-1] > 2 * STEADY * energies[BLOCKS // 2]:  # most speech needs no spectrum
+        return False
     power = np.abs(np.fft.rfft(blocks)) ** 2
     bands = np.add.reduceat(power, BAND_EDGES_HZ * BLOCK_SAMPLES // SAMPLE_RATE, axis=1)[:, :-1]
     bands.sort(axis=0)
