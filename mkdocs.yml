@@ -50,7 +50,7 @@ nav:
   - docs/figures.md
   - docs/limits.md
   - Contributing:
-      - docs/contributing/architecture.md
+      - docs/architecture.md
       - Tracker: docs/contributing/tracker.md
       - docs/kernels.md
       - training/README.md
