@@ -52,6 +52,8 @@ class Thresholds(NamedTuple):
     """The log odds that a sound is nobody's, at which it is left out."""
     name: float
     """The cosine at which a long voiceprint is an enrolled voice's."""
+    line: float
+    """The share of that cosine which is lost where only one of the two was heard over a telephone."""
 
 
 class Fitted(NamedTuple):

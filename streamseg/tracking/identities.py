@@ -148,7 +148,7 @@ class Identities(Slotted):
         totals, weights = self.totals(np.full(len(persons), slot), persons)
         voices = np.vstack([totals, utterance])
         voices /= lengths(voices)[:, None]
-        scores = voices @ gallery.vectors.T
+        scores = gallery.scores(voices)
         least = [KNOWN_SHARE * gallery.least_score(self._frame_s * weight) for weight in [*weights.tolist(), frames]]
         best, enough = scores.argmax(axis=1), scores.max(axis=1) > least
         self.people.enrolled[slot, persons] = enough[:-1]

@@ -94,7 +94,7 @@ class KnownVoices:
         names, gallery = self._table
         if voiceprint.seconds < LEAST_SPEECH_S or not gallery:
             return None
-        scores = gallery.scores(voiceprint.vector)
+        scores = gallery.scores(gallery.fitted.vectors(voiceprint.vector[None]))[0]
         best = int(scores.argmax())
         score = float(scores[best])
         scores[best] = -1

@@ -10,9 +10,12 @@ from streamseg.voices.naming import KnownVoices
 from streamseg.voices.store import Model
 
 MODEL = Model("short vectors", "abc")
+# The fourth dimension is a telephone's.
+FITTED = Fitted.of("campplus")._replace(basis=np.eye(4, dtype=np.float32), probes=np.eye(4, dtype=np.float32)[[3, 3]])
 
 
-def voiceprint(*vector, seconds=5.0):
+def voiceprint(*voice, line=0.0, seconds=5.0):
+    vector = [*voice, line]
     return Voiceprint(np.array(vector, np.float32) / np.linalg.norm(vector), seconds)
 
 
@@ -24,7 +27,7 @@ def review(known, prints, state=None):
 
 @pytest.fixture
 def known(tmp_path):
-    voices = KnownVoices(Voices(tmp_path), MODEL, Fitted.of("campplus")._replace(basis=np.eye(3, dtype=np.float32)))
+    voices = KnownVoices(Voices(tmp_path), MODEL, FITTED)
     voices.save("Ann", voiceprint(1, 0, 0))
     voices.save("Bo", voiceprint(0, 1, 0))
     return voices
@@ -43,6 +46,14 @@ def test_a_clear_match_is_named_once_and_only_in_one_speaker(known):
 )
 def test_a_doubtful_match_stays_unnamed(known, heard):
     assert review(known, {"S1": heard}) == []
+
+
+def test_a_telephone_on_one_side_needs_less_likeness_and_on_both_sides_more(known):
+    assert known.match(voiceprint(0.52, 0, 0.85)) is None
+    assert known.match(voiceprint(0.52, 0, 0.83, line=0.2)).name == "Ann"
+    known.save("Ann", voiceprint(0.98, 0, 0, line=0.2))
+    assert known.match(voiceprint(0.6, 0, 0.77, line=0.2)) is None  # a cosine of 0.63
+    assert known.match(voiceprint(0.7, 0, 0.68, line=0.2)).name == "Ann"
 
 
 def test_a_clients_name_stands_and_follows_a_merge(known):
