@@ -24,8 +24,8 @@ from training.recordings import in_parallel, labelled, shared, simulated
 from training.space import fit_basis, fit_least_kinship
 
 FIRST_THRESHOLDS = {
-    "campplus": Thresholds(newcomer=0.7, split=0.03, merge=0.62, no_voice=2.0, name=0.61, line=0.2),
-    "builtin": Thresholds(newcomer=1.2, split=-0.04, merge=0.64, no_voice=2.0, name=0.67, line=0.0),
+    "campplus": Thresholds(newcomer=0.1, split=-0.01, merge=0.62, no_voice=1.2, name=0.61, line=0.2),
+    "builtin": Thresholds(newcomer=0.4, split=-0.08, merge=0.64, no_voice=2.0, name=0.67, line=0.0),
 }
 """Where the search starts. The last three are not searched: `benchmarks.naming` shows what `name` and `line` do."""
 MOST_LIKENESS = 0.25

@@ -10,6 +10,8 @@ from streamseg.timebase import Flags, Floats
 
 FOLDER = Path(__file__).with_name("fitted_numbers")
 TINY = np.float32(1e-6)
+LINE_COSINES = 0.04, 0.18
+"""Between these cosines to the telephone's probe, a voice goes from surely not on a line to surely on one."""
 
 
 def lengths(vectors: Floats) -> Floats:
@@ -43,7 +45,7 @@ class Thresholds(NamedTuple):
     """Where the tracker acts."""
 
     newcomer: float
-    """The log odds of a stranger, at which they get an id."""
+    """The log odds of a stranger, at which they get an id early in a stream."""
     split: float
     """Added to `least_kinship`, below which an id is split."""
     merge: float
@@ -71,6 +73,11 @@ class Fitted(NamedTuple):
         """Embeddings as the tracker compares them: in its basis, at unit length."""
         vectors: Floats = (embeddings[:, None] @ self.basis)[:, 0]  # one by one, so that company changes no bit
         return vectors / lengths(vectors)[:, None]
+
+    def on_a_line(self, vectors: Floats) -> Floats:
+        """From 0 to 1, how much each of some vectors in the basis sounds of a telephone."""
+        cosines = np.vecdot(vectors, self.probes[0]) / lengths(vectors)
+        return np.asarray(np.interp(cosines, LINE_COSINES, (0, 1)), np.float32)
 
     @classmethod
     def of(cls, embedder: str) -> Self:

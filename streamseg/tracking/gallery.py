@@ -8,8 +8,6 @@ from streamseg.timebase import Floats
 from streamseg.tracking.fitted import Fitted
 
 HALF_SURE_S = 0.4
-LINE_COSINES = 0.04, 0.18
-"""Between these cosines to the telephone's probe, a voice goes from surely not on a line to surely on one."""
 SHARED_LINE = 0.6
 """A line that two voices share raises their cosine by this part of what a line that only one has lowers it."""
 
@@ -20,11 +18,11 @@ class Gallery:
     def __init__(self, fitted: Fitted, voiceprints: Floats) -> None:
         self.fitted = fitted
         self._vectors = fitted.vectors(voiceprints)
-        self._lines = self._on_a_line(self._vectors)
+        self._lines = fitted.on_a_line(self._vectors)
 
     def scores(self, vectors: Floats) -> Floats:
         """`[vectors, voices]`: the cosines of unit vectors in the basis, as they would be without a telephone."""
-        lines = self._on_a_line(vectors)[:, None]
+        lines = self.fitted.on_a_line(vectors)[:, None]
         effect = SHARED_LINE * np.minimum(lines, self._lines) - np.abs(lines - self._lines)
         scores: Floats = vectors @ self._vectors.T / (1 + self.fitted.thresholds.line * effect)
         return scores
@@ -32,6 +30,3 @@ class Gallery:
     def least_score(self, seconds: float) -> float:
         """The score that a stranger hardly ever reaches. Little speech is less like anyone, its own speaker too."""
         return self.fitted.thresholds.name * math.sqrt(seconds / (seconds + HALF_SURE_S))
-
-    def _on_a_line(self, vectors: Floats) -> Floats:
-        return np.interp(vectors @ self.fitted.probes[0], LINE_COSINES, (0, 1)).astype(np.float32)

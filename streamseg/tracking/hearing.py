@@ -11,7 +11,7 @@ from streamseg.tracking.memory import FIRST, RECENT_CLIPS, STRANGER, People, Rec
 from streamseg.tracking.observer import ClipTable
 
 LATELY_FRAMES = 2000
-AFRESH = 0.2
+AFRESH = 0.1
 """The chance of any one candidate after a change of speaker."""
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamseg.timebase import Flags, Floats, Geometry, Indices
 from streamseg.tracking.base import StreamOptions
+from streamseg.tracking.evidence import saturate
 from streamseg.tracking.fitted import Fitted, lengths
 from streamseg.tracking.gallery import Gallery
 from streamseg.tracking.hearing import Heard, hear
@@ -26,9 +27,13 @@ SURE = 0.6
 _BATCH_FRAMES = 30  # ripe clips wait this much longer, so that a few are learned at once
 _SPAN_FRAMES = 120  # those that are learned at once lie this near together
 OVERLOOKED_COSINE = 0.45
-YOUNG_FRAMES = 200
+YOUNG_FRAMES = 400
 REGROUP_FRAMES = 100
 """A stream is regrouped when it has learned this much more, and whenever it learns of someone young."""
+LATE_ODDS, LATE_FRAMES = 3.0, 2500
+"""Most people speak early. A newcomer needs up to so much higher log odds, and half of that after so much speech."""
+LINE_ODDS = 6.0
+"""Times `Thresholds.line`, how much lower they may be on a telephone, where everyone sounds alike."""
 EXPECTED_ODDS = 1.0
 """What it adds to the log odds of another person that the user has announced more than have spoken."""
 EXPECTED_KINSHIP = 0.04
@@ -106,8 +111,16 @@ class Identities(Slotted):
         awaited: Flags = self.people.present[slots].sum(axis=1) < self._expected[slots]
         return awaited
 
+    def _least_odds(self, slots: Indices, utterances: Floats) -> Floats:
+        """The log odds at which a stranger gets an id."""
+        thresholds, people, width = self.fitted.thresholds, self.people, self.people.width[slots[0]]
+        line = self.fitted.on_a_line(people.total[slots, :width].sum(axis=1) + utterances)
+        late = saturate(people.weight[slots, :width].sum(axis=1), LATE_FRAMES)
+        odds: Floats = thresholds.newcomer + LATE_ODDS * late - LINE_ODDS * thresholds.line * line
+        return odds
+
     def _admit(self, slots: Indices, heard: Heard) -> None:
-        margins = heard.stranger_odds - self.fitted.thresholds.newcomer
+        margins = heard.stranger_odds - self._least_odds(slots, heard.utterance)
         if self._expected[slots].any():
             margins = margins + EXPECTED_ODDS * self._is_awaited(slots)
         gallery = self.gallery()
@@ -121,9 +134,9 @@ class Identities(Slotted):
             if new is None and self._make_room(slot, frames):
                 new = self.people.add(slot)
             if new is not None:
-                for source in np.flatnonzero(self.people.present[slot]).tolist() if known else ():
+                others = np.flatnonzero(self.people.present[slot]).tolist() if known else []
+                for source in *others, STRANGER:  # clips that have been learned stay with their person
                     self.recent.hand_over(slot, source, new, own & (self.recent.passage[slot] == 0))
-                self.recent.hand_over(slot, STRANGER, new, own)
 
     def _overlooked(self, slot: int, utterance: Floats) -> int | None:
         """Someone whom this sounds like, though the judges cannot tell.
@@ -241,12 +254,18 @@ class Identities(Slotted):
         self.recent.hand_over(slot, person, into)
 
     def _split(self, slot: int, person: int, halves: Flags) -> None:
-        """The half with less speech becomes a new person."""
+        """The half with less speech becomes a new person, unless that would take a known voice from its name."""
         people, weights = self.people, halves @ self.people.passage_weight[slot]
         if not self._make_room(slot, weights.min()):
             return
+        first = int(np.where(halves, people.stop[slot], np.inf).min(axis=1).argmin())
+        leaves = int(weights.argmin())
+        if gallery := self.gallery():
+            voice = halves[[first]] @ people.passage[slot]
+            least = KNOWN_SHARE * gallery.least_score(self._frame_s * weights[first])
+            leaves = 1 - first if gallery.scores(voice / lengths(voice)).max() > least else leaves
         new = people.add(slot)
-        people.give(slot, halves[weights.argmin()], new)
+        people.give(slot, halves[leaves], new)
         totals = people.total[slot, [person, new]]
         fits = self.recent.vector[slot] @ totals.T / lengths(totals)
         self.recent.hand_over(slot, person, new, fits[:, 1] > fits[:, 0])

@@ -222,6 +222,23 @@ def test_two_people_who_were_given_one_id_are_split():
     assert order(decisions)[-6:] in (["S1", "S2"] * 3, ["S2", "S1"] * 3)
 
 
+def test_a_known_voice_keeps_its_id_when_someone_who_says_more_is_split_off():
+    other = 0.45 * VOICES[0] + 0.9 * VOICES[1]
+    voices = [VOICES[0]] * 2 + [other] * 6 + [VOICES[0], other] * 2
+    script = Script(*((0, voice, 200 * n, 200 * n + 180) for n, voice in enumerate(voices)))
+    hops, last_turns = [(0, *each) for each in hops_of(script, 15)], {}
+    for name, gallery in {"unknown": None, "known": Gallery(FITTED, VOICES[:1])}.items():
+        tracker = opened()
+        step(tracker, [script], hops[:20])
+        identities = tracker._labeller.identities
+        identities.fitted = FITTED._replace(thresholds=FITTED.thresholds._replace(newcomer=30, split=-2))
+        step(tracker, [script], hops[20:90])  # both get the first id
+        identities.fitted = FITTED._replace(thresholds=FITTED.thresholds._replace(newcomer=30))
+        tracker.expect(lambda gallery=gallery: gallery)
+        last_turns[name] = order(step(tracker, [script], hops[90:])[1])[-2:]
+    assert last_turns == {"unknown": ["S2", "S1"], "known": ["S1", "S2"]}
+
+
 def test_ids_that_were_merged_away_use_up_only_a_given_limit():
     script = Script(*((who % 3, VOICES[who], 200 * who, 200 * who + 180) for who in range(70)))
     highest = {}
