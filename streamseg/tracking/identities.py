@@ -34,10 +34,12 @@ LATE_ODDS, LATE_FRAMES = 3.0, 2500
 """Most people speak early. A newcomer needs up to so much higher log odds, and half of that after so much speech."""
 LINE_ODDS = 6.0
 """Times `Thresholds.line`, how much lower they may be on a telephone, where everyone sounds alike."""
-EXPECTED_ODDS = 1.0
+EXPECTED_ODDS = 0.3
 """What it adds to the log odds of another person that the user has announced more than have spoken."""
 EXPECTED_KINSHIP = 0.04
 """And how much more akin two halves may then be, and still be split."""
+OUSTING_SHARE = 0.5
+"""Once all are there, a newcomer must say this share of another person's speech to take their place."""
 OTHER_TRACK_KINSHIP = 0.3
 """Two people whom the network has on different tracks must be this much more akin to be merged."""
 KNOWN_ODDS = 4.0
@@ -172,14 +174,14 @@ class Identities(Slotted):
     def _make_room(self, slot: int, frames: float) -> bool:
         """Whether someone new with this much speech can be added.
 
-        Once all who were announced are there, they take the place of anyone who has said less, who was a mistake.
+        Once all who were announced are there, they may take the place of whoever has said least, who was a mistake.
         """
         persons = np.flatnonzero(self.people.present[slot])
         if not 0 < self._expected[slot] <= len(persons):
             return bool(self._expected[slot]) or (len(persons) < MOST_PEOPLE and self.ids.has_room(slot))
         totals, weights = self.totals(np.full(len(persons), slot), persons)
         least = weights.argmin()
-        if len(persons) == 1 or weights[least] >= frames:
+        if len(persons) == 1 or OUSTING_SHARE * weights[least] >= frames:
             return False
         fits = totals @ totals[least] / lengths(totals)
         fits[least] = -np.inf
