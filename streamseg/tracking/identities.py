@@ -38,7 +38,7 @@ EXPECTED_ODDS = 0.3
 """What it adds to the log odds of another person that the user has announced more than have spoken."""
 EXPECTED_KINSHIP = 0.04
 """And how much more akin two halves may then be, and still be split."""
-OUSTING_SHARE = 0.5
+OUSTING_SHARE = 0.7
 """Once all are there, a newcomer must say this share of another person's speech to take their place."""
 OTHER_TRACK_KINSHIP = 0.3
 """Two people whom the network has on different tracks must be this much more akin to be merged."""
