@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ pytest_plugins = ["tests.support.skips"]
 
 CORPUS = os.environ.get("STREAMSEG_CORPUS")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # whichever test imports ONNX Runtime first
+# A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
