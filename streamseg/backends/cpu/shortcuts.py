@@ -46,11 +46,11 @@ def follow(last: Plan, window: Window, audio: Floats) -> Plan:
         return whole(window, audio)
     if is_steady(audio):
         return Plan(window, False, moved // FRAME_SAMPLES, None)
-    if last.anchor:
-        end, level = last.anchor
+    if last.anchor and window.end - last.anchor[0] < WHOLE_EVERY_SAMPLES:
+        level = last.anchor[1]
         centred = audio - np.float32(level.mean)
         variance = np.einsum("i,i", centred, centred) / len(centred)  # `dot` would wake the BLAS threads
-        if window.end - end < WHOLE_EVERY_SAMPLES and variance <= MOST_GAIN * level.variance:
+        if variance <= MOST_GAIN * level.variance:
             return Plan(window, False, moved // FRAME_SAMPLES, last.anchor)
     return whole(window, audio)
 
