@@ -17,10 +17,6 @@ class _Background:
     """A loop on a thread of its own. It keeps the last engine, and with it the models, for the next call."""
 
     def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        """Also after a fork, which leaves the threads behind."""
         self._starting, self._turn = threading.Lock(), asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._kept: tuple[Settings, Engine] | None = None
@@ -46,8 +42,10 @@ class _Background:
             return await self._kept[1].diarize(source, **options)
 
 
-_background = _Background()
-os.register_at_fork(after_in_child=_background.forget)
+# The last is this process's. A fork leaves the threads behind, so a child can neither use nor close its parent's.
+# It keeps them all the same, or asyncio would log that their tasks were destroyed.
+_backgrounds = [_Background()]
+os.register_at_fork(after_in_child=lambda: _backgrounds.append(_Background()))
 
 
 def diarize(
@@ -64,4 +62,5 @@ def diarize(
     Other keywords are settings, such as `device="cpu"`. While they stay the same, the models are loaded once.
     """
     counts = {"speakers": speakers, "min_speakers": min_speakers, "max_speakers": max_speakers}
-    return _background.wait_for(_background.diarize(load_settings(**settings), source, rate=rate, **counts))
+    background = _backgrounds[-1]
+    return background.wait_for(background.diarize(load_settings(**settings), source, rate=rate, **counts))

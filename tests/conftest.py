@@ -1,5 +1,6 @@
 """Fixtures for every test: real models, goldens, and a home folder of its own."""
 
+import gc
 import logging
 import os
 import signal
@@ -45,6 +46,13 @@ def _default_log_levels():
     """A command that runs inside a test sets these, and the next test must not inherit them."""
     for name in ("streamseg", "uvicorn.error"):
         logging.getLogger(name).setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _collect_garbage():
+    """asyncio logs a lost task when it is collected, which must not be during the tests of another file."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="session")

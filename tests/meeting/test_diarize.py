@@ -1,6 +1,8 @@
 """`streamseg.diarize` and `Engine.diarize`: what they take and give, not how well they tell people apart."""
 
 import asyncio
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -9,7 +11,7 @@ import soundfile
 
 import streamseg
 from streamseg import Engine, Gap, SettingsError, SourceError, blocking
-from tests.support import speech
+from tests.support import ROOT, speech
 from tests.support.scripted_pipeline import ScriptedBackend, scripted, voices
 
 TURNS = ((2, 0.5, 2), (1, 2.5, 4))
@@ -27,8 +29,9 @@ def loads(monkeypatch):
     monkeypatch.setitem(
         Engine.__init__.__kwdefaults__, "pipeline", lambda settings: loads.append(settings) or scripted()
     )
-    monkeypatch.setattr(blocking, "_background", blocking._Background())
-    return loads
+    monkeypatch.setattr(blocking, "_backgrounds", [background := blocking._Background()])
+    yield loads
+    background.wait_for(background._stack.aclose())
 
 
 async def test_files_and_arrays_give_the_same_inside_a_running_loop_and_load_once(loads, tmp_path):
@@ -42,6 +45,30 @@ async def test_files_and_arrays_give_the_same_inside_a_running_loop_and_load_onc
     assert len(loads) == 1
     streamseg.diarize(audio, rate=44100, threads=2)
     assert [settings.threads for settings in loads] == [1, 2]
+
+
+FORK = """
+import gc, os, streamseg
+from tests.support import speech
+
+def report():
+    gc.collect()
+    print(streamseg.diarize(speech("meeting", 0, 8), rate=16000, embedder="builtin").talk_time, flush=True)
+
+report()
+if os.fork() == 0:
+    report()
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_forked_child_gets_its_parents_result_and_logs_nothing(models):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    parent, child = result.stdout.splitlines()
+    assert "S1" in parent
+    assert (child, result.stderr) == (parent, "")
 
 
 @pytest.mark.parametrize(
