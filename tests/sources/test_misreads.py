@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import AudioFormat, Engine, SettingsError, Source
-from tests.sources.test_network import web_server
 from tests.sources.test_pcm import convert, notice_places
 from tests.support import speech
 from tests.support.recordings import chunked, encode, ffmpeg, match, read, talk
+from tests.support.web import web_server
 
 NOISE = np.random.default_rng(0).standard_normal(160_000).astype(np.float32)
 
