@@ -1,6 +1,7 @@
-"""Imported before all else: the command line cannot catch a Ctrl-C until this package and NumPy have loaded.
+"""What the command line needs before this package and NumPy load. Any other program that imports it is left alone.
 
-So until its `main` takes over, Ctrl-C just exits. Any other program that imports the package is left alone.
+Until `main` takes over, Ctrl-C just exits. NumPy's BLAS threads sleep as soon as they are idle: they would otherwise
+spin for a tenth of a second after each large product, such as those of `--revise`.
 """
 
 import os
@@ -10,5 +11,7 @@ import sys
 _is_command = (
     os.path.basename(sys.argv[0] if sys.argv else "") == "streamseg" or "streamseg.apps.cli" in sys.orig_argv[:3]
 )
-if _is_command and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+if _is_command:
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # the power of two of the cycles that they wait
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(130))

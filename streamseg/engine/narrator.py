@@ -74,8 +74,8 @@ class Narrator:
     def _audible(self, decision: Decision, rows: list[list[float]], part: slice) -> dict[str, list[float]]:
         audible = {}
         for speaker, row in zip(decision.speakers, rows, strict=True):
-            values = row[part]
-            if max(values) > (AUDIBLE if speaker in self.speakers else SPEECH):
+            values, least = row[part], AUDIBLE if speaker in self.speakers else SPEECH
+            if values[0] > least or max(values) > least:
                 self.speakers.add(speaker)
                 audible[speaker] = values
         return audible

@@ -28,7 +28,7 @@ class Readers:
         return queue
 
     def holds_back(self, stream: str) -> bool:
-        return any(queue.holds_back for queue in self._of(stream))
+        return bool(self._queues) and any(queue.holds_back for queue in self._of(stream))
 
     def send(self, event: Event, new_state: Callable[[], State] | None, *, can_wait: bool) -> None:
         """Queue `event` for its subscribers, and then the new state, if there is one, for those who want states."""

@@ -1,5 +1,6 @@
 """Who speaks in which frames: for one hop, and as arrays for a batch of hops."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -9,7 +10,10 @@ from numpy.typing import NDArray
 
 from streamseg.timebase import Floats, Indices
 
+_NOTHING: Mapping[str, "Voiceprint"] = MappingProxyType({})
 
+
+@functools.lru_cache(maxsize=1024)
 def speaker_id(number: int) -> str:
     return f"S{number}"
 
@@ -39,7 +43,7 @@ class Decision(NamedTuple):
     speakers: Sequence[str]
     activity: NDArray[np.floating[Any]]
     merged: Sequence[tuple[str, str]] = ()
-    learned: Mapping[str, Voiceprint] = MappingProxyType({})
+    learned: Mapping[str, Voiceprint] = _NOTHING
 
 
 class Decisions(NamedTuple):
@@ -73,8 +77,9 @@ class Decisions(NamedTuple):
 
     def split(self) -> Iterator[Decision]:
         speakers, row = [speaker_id(number) for number in self.speakers.tolist()], 0
+        merged = {hop: [(speaker_id(a), speaker_id(b)) for a, b in pairs] for hop, pairs in self.merged.items()}
+        learned = {hop: {speaker_id(n): voice for n, voice in each.items()} for hop, each in self.learned.items()}
         for hop, (start, final, frames, count) in enumerate(self.spans.tolist()):
-            merged = [(speaker_id(one), speaker_id(into)) for one, into in self.merged.get(hop, ())]
-            learned = {speaker_id(number): voice for number, voice in self.learned.get(hop, {}).items()}
             rows, row = slice(row, row + count), row + count
-            yield Decision(start, final, speakers[rows], self.activity[rows, :frames], merged, learned)
+            activity = self.activity[rows, :frames]
+            yield Decision(start, final, speakers[rows], activity, merged.get(hop, ()), learned.get(hop, _NOTHING))

@@ -55,7 +55,7 @@ def _nobody() -> None:
 class Identities(Slotted):
     def __init__(self, fitted: Fitted, geometry: Geometry) -> None:
         self.fitted, self._frame_s = fitted, geometry.frame_s
-        self.recent, self.people = Recent(len(fitted.basis)), People(len(fitted.basis))
+        self.recent, self.people = Recent(len(fitted.basis)), People(fitted)
         self.ids = Ids(self.recent, self.people)
         self.gallery: Callable[[], Gallery | None] = _nobody
         """The enrolled voices, if there are any."""
@@ -90,14 +90,14 @@ class Identities(Slotted):
         """All that is known of some people's voices, summed, and the frames behind it. Recent `clips` count too."""
         recent = self.recent
         weights = recent.weight[slots] * ((recent.passage[slots] == 0) & clips) * recent.hindsight[slots, persons]
-        totals = self.people.total[slots, persons] + (weights[:, None] @ recent.vector[slots])[:, 0]
+        totals = self.people.total[slots, persons] + recent.sums(slots, weights)
         return totals, self.people.weight[slots, persons] + weights.sum(axis=1)
 
     def _hear(self, slots: Indices, clips: ClipTable, vectors: Floats) -> Heard:
         return hear(self.fitted, self.recent, self.people, slots, clips, vectors)
 
     def _review(self, slots: Indices, persons: Indices) -> Review:
-        return review(self.fitted, self.people, slots, persons)
+        return review(self.people, slots, persons)
 
     def _relabel(self, slots: Indices) -> None:
         people, width = self.people, self.people.width[slots].max()
@@ -206,7 +206,7 @@ class Identities(Slotted):
         ripe = (labels == persons[:, None]) & (ages > np.maximum(ages[rows, oldest, None] - _SPAN_FRAMES, 0))
         ripe &= recent.chain[slots, :, oldest] > 0.5
         weights = recent.weight[slots] * ripe
-        totals, weight = (weights[:, None] @ recent.vector[slots])[:, 0], weights.sum(axis=1)
+        totals, weight = recent.sums(slots, weights), weights.sum(axis=1)
         starts, stops = recent.start[slots, oldest], (recent.stop[slots] * ripe).max(axis=1)
         passages = people.learn(slots, persons, totals, weight, starts, stops)
         recent.passage[slots] += ripe * (passages[:, None] + 1)

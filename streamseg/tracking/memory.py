@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamseg.timebase import Flags, Floats, Indices
+from streamseg.tracking.fitted import Fitted
 from streamseg.tracking.observer import ClipTable
 from streamseg.tracking.slots import Slotted
 
@@ -54,6 +55,13 @@ class Recent(Slotted):
         self.frames[at], self.overlap[at] = clips["frames"], clips["overlap"]
         self.weight[at], self.vector[at], self.passage[at] = weights, vectors, 0
 
+    def sums(self, slots: Indices, weights: Floats) -> Floats:
+        """Each stream's vectors, summed by `weights[streams, ..., clips]`. Gathering them first would cost more."""
+        sums = np.empty((*weights.shape[:-1], self.vector.shape[2]), np.float32)
+        for slot, own, out in zip(slots.tolist(), weights, sums, strict=True):
+            own.dot(self.vector[slot], out)
+        return sums
+
     def follow(self, slots: Indices, origins: Indices, speaking: Flags) -> None:
         """Move clips to the track on which a new window has their frames."""
         tracks, columns = self.track[slots], (self.start[slots] + self.stop[slots]) // 2 - origins[:, None]
@@ -85,7 +93,8 @@ class People(Slotted):
     A passage sums about two seconds of one person's clips. When all are in use, whoever has most loses the oldest.
     """
 
-    def __init__(self, dimensions: int) -> None:
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted, dimensions = fitted, len(fitted.basis)
         self.width: Indices = np.zeros(0, np.int64)
         self.present: Flags = np.zeros((0, WIDTHS[-1]), bool)
         self.pinned: Flags = np.zeros((0, WIDTHS[-1]), bool)
@@ -104,6 +113,10 @@ class People(Slotted):
         self.stop: Indices = np.zeros((0, PASSAGES), np.int64)
         self.passage: Floats = np.zeros((0, PASSAGES, dimensions), np.float32)
         self.passage_weight: Floats = np.zeros((0, PASSAGES), np.float32)
+        self.passage_line: Floats = np.zeros((0, PASSAGES), np.float32)
+        """Each passage's dot product with the telephone's probe."""
+        self.products: Floats = np.zeros((0, PASSAGES, PASSAGES), np.float32)
+        """And with each other passage. To take them all at once would wake the BLAS threads, which then spin."""
 
     def add(self, slot: int) -> int:
         """Make room for one more person, who has no passage yet."""
@@ -125,7 +138,10 @@ class People(Slotted):
         if len(new):
             passages[new] = self._vacate(slots[new], owners[new], ends[new])
         self.owner[slots, passages], self.stop[slots, passages] = persons, stops
-        self.passage[slots, passages] += totals
+        self.passage[slots, passages] = sums = self.passage[slots, passages] + totals
+        self.passage_line[slots, passages] = np.vecdot(sums, self._fitted.probes[0])
+        products = np.array([np.vecdot(self.passage[slot], own) for slot, own in zip(slots, sums, strict=True)])
+        self.products[slots, passages] = self.products[slots, :, passages] = products
         self.passage_weight[slots, passages] += weights
         self.total[slots, persons] += totals
         self.weight[slots, persons] += weights

@@ -48,11 +48,10 @@ class Review(NamedTuple):
         return least - self.kinship, self.kinship - most
 
 
-def review(fitted: Fitted, people: People, slots: Indices, persons: Indices) -> Review:
+def review(people: People, slots: Indices, persons: Indices) -> Review:
     """Correct each stream's passages, and question one of its people. The streams have one `People.width`."""
     rows, width = np.arange(len(slots)), people.width[slots[0]]
-    passages, weights = people.passage[slots], people.passage_weight[slots]
-    products = passages @ passages.mT
+    products, weights = people.products[slots], people.passage_weight[slots]
     squares = products[:, _EACH, _EACH]
     members = _move_misfit(people, slots, products, squares)
 
@@ -63,7 +62,7 @@ def review(fitted: Fitted, people: People, slots: Indices, persons: Indices) -> 
     own = members[rows, persons]
     members[:, :FIRST] = _halve(cosines, products, squares, own, own * np.minimum(weights, PASSAGE_FRAMES))
 
-    groups, present = _describe(members, weights, products, passages @ fitted.probes[0]), people.present[slots, :width]
+    groups, present = _describe(members, weights, products, people.passage_line[slots]), people.present[slots, :width]
     people.shape[slots, :, :width] = (
         np.stack([groups.likeness, groups.spread, groups.nearest], axis=1) * present[:, None]
     )

@@ -1,5 +1,9 @@
 """The pipeline alone, without an engine or a loop."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -8,7 +12,7 @@ from streamseg.pipeline.loading import open_pipeline
 from streamseg.pipeline.pipeline import Hops
 from streamseg.tracking.base import StreamOptions
 from streamseg.tracking.decision import Decision, Decisions, Voiceprint
-from tests.support import speech
+from tests.support import ROOT, speech
 
 OPTIONS = StreamOptions(hop_frames=30, latency_frames=59, max_speakers=8)
 HOP = 30 * 270
@@ -49,6 +53,30 @@ def test_decisions_depend_on_neither_the_batch_nor_the_slots_last_stream(pipelin
     assert not pipeline.voiceprints(slot)
     together = step(pipeline, (neighbour, other, 0), (neighbour, other, 1), *((slot, audio, n) for n in range(6)))
     assert together[2:] == alone
+
+
+BLAS_SECONDS = """
+import time, numpy, psutil
+blas = {thread.id for thread in psutil.Process().threads()[1:]}
+from tests.pipeline.test_pipeline import HOP, OPTIONS, load_settings, open_pipeline, speech, step
+
+def spent():
+    time.sleep(0.5)
+    return sum(thread.user_time + thread.system_time for thread in psutil.Process().threads() if thread.id in blas)
+
+pipeline, audio = open_pipeline(load_settings(embedder="builtin")), speech(end_s=10)
+slot, before = pipeline.open(OPTIONS, bulk=False), spent()
+for n in range(19):
+    step(pipeline, (slot, audio, n))
+print(spent() - before, len(pipeline.voiceprints(slot)))
+"""
+
+
+def test_a_live_stream_never_wakes_numpys_blas_threads_which_would_then_spin(models):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    seconds, voices = subprocess.check_output([sys.executable, "-c", BLAS_SECONDS], cwd=ROOT, env=environment).split()
+    assert float(seconds) < 0.02  # one tick of the clock; each waking costs ten
+    assert int(voices) > 0
 
 
 def test_decisions_of_any_length_come_back_from_their_arrays():
