@@ -189,6 +189,7 @@ def main():
     ):
         os.environ.update(HOME=folder, RAY_USAGE_STATS_ENABLED="0")  # Ray writes a key under HOME
         os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "20"  # or on a busy machine Ray kills its starting proxy
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or the tests that run beside it starve its workers
         import ray
         from ray import serve
 
