@@ -4,7 +4,6 @@ Their filterbank has a fixed floor, and their normalisation a fixed epsilon. Und
 """
 
 import math
-import operator
 
 import numpy as np
 
@@ -28,16 +27,23 @@ class Gain:
         self._loudest, self._quietest = 0.0, 1.0
 
     def __call__(self, hop: Floats) -> Floats:
-        energy = float(hop.dot(hop))
-        if not energy:
-            return hop
-        power, forget = energy / len(hop), _FORGET_PER_SAMPLE ** len(hop)
-        self._loudest, self._quietest = max(power, self._loudest / forget), min(power, self._quietest * forget)
-        room = min(LOUDEST_POWER / self._loudest, QUIETEST_POWER / self._quietest)
-        return hop if room <= 1 else hop * np.float32(min(math.sqrt(room), MOST_GAIN))
+        factor = self._factor(float(hop.dot(hop)), len(hop))
+        return hop if factor == 1 else hop * np.float32(factor)
 
     def each(self, samples: Floats, hop_samples: int) -> Floats:
         """The same for any number of hops. Audio that is loud enough is not copied."""
-        hops = [samples[start : start + hop_samples] for start in range(0, len(samples), hop_samples)]
-        raised = [self(hop) for hop in hops]
-        return samples if all(map(operator.is_, hops, raised)) else np.concatenate(raised)
+        whole, rest = np.split(samples, [len(samples) - len(samples) % hop_samples])
+        hops = whole.reshape(-1, hop_samples)
+        factors = [self._factor(energy, hop_samples) for energy in np.vecdot(hops, hops).tolist()]
+        factors.append(self._factor(float(rest.dot(rest)), len(rest)))
+        if max(factors) == 1:
+            return samples
+        return samples * np.array(factors, np.float32).repeat(hop_samples)[: len(samples)]
+
+    def _factor(self, energy: float, samples: int) -> float:
+        if not energy:
+            return 1
+        power, forget = energy / samples, _FORGET_PER_SAMPLE**samples
+        self._loudest, self._quietest = max(power, self._loudest / forget), min(power, self._quietest * forget)
+        room = min(LOUDEST_POWER / self._loudest, QUIETEST_POWER / self._quietest)
+        return 1 if room <= 1 else min(math.sqrt(room), MOST_GAIN)

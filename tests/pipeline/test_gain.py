@@ -32,6 +32,14 @@ def test_a_loud_voice_after_a_faint_one_is_not_raised():
     np.testing.assert_array_equal(result[13 * HOP :], loud)
 
 
+@pytest.mark.parametrize("samples", [1, HOP, 30 * HOP + 77])
+def test_many_hops_at_once_get_the_bits_that_each_gets_alone(samples):
+    audio, gain = speech("monologue", 1)[:samples] / 300, Gain()
+    alone = np.concatenate([gain(audio[start : start + HOP]) for start in range(0, samples, HOP)])
+    assert np.abs(alone).max() > 2 * np.abs(audio).max()
+    np.testing.assert_array_equal(Gain().each(audio, HOP), alone)
+
+
 async def test_a_very_quiet_speaker_is_known_by_their_voice_at_a_usual_level(models, tmp_path):
     audio = speech("monologue", 0, 12)
     async with streamseg.Engine(models=models, voices=tmp_path / "voices.json", device="cpu", threads=1) as engine:
