@@ -38,8 +38,11 @@ def test_apps_use_only_public_names_and_the_library_no_app():
     assert not [name for name in in_library if re.match(r"streamseg\.apps|apps|torch", name)]
 
 
-def test_importing_loads_nothing_heavy():
-    script = "import streamseg, sys; print(*sys.modules)"
+@pytest.mark.parametrize(
+    "module", ["streamseg", *(f"streamseg.apps.cli.{name}" for name in ("run", "diarize", "export"))]
+)
+def test_importing_loads_nothing_heavy(module):
+    script = f"import {module}, sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "streamseg.engine" in loaded
     assert not loaded & {"cupy", "av", "sounddevice", "starlette", "uvicorn", "onnxruntime", "textual", "scipy"}

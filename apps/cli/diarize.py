@@ -15,7 +15,7 @@ from ..captions.reader import WordReader
 from ..captions.recogniser import Recogniser
 from ..captions.utterances import Samples
 from ..captions.words import Word, in_order
-from ..evaluation.folder import recordings_in
+from ..evaluation.finding import recordings_in
 from ..export.formats import FORMATS
 from .options import add_audio_format, add_settings, audio_options
 from .progress import progress

@@ -1,25 +1,16 @@
 """Pairs the recordings in a folder with their RTTM and UEM files."""
 
 import logging
-import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import streamseg
-
+from .finding import files_in, recordings_in
 from .rttm import file_key, read_uem
 from .scoring import Span
 
 log = logging.getLogger("streamseg.evaluate")
-
-_MEDIA = {
-    *(".wav", ".wave", ".flac", ".opus", ".ogg", ".oga", ".mp3", ".mp2", ".m4a", ".m4b", ".aac", ".ac3", ".wma"),
-    *(".aif", ".aiff", ".aifc", ".au", ".sph", ".nist", ".caf", ".amr", ".gsm", ".w64", ".rf64", ".wv", ".ape", ".spx"),
-    *(".mka", ".mkv", ".webm", ".weba", ".mp4", ".m4v", ".mov", ".avi", ".wmv", ".3gp", ".ts", ".mpg", ".mpeg", ".flv"),
-}
 
 
 class Pair(NamedTuple):
@@ -36,12 +27,10 @@ class Unpaired(NamedTuple):
 
 def pair_files(folder: Path) -> tuple[list[Pair], list[Unpaired]]:
     """`a.wav` goes with the `a.rttm` beside it or, failing that, with the only spare one anywhere in the folder."""
-    recordings, rttms = [], defaultdict(list)
-    for path in sorted(_files(folder)):
+    recordings, rttms = recordings_in(folder), defaultdict(list)
+    for path in sorted(files_in(folder)):
         if path.suffix.lower() == ".rttm":
             rttms[_key(path)].append(path)
-        elif path.suffix.lower() in _MEDIA:
-            recordings.append(path)
 
     places = {(path.parent, _key(path)) for path in recordings}
     pairs, unpaired = [], []
@@ -61,13 +50,9 @@ def pair_files(folder: Path) -> tuple[list[Pair], list[Unpaired]]:
     return pairs, unpaired
 
 
-def recordings_in(folder: Path) -> list[Path]:
-    return sorted(path for path in _files(folder) if path.suffix.lower() in _MEDIA)
-
-
 def scored_regions(folder: Path, pairs: list[Pair], uem: Path | None) -> dict[Pair, list[Span]]:
     """What `uem`, or else the folder's UEM files, say to score. One with a recording's name, beside it, goes first."""
-    paths = [uem] if uem else sorted(path for path in _files(folder) if path.suffix.lower() == ".uem")
+    paths = [uem] if uem else sorted(path for path in files_in(folder) if path.suffix.lower() == ".uem")
     files, regions = {path: read_uem(path) for path in paths}, {}
     for pair in pairs:
         key, beside = file_key(pair.recording.stem), (pair.recording.parent, pair.rttm.parent)
@@ -86,16 +71,3 @@ def scored_regions(folder: Path, pairs: list[Pair], uem: Path | None) -> dict[Pa
 
 def _key(path: Path) -> str:
     return unicodedata.normalize("NFC", path.stem)
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    """All but the hidden ones, such as the `._` twins that macOS leaves."""
-
-    def refuse(error: OSError) -> None:
-        raise streamseg.SettingsError(
-            f"Cannot open the folder {error.filename}: {error.strerror}. Name a folder of recordings."
-        ) from error
-
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in files if not name.startswith("."))
