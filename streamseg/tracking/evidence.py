@@ -50,15 +50,15 @@ class Evidence:
         self.last_belief = recent.belief[slots, :width, self._last] * self.follows[:, None]
         self.chain = recent.chain[slots, self._last] * self.follows[:, None]
 
-        weights = recent.weight[slots]
+        weights, earlier = recent.weight[slots], recent.vector[slots]
         unlearned, fading = (weights + TINY) * (recent.passage[slots] == 0), weights / (1 + np.abs(self._ages) / 100)
         mixes = np.stack([self.chain * unlearned, self._own_track * fading, self._other_track * fading], axis=1)
         self._mixed_frames = mixes.sum(axis=2)
         self._vectors = np.empty((len(slots), NO_VOICE + 1, vectors.shape[1]), np.float32)
-        self._vectors[:, CLIP], self._vectors[:, BEFORE:TELEPHONE] = vectors, recent.sums(slots, mixes)
+        self._vectors[:, CLIP], self._vectors[:, BEFORE:TELEPHONE] = vectors, mixes @ earlier
         self._vectors[:, TELEPHONE:] = probes
         self._sizes = lengths(self._vectors)
-        self.shared = self._of_the_clip(np.vecdot(vectors, recent.vector[slots, self._last]) * self.follows)
+        self.shared = self._of_the_clip(np.vecdot(vectors, earlier[rows, self._last]) * self.follows)
         self.own = self._of_the_candidates(people.total[slots, :width])
 
     def add_utterance(self, same: Floats) -> tuple[Floats, Floats]:

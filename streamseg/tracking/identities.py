@@ -90,7 +90,7 @@ class Identities(Slotted):
         """All that is known of some people's voices, summed, and the frames behind it. Recent `clips` count too."""
         recent = self.recent
         weights = recent.weight[slots] * ((recent.passage[slots] == 0) & clips) * recent.hindsight[slots, persons]
-        totals = self.people.total[slots, persons] + recent.sums(slots, weights)
+        totals = self.people.total[slots, persons] + (weights[:, None] @ recent.vector[slots])[:, 0]
         return totals, self.people.weight[slots, persons] + weights.sum(axis=1)
 
     def _hear(self, slots: Indices, clips: ClipTable, vectors: Floats) -> Heard:
@@ -154,6 +154,10 @@ class Identities(Slotted):
             return None
         return int(np.append(persons, people.owner[slot, merged])[cosines.argmax()])
 
+    def _least_score(self, gallery: Gallery, frames: float) -> float:
+        """The score above which this much speech is treated as an enrolled voice's."""
+        return KNOWN_SHARE * gallery.least_score(self._frame_s * frames)
+
     def _is_known_newcomer(self, slot: int, gallery: Gallery, utterance: Floats, frames: float, own: Flags) -> bool:
         """Whether an utterance is like an enrolled voice that none of the people has. Notes who has one.
 
@@ -164,7 +168,7 @@ class Identities(Slotted):
         voices = np.vstack([totals, utterance])
         voices /= lengths(voices)[:, None]
         scores = gallery.scores(voices)
-        least = [KNOWN_SHARE * gallery.least_score(self._frame_s * weight) for weight in [*weights.tolist(), frames]]
+        least = [self._least_score(gallery, weight) for weight in [*weights.tolist(), frames]]
         best, enough = scores.argmax(axis=1), scores.max(axis=1) > least
         self.people.enrolled[slot, persons] = enough[:-1]
         before = self.totals(np.full(len(persons), slot), persons, ~own)[0]
@@ -206,7 +210,7 @@ class Identities(Slotted):
         ripe = (labels == persons[:, None]) & (ages > np.maximum(ages[rows, oldest, None] - _SPAN_FRAMES, 0))
         ripe &= recent.chain[slots, :, oldest] > 0.5
         weights = recent.weight[slots] * ripe
-        totals, weight = recent.sums(slots, weights), weights.sum(axis=1)
+        totals, weight = (weights[:, None] @ recent.vector[slots])[:, 0], weights.sum(axis=1)
         starts, stops = recent.start[slots, oldest], (recent.stop[slots] * ripe).max(axis=1)
         passages = people.learn(slots, persons, totals, weight, starts, stops)
         recent.passage[slots] += ripe * (passages[:, None] + 1)
@@ -264,7 +268,7 @@ class Identities(Slotted):
         leaves = int(weights.argmin())
         if gallery := self.gallery():
             voice = halves[[first]] @ people.passage[slot]
-            least = KNOWN_SHARE * gallery.least_score(self._frame_s * weights[first])
+            least = self._least_score(gallery, weights[first])
             leaves = 1 - first if gallery.scores(voice / lengths(voice)).max() > least else leaves
         new = people.add(slot)
         people.give(slot, halves[leaves], new)

@@ -55,13 +55,6 @@ class Recent(Slotted):
         self.frames[at], self.overlap[at] = clips["frames"], clips["overlap"]
         self.weight[at], self.vector[at], self.passage[at] = weights, vectors, 0
 
-    def sums(self, slots: Indices, weights: Floats) -> Floats:
-        """Each stream's vectors, summed by `weights[streams, ..., clips]`. Gathering them first would cost more."""
-        sums = np.empty((*weights.shape[:-1], self.vector.shape[2]), np.float32)
-        for slot, own, out in zip(slots.tolist(), weights, sums, strict=True):
-            own.dot(self.vector[slot], out)
-        return sums
-
     def follow(self, slots: Indices, origins: Indices, speaking: Flags) -> None:
         """Move clips to the track on which a new window has their frames."""
         tracks, columns = self.track[slots], (self.start[slots] + self.stop[slots]) // 2 - origins[:, None]
@@ -140,7 +133,7 @@ class People(Slotted):
         self.owner[slots, passages], self.stop[slots, passages] = persons, stops
         self.passage[slots, passages] = sums = self.passage[slots, passages] + totals
         self.passage_line[slots, passages] = np.vecdot(sums, self._fitted.probes[0])
-        products = np.array([np.vecdot(self.passage[slot], own) for slot, own in zip(slots, sums, strict=True)])
+        products = np.vecdot(self.passage[slots], sums[:, None])
         self.products[slots, passages] = self.products[slots, :, passages] = products
         self.passage_weight[slots, passages] += weights
         self.total[slots, persons] += totals
