@@ -13,8 +13,12 @@ _MEDIA = {
 }
 
 
+def is_recording(path: Path) -> bool:
+    return path.suffix.lower() in _MEDIA
+
+
 def recordings_in(folder: Path) -> list[Path]:
-    return sorted(path for path in files_in(folder) if path.suffix.lower() in _MEDIA)
+    return sorted(filter(is_recording, files_in(folder)))
 
 
 def files_in(folder: Path) -> Iterator[Path]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from .finding import files_in, recordings_in
+from .finding import files_in, is_recording
 from .rttm import file_key, read_uem
 from .scoring import Span
 
@@ -27,10 +27,12 @@ class Unpaired(NamedTuple):
 
 def pair_files(folder: Path) -> tuple[list[Pair], list[Unpaired]]:
     """`a.wav` goes with the `a.rttm` beside it or, failing that, with the only spare one anywhere in the folder."""
-    recordings, rttms = recordings_in(folder), defaultdict(list)
+    recordings, rttms = [], defaultdict(list)
     for path in sorted(files_in(folder)):
         if path.suffix.lower() == ".rttm":
             rttms[_key(path)].append(path)
+        elif is_recording(path):
+            recordings.append(path)
 
     places = {(path.parent, _key(path)) for path in recordings}
     pairs, unpaired = [], []
