@@ -8,9 +8,10 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from streamseg.config import load_settings
-from streamseg.engine.engine import Audio, Engine
+from streamseg.engine.engine import Engine
 from streamseg.meeting.meeting import Meeting
 from streamseg.settings import Settings
+from streamseg.sources.audio import Audio
 
 
 class _Background:

@@ -8,17 +8,16 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import UTC, datetime
-from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from streamseg.config import load_settings, override
 from streamseg.engine.readers import Readers
 from streamseg.engine.recording import diarize_source
 from streamseg.engine.run import Run
+from streamseg.engine.sample import hear_sample
 from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
 from streamseg.engine.subscription import Subscription
@@ -29,20 +28,17 @@ from streamseg.meeting.meeting import Meeting
 from streamseg.pipeline.loading import open_pipeline
 from streamseg.pipeline.pipeline import Pipeline
 from streamseg.settings import Settings
-from streamseg.sources.arrays import array_chunks
+from streamseg.sources.audio import Audio, as_source
 from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
-from streamseg.timebase import SAMPLE_RATE, Floats
+from streamseg.timebase import Floats
 from streamseg.tracking.decision import Voiceprint
 from streamseg.voices import enrolment
 from streamseg.voices.naming import KnownVoices, open_voices
 
 BACKLOG_EVENTS = 16_384
 QUEUE_EVENTS = 4096
-
-Audio: TypeAlias = str | os.PathLike[str] | Source | NDArray[Any]
-"""An array comes with its `rate`."""
 
 log = logging.getLogger(__name__)
 
@@ -203,7 +199,7 @@ class Engine:
         If the source or the device fails, the stream ends with the reason `error`, and leaving raises the failure.
         `on_audio(start, samples)` sees the audio, as 16 kHz mono that it must not change.
         """
-        source = _as_source(source, rate)
+        source = as_source(source, rate)
         settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers, revise=revise)
         wanted = source.name if name is None else name
 
@@ -294,7 +290,7 @@ class Engine:
             voices = voices.only(
                 {check_speaker_name(name): await self._known(name, known[name], rate) for name in known}
             )
-        return await diarize_source(_as_source(source, rate), counts, voices, scheduler, on_audio, on_warning)
+        return await diarize_source(as_source(source, rate), counts, voices, scheduler, on_audio, on_warning)
 
     async def enroll(self, name: str, source: Audio, *, rate: int | None = None, add: bool = False) -> float:
         """Store the voice in `source` under `name`. Returns the seconds of speech used.
@@ -303,7 +299,7 @@ class Engine:
 
         Five seconds of one person's speech are enough. Less, or a second person, raises `VoiceError`.
         """
-        name, source = check_speaker_name(name), _as_source(source, rate)
+        name, source = check_speaker_name(name), as_source(source, rate)
         self._context.voices.require_embedder()
         heard, speech_s = await self._hear_sample(source)
         await asyncio.to_thread(self._context.voices.save, name, enrolment.check_enough(heard, speech_s), add=add)
@@ -311,26 +307,14 @@ class Engine:
 
     async def _known(self, name: str, sample: Audio, rate: int | None) -> Voiceprint | None:
         try:
-            return (await self._hear_sample(_as_source(sample, rate if hasattr(sample, "__array__") else None)))[0]
+            return (await self._hear_sample(as_source(sample, rate if hasattr(sample, "__array__") else None)))[0]
         except (SourceError, VoiceError) as error:
             raise VoiceError(f"The sample of {name!r} is not usable. {error}") from None
 
     async def _hear_sample(self, source: Source) -> tuple[Voiceprint | None, float]:
-        """The voiceprint of the one person in `source`, and the seconds for which they speak."""
         settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
-        opening = enrolment.Opening()
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(source)
-            stream = self._start(None, settings, Converter(AudioFormat()), live=False)
-            stream._run.on_audio = opening.add
-            stream._feed_in_background(source, stack)
-            async for _ in stream:
-                if enrolment.has_plenty(stream.state, paced=source.paced):
-                    stream.end()
-        talk_time = stream.state.talk_time
-        speaker = enrolment.only_speaker(talk_time)
-        enrolment.check_again((await self.diarize(opening.samples, rate=SAMPLE_RATE, max_speakers=2)).talk_time)
-        return stream._run.voiceprint(speaker), talk_time[speaker]
+        converter = Converter(AudioFormat())
+        return await hear_sample(source, lambda: self._start(None, settings, converter, live=False), self.diarize)
 
     @property
     def _context(self) -> _Started:
@@ -420,14 +404,3 @@ class Engine:
             except Exception:  # metrics must not fail the engine
                 log.exception("on_cycle failed and is not called again.")
                 self.on_cycle = None
-
-
-def _as_source(source: Audio, rate: int | None) -> Source:
-    if hasattr(source, "__array__"):
-        chunks, format = array_chunks(source, rate)
-        return Source(chunks, format=format)
-    if not isinstance(source, str | os.PathLike | Source):
-        raise SettingsError(f"The audio is a {type(source).__name__}. Give a path, a URL, a Source or a NumPy array.")
-    if rate is not None:
-        raise SettingsError("rate is for an array. For a headerless file, give Source(path, format=AudioFormat(...)).")
-    return source if isinstance(source, Source) else Source(source if isinstance(source, str) else Path(source))
