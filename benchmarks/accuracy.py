@@ -82,7 +82,8 @@ async def measure(sets, *, copies, files, announce, **settings):
             scores = []
             for recording, audio, truth in recordings(name):
                 speakers = len({turn.speaker for turn in truth}) if announce else None
-                heard = [await hear(engine, recording, copy(audio, index), speakers) for index in range(copies)]
+                each = (hear(engine, f"{recording}-{index}", copy(audio, index), speakers) for index in range(copies))
+                heard = await asyncio.gather(*each)
                 scores.append([score(truth, each.turns, each.ids) for each in heard])
                 audio_s += copies * len(audio) / RATE
                 if files:

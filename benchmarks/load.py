@@ -34,7 +34,7 @@ from streamseg import load_settings, settle_embedder
 from tests.support import SPEECH
 
 EXCERPT_S = 120
-PACKETS_PER_PLAYER_S = 4000
+PACKETS_PER_PLAYER_S = 10_000
 START_WAIT_S = 120
 ALLOWANCE_MS = 100
 MOST_LATE_MS = 50

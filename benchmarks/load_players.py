@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection
 import msgspec
 import numpy as np
 import uvloop
-from websockets.asyncio.client import connect
 
 import streamseg
+from benchmarks.load_socket import Socket
 from streamseg.timebase import BLIND_FRAMES, FRAME_SAMPLES, SAMPLE_RATE
 
 LONGEST_MS = 10_000
@@ -66,6 +66,9 @@ class _Seen(msgspec.Struct, gc=False):
     final: bool = False
 
 
+_decode = msgspec.json.Decoder(_Seen).decode
+
+
 class Player:
     """One stream's record: when each packet left, and when each `frames` event came and how far it reached."""
 
@@ -73,7 +76,7 @@ class Player:
         self.name = f"load-{number}"
         self.start_s = plan.ramp_s * number / plan.streams + plan.packet_s * (number * 0.618034 % 1)
         self.packet_samples = round(plan.packet_s * SAMPLE_RATE)
-        self.send = None
+        self.send = self.end = None
         self.sent, self.late = [], []
         self.reached = {False: ([], []), True: ([], [])}  # provisional and final: ends, arrivals
         self.gaps = 0
@@ -114,21 +117,17 @@ class Player:
 
 
 async def _through_socket(player, url):
-    decode = msgspec.json.Decoder(_Seen).decode
-    options = {"compression": None, "ping_interval": None, "proxy": None, "max_queue": None, "close_timeout": 1}
-    async with connect(f"{url}/v1/streams/{player.name}?live=1", **options) as socket:
-        player.send = socket.send
-        while not player.ended:
-            event = decode(await socket.recv(decode=False))
-            player.hear(event.type, event)
+    socket = Socket(lambda text: player.hear((event := _decode(text)).type, event))
+    await socket.open(f"{url}/v1/streams/{player.name}?live=1")
+    player.send, player.end = socket.send, socket.end
+    reason = await socket.closed
+    if not player.ended:
+        raise ConnectionError(reason)
 
 
 async def _through_engine(player, engine):
-    async def send(packet):
-        await stream.write(packet) if packet else stream.end()
-
     stream = engine.open(player.name, live=True)
-    player.send = send
+    player.send, player.end = stream.write, stream.end
     async for event in stream:
         player.hear(event.__struct_config__.tag, event)
 
@@ -152,17 +151,13 @@ async def _pace(players, plan, began, join):
                 packet = player.next_packet()
                 player.sent.append(time.monotonic())
                 player.late.append(player.sent[-1] - at)
-                await _send(player, packet)
+                try:
+                    await player.send(packet)
+                except Exception:  # its reader reports why
+                    player.send = None
     for player in players:
-        await _send(player, b"")
-
-
-async def _send(player, packet):
-    try:
         if player.send:
-            await player.send(packet)
-    except Exception:  # its reader reports why
-        player.send = None
+            player.end()
 
 
 async def _play(plan, numbers, pipe):

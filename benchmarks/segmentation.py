@@ -18,7 +18,7 @@ from benchmarks.timing import Row, print_rows, torch_graph, wall_ms
 from reference import nets
 from streamseg.backends.base import Window, Write
 from streamseg.backends.cuda.backend import CudaBackend
-from streamseg.backends.cuda.segmenter import Chain
+from streamseg.backends.cuda.batching import PART_WINDOWS
 from streamseg.models.load import load_segmentation
 from streamseg.timebase import SAMPLE_RATE, WINDOW_FRAMES, WINDOW_SAMPLES, Floats
 from tests.support import model_files
@@ -177,7 +177,8 @@ def print_kernels(models: Path | None) -> None:
     print(f"\nThis card multiplies at {2e-9 * adds_per_ms:.0f} TFLOP/s and copies at {1e-9 * bytes_per_ms:.2f} TB/s.")
     for windows, repeats in (1, 200), (backend.batch, 7):
         whole_ms = np.median(wall_ms(live(backend, audio, windows), repeats))
-        stages = Chain(device, backend._weights, backend._uploader.message, backend._workspace, windows).stages()
+        parts = [(start, min(start + PART_WINDOWS, windows)) for start in range(0, windows, PART_WINDOWS)]
+        stages = [stage for start, stop in parts for stage in backend._stages(start, stop, last=stop == windows)]
         until_ms = [0.0]
         for count in range(1, len(stages) + 1):
             replay = device.record(lambda chosen=stages[:count]: [stage.launch() for stage in chosen])
@@ -185,7 +186,8 @@ def print_kernels(models: Path | None) -> None:
         print(f"\n| {windows} at once | Launches | Time | At the card's limit | |\n|---|---|---|---|---|")
         for name in dict.fromkeys(stage.name for stage in stages):
             times = [ms for stage, ms in zip(stages, np.diff(until_ms), strict=True) if stage.name == name]
-            limit_ms = windows * len(times) * max(WORK[name][0] / adds_per_ms, WORK[name][1] / bytes_per_ms)
+            passes = len(times) if name.startswith(("project", "recur")) else 1
+            limit_ms = windows * passes * max(WORK[name][0] / adds_per_ms, WORK[name][1] / bytes_per_ms)
             note = f"{1e6 * np.mean(times) / WINDOW_FRAMES:.0f} ns a step" if name.startswith("recur") else ""
             note = "with the graph's launch and the wait" if name == stages[0].name else note
             print(f"| {name} | {len(times)} | {1000 * sum(times):.0f} us | {1000 * limit_ms:.1f} us | {note} |")

@@ -1,16 +1,17 @@
-"""The backend for NVIDIA GPUs: a call is one graph replay and one wait."""
+"""The backend for NVIDIA GPUs: a call is one graph replay for each 128 windows, and one wait."""
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from streamseg.backends.base import Embedder, Window, Write
-from streamseg.backends.cuda.batching import batch_size
+from streamseg.backends.cuda.batching import PART_WINDOWS, batch_size, writes_by_part
 from streamseg.backends.cuda.device import Device, device_errors
 from streamseg.backends.cuda.embedder import CudaEmbedder
 from streamseg.backends.cuda.rings import Rings
-from streamseg.backends.cuda.segmenter import FILES, Chain, DeviceWeights, Workspace, largest_batch
+from streamseg.backends.cuda.segmenter import FILES, Chain, DeviceWeights, Stage, Workspace, largest_batch
 from streamseg.backends.cuda.uploader import Uploader
 from streamseg.errors import DeviceError
 from streamseg.models.weights import POWERSET, EmbedderWeights, SegmentationWeights
@@ -38,13 +39,13 @@ class CudaBackend:
         self.batch = largest_batch(self._device)
         self._rings = Rings(self._device)
         self._weights = DeviceWeights(self._device, segmentation)
-        self._uploader = Uploader(self._device, self._rings, self.batch)
+        self._uploaders = [Uploader(self._device, self._rings)]  # one for each part
         self._workspace = Workspace(self._device, 1)
-        self._graphs: dict[int, Callable[[], None]] = {}
+        self._graphs: dict[tuple[int, int, bool], Callable[[], None]] = {}
         self.embedder: Embedder | None = None if embedder is None else CudaEmbedder(self._device, self._rings, embedder)
 
         # A card that cannot run the kernels fails here, and the first hop is as quick as any other.
-        self._graph(1)()
+        self._graph(0, 1, last=True)()
         self._device.wait()
 
     @device_errors()
@@ -82,35 +83,46 @@ class CudaBackend:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
             return
         self.embedder = None
-        del self._graphs, self._workspace, self._uploader, self._weights, self._rings, self._device
+        del self._graphs, self._workspace, self._uploaders, self._weights, self._rings, self._device
 
     def _run(self, writes: Sequence[Write], windows: Sequence[Window]) -> Iterator[tuple[int, int]]:
         """Yield the first window and the size of each batch, once its results are in the workspace."""
         if writes and not windows:
-            self._uploader.write(writes)
+            self._uploaders[0].write(writes)
         for first in range(0, len(windows), self.batch):
             batch = windows[first : first + self.batch]
             size = min(batch_size(len(batch)), self.batch)
-            replay = self._graph(size)
-            self._uploader.stage(() if first else writes, batch, size)
-            replay()
+            if size > self._workspace.capacity:
+                self._grow(size)
+            for part, needed in enumerate(writes_by_part(() if first else writes, batch)):
+                start, stop = part * PART_WINDOWS, min((part + 1) * PART_WINDOWS, size)
+                replay = self._graph(start, stop, last=stop == size)
+                self._uploaders[part].stage(needed, batch[start:stop], stop - start)
+                replay()
             self._device.wait(asleep=len(batch) > 1)
             yield first, len(batch)
 
-    def _graph(self, size: int) -> Callable[[], None]:
-        if size in self._graphs:
-            return self._graphs[size]
-        if size > self._workspace.capacity:
-            # All sizes share one workspace. It grows in doublings, and graphs hold addresses, so they go with it.
-            self._graphs.clear()
-            self._workspace = Workspace(self._device, min(1 << (size - 1).bit_length(), self.batch))
-        uploader = self._uploader
-        stages = Chain(self._device, self._weights, uploader.message, self._workspace, size).stages()
+    def _grow(self, size: int) -> None:
+        """All sizes share one workspace. It grows in doublings, and graphs hold addresses, so they go with it."""
+        self._graphs.clear()
+        self._workspace = Workspace(self._device, min(1 << (size - 1).bit_length(), self.batch))
+        while len(self._uploaders) * PART_WINDOWS < self._workspace.capacity:
+            self._uploaders.append(Uploader(self._device, self._rings))
 
-        def work() -> None:
-            uploader.launch(size)
-            for stage in stages:
-                stage.launch()
+    def _graph(self, start: int, stop: int, *, last: bool) -> Callable[[], None]:
+        """For the part of a batch from the window `start` to `stop`."""
+        if (start, stop, last) not in self._graphs:
+            uploader, stages = self._uploaders[start // PART_WINDOWS], self._stages(start, stop, last=last)
 
-        self._graphs[size] = self._device.record(work)
-        return self._graphs[size]
+            def work() -> None:
+                uploader.launch(stop - start)
+                for stage in stages:
+                    stage.launch()
+
+            self._graphs[start, stop, last] = self._device.record(work)
+        return self._graphs[start, stop, last]
+
+    def _stages(self, start: int, stop: int, *, last: bool) -> list[Stage]:
+        chain = partial(Chain, self._device, self._weights, self._workspace)
+        front = chain(stop - start).front(self._uploaders[start // PART_WINDOWS].message, start)
+        return front + chain(stop).back() if last else front

@@ -2,17 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 
-from streamseg.backends.base import Write
+from streamseg.backends.base import Window, Write
 
 MOST_WRITES = 2048
 MOST_SAMPLES = 1 << 22
 """What one message to the device holds."""
+PART_WINDOWS = 128
+"""A larger batch goes to the device in parts, so that the host stages one while the device works on the one before."""
 
 
 def batch_size(windows: int) -> int:
     """Round up to one of eight sizes per doubling: few graphs, and under an eighth of a batch is padding."""
     step = 1 << max(0, windows.bit_length() - 4)
     return -(-windows // step) * step
+
+
+def writes_by_part(writes: Sequence[Write], windows: Sequence[Window]) -> Sequence[Sequence[Write]]:
+    """The writes that go with each part of `windows`: a ring's go with its first window, if it has one."""
+    if len(windows) <= PART_WINDOWS:
+        return [writes]
+    parts: list[list[Write]] = [[] for _ in range(0, len(windows), PART_WINDOWS)]
+    firsts = {windows[index][0]: index for index in range(len(windows) - 1, -1, -1)}
+    for write in writes:
+        parts[firsts.get(write[0], 0) // PART_WINDOWS].append(write)
+    return parts
 
 
 def split_writes(writes: Sequence[Write]) -> list[list[Write]]:

@@ -20,6 +20,8 @@ from streamseg.errors import DeviceError
 DeviceArray: TypeAlias = Any
 """A `cupy.ndarray`. Contiguous slices, `view` and `reshape` are free to use."""
 Shape: TypeAlias = int | tuple[int, ...]
+EARLY_LAUNCH_DRIVER = 12030
+"""CUDA 12.3, the first whose graphs can hold an early launch."""
 
 
 class Kernel:
@@ -71,6 +73,7 @@ class Device:
         self._target = target_for(int(card.compute_capability), arch)
         self.arch = int(self._target.partition("_")[2])
         """What the kernels are compiled for: `__CUDA_ARCH__ / 10`."""
+        self._launches_early = self.arch >= 90 and runtime.driverGetVersion() >= EARLY_LAUNCH_DRIVER
         self.multiprocessors: int = card.attributes["MultiProcessorCount"]
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
@@ -87,9 +90,9 @@ class Device:
             self._modules[file] = module
 
     def kernel(self, file: str, name: str, shared_bytes: int = 0, *, early: bool = False) -> Kernel:
-        """An `extern "C"` kernel with `shared_bytes` of dynamic shared memory; `early` only if the card can."""
+        """An `extern "C"` kernel with `shared_bytes` of dynamic shared memory; `early` only if card and driver can."""
         self.load(file)
-        kind = EarlyKernel if early and self.arch >= 90 else Kernel
+        kind = EarlyKernel if early and self._launches_early else Kernel
         return kind(self._modules[file].get_function(name), self.stream, shared_bytes)
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamseg.backends.cuda import packing
+from streamseg.backends.cuda.batching import PART_WINDOWS
 from streamseg.backends.cuda.device import Device, DeviceArray, Shape
 from streamseg.backends.cuda.packing import CONV_CHANNELS, UNITS
 from streamseg.models.weights import POWERSET, SegmentationWeights
@@ -38,31 +39,34 @@ class Stage(NamedTuple):
 
 
 class Workspace:
-    """Every buffer for batches of up to `capacity` windows: 2 MB a window. The kernels' headers give the layouts."""
+    """Every buffer for batches of up to `capacity` windows: 2 MB a window. The kernels' headers give the layouts.
+
+    Those of the front end hold one part of a batch.
+    """
 
     def __init__(self, device: Device, capacity: int) -> None:
         def fp16(*shape: int) -> DeviceArray:
-            return device.zeros((capacity, *shape), np.float16)
+            return device.zeros(shape, np.float16)
 
-        self.capacity = capacity
+        self.capacity, part = capacity, min(capacity, PART_WINDOWS)
         self.scores: Floats = device.pinned((capacity, SLOTS, WINDOW_FRAMES), np.float32)
-        self.sums = device.zeros((capacity, UNFOLD_PARTS, 2), np.float64)
-        self.anchors = fp16(WINDOW_SAMPLES // SINC_STRIDE)
-        self.features = fp16(WINDOW_FRAMES, CONV_CHANNELS)
-        self.gates = fp16(WINDOW_FRAMES, 2, UNITS, 4)
-        self.states = fp16(WINDOW_FRAMES, 2 * UNITS)
+        self.sums = device.zeros((part, UNFOLD_PARTS, 2), np.float64)
+        self.anchors = fp16(part, WINDOW_SAMPLES // SINC_STRIDE)
+        self.features = fp16(capacity, WINDOW_FRAMES, CONV_CHANNELS)
+        self.gates = fp16(capacity, WINDOW_FRAMES, 2, UNITS, 4)
+        self.states = fp16(capacity, WINDOW_FRAMES, 2 * UNITS)
         self.log_probabilities = device.zeros((capacity, WINDOW_FRAMES, len(POWERSET)), np.float32)
 
         # The two largest buffers of the front end are done with before the gates are first written.
-        spare, samples = self.gates.reshape(-1), capacity * WINDOW_SAMPLES
-        self.emphasised = spare[:samples].reshape(capacity, WINDOW_SAMPLES)
-        sinc = spare[samples : samples + capacity * POOLED_FRAMES[0] * SINC_CHANNELS]
+        spare, samples = self.gates.reshape(-1), part * WINDOW_SAMPLES
+        self.emphasised = spare[:samples].reshape(part, WINDOW_SAMPLES)
+        sinc = spare[samples : samples + part * POOLED_FRAMES[0] * SINC_CHANNELS]
         self.pooled = [
-            sinc.reshape(capacity, -1, SINC_CHANNELS),
-            *(fp16(n, CONV_CHANNELS) for n in POOLED_FRAMES[1:]),
+            sinc.reshape(part, -1, SINC_CHANNELS),
+            *(fp16(part, n, CONV_CHANNELS) for n in POOLED_FRAMES[1:]),
         ]
         self.moments = [
-            device.zeros((capacity, parts, pooled.shape[-1], 2), np.float32)
+            device.zeros((part, parts, pooled.shape[-1], 2), np.float32)
             for parts, pooled in zip(POOLED_PARTS, self.pooled, strict=True)
         ]
 
@@ -90,24 +94,28 @@ def largest_batch(device: Device) -> int:
 
 @dataclass(frozen=True)
 class Chain:
-    """The launches that lead from the first `windows` of `spans` to their `work.scores`."""
+    """The launches for a number of `windows`: the front end for each part of a batch, and then the back end for all."""
 
     device: Device
     weights: DeviceWeights
-    spans: DeviceArray
     work: Workspace
     windows: int
 
-    def stages(self) -> list[Stage]:
-        stages = [*self._unfold(), self._sinc(), self._conv(0), self._conv(1), self._normalize()]
+    def front(self, spans: DeviceArray, first: int) -> list[Stage]:
+        """From `spans` to `work.features[first:]`."""
+        return [*self._unfold(spans), self._sinc(), self._conv(0), self._conv(1), self._normalize(first)]
+
+    def back(self) -> list[Stage]:
+        """From `work.features` to `work.scores`."""
+        stages = []
         for layer in range(len(self.weights.inputs)):
             stages += [self._project(layer), self._recur(layer)]
         return [*stages, self._classify()]
 
-    def _unfold(self) -> Iterator[Stage]:
+    def _unfold(self, spans: DeviceArray) -> Iterator[Stage]:
         work, grid = self.work, (UNFOLD_PARTS, self.windows)
-        yield self._stage("unfold", "measure_windows", grid, 256, [self.spans, work.sums])
-        arguments = [self.spans, work.sums, packing.EMPHASIS, work.emphasised, work.anchors]
+        yield self._stage("unfold", "measure_windows", grid, 256, [spans, work.sums])
+        arguments = [spans, work.sums, packing.EMPHASIS, work.emphasised, work.anchors]
         yield self._stage("unfold", "unfold", grid, 256, arguments)
 
     def _sinc(self) -> Stage:
@@ -120,8 +128,8 @@ class Chain:
         arguments = [*self._normalised(index), self.weights.convs[index], work.pooled[made], work.moments[made]]
         return self._stage("conv_pool", name, (self._blocks(made), self.windows), 128, arguments)
 
-    def _normalize(self) -> Stage:
-        arguments = [*self._normalised(2), self.work.features]
+    def _normalize(self, first: int) -> Stage:
+        arguments = [*self._normalised(2), self.work.features[first:]]
         return self._stage("normalize", "normalize", (self._blocks(2), self.windows), 256, arguments)
 
     def _project(self, layer: int) -> Stage:

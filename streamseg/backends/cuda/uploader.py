@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamseg.backends.base import Window, Write
-from streamseg.backends.cuda.batching import MOST_SAMPLES, MOST_WRITES, split_writes
+from streamseg.backends.cuda.batching import MOST_SAMPLES, MOST_WRITES, PART_WINDOWS, split_writes
 from streamseg.backends.cuda.device import Device, DeviceArray
 from streamseg.backends.cuda.rings import Rings
 
@@ -16,20 +16,20 @@ MOST_BLOCKS = 64
 
 
 class Uploader:
-    """A message for a batch of `size` is `size` spans, the count of writes, the writes, and the samples."""
+    """A message for a part of `size` is `size` spans, the count of writes, the writes, and the samples."""
 
-    def __init__(self, device: Device, rings: Rings, largest_batch: int) -> None:
+    def __init__(self, device: Device, rings: Rings) -> None:
         self._device, self._places = device, rings.places
         self._receive = device.kernel("receive", "receive")
         self._write = device.kernel("ring_write", "write_rings", early=True)
-        words = SPAN_WORDS * largest_batch + 2 + WRITE_WORDS * MOST_WRITES + MOST_SAMPLES // 2
+        words = SPAN_WORDS * PART_WINDOWS + 2 + WRITE_WORDS * MOST_WRITES + MOST_SAMPLES // 2
         self._length = device.pinned(1, np.int32)
-        self._staged = device.pinned(8 * words, np.uint8)
-        self._bytes = self._staged.data
+        self._staged = device.pinned(2 * words, np.float32)
+        self._floats = self._staged.data
         self.message: DeviceArray = device.zeros(words, np.int64)
 
     def stage(self, writes: Sequence[Write], windows: Sequence[Window], size: int) -> None:
-        """Prepare the next launch's message, with empty windows up to `size`. The device must be idle.
+        """Prepare the next launch's message, with empty windows up to `size`. The last launch must have ended.
 
         Writes that cannot share a message with the last of them are carried out at once.
         """
@@ -46,7 +46,7 @@ class Uploader:
             self._device.wait()
 
     def launch(self, size: int) -> None:
-        """Queue the upload and the writes of whatever is staged when they run, for a batch of `size`, or of none."""
+        """Queue the upload and the writes of whatever is staged when they run, for a part of `size`, or of none."""
         count = self.message[SPAN_WORDS * size :]
         blocks = min(size, MOST_BLOCKS) or MOST_BLOCKS
         self._receive(blocks, 512, self._length, self._staged, self.message)
@@ -58,11 +58,11 @@ class Uploader:
             head += (*self._places[ring], start, end)
         head += [0] * (SPAN_WORDS * size - len(head))
         head.append(len(writes))
-        end = 8 * (len(head) + WRITE_WORDS * len(writes))
+        end = 2 * (len(head) + WRITE_WORDS * len(writes))
         for ring, position, samples in writes:
-            head += (*self._places[ring], position, end // 4, len(samples))
-            start, end = end, end + 4 * len(samples)
+            start, end = end, end + len(samples)
+            head += (*self._places[ring], position, start, end - start)
             # Through a memoryview, because NumPy would give up the GIL for each of hundreds of short copies.
-            self._bytes[start:end] = np.ascontiguousarray(samples, np.float32).view(np.uint8).data
-        struct.pack_into(f"{len(head)}q", self._bytes, 0, *head)
-        self._length[0] = -(-end // 16)
+            self._floats[start:end] = np.ascontiguousarray(samples, np.float32).data
+        struct.pack_into(f"{len(head)}q", self._floats, 0, *head)
+        self._length[0] = -(-end // 4)

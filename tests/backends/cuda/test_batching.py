@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamseg.backends.base import Write
+from streamseg.backends.base import Window, Write
 from streamseg.backends.cuda import batching
 
 
@@ -32,6 +32,16 @@ def test_messages_fit_hold_every_sample_in_order_and_never_write_a_place_twice(s
     for message in messages:
         assert len(message) <= 3
         assert len({place[:2] for place in places(message)}) == len(places(message)) <= 10
+
+
+@given(st.lists(st.integers(0, 5), max_size=12), st.lists(st.integers(0, 5), min_size=1, max_size=12))
+def test_a_write_goes_with_the_part_that_first_needs_its_ring_and_keeps_its_order(written, heard):
+    writes = [Write(ring, position, None) for position, ring in enumerate(written)]
+    with patch.object(batching, "PART_WINDOWS", 3):
+        parts = batching.writes_by_part(writes, [Window(ring, 0, 0) for ring in heard])
+    assert len(parts) == -(-len(heard) // 3)
+    for index, part in enumerate(parts):
+        assert part == [each for each in writes if (heard.index(each.ring) // 3 if each.ring in heard else 0) == index]
 
 
 def test_a_hop_of_a_full_batch_of_streams_is_one_message():

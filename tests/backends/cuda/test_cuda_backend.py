@@ -135,6 +135,34 @@ def test_the_graph_equals_eager_launches_bit_for_bit(make, meeting, batch):
     assert not np.array_equal(results[0], results[1])
 
 
+def test_a_driver_before_12_3_gets_no_early_launch_and_the_same_bits(make, meeting, monkeypatch):
+    from streamseg.backends.cuda import device
+
+    def scores():
+        backend = make()
+        return backend.score([], windows_of(backend, meeting, [HOP]))
+
+    expected = scores()
+    monkeypatch.setattr(device.runtime, "driverGetVersion", lambda: 12020)
+    monkeypatch.setattr(device, "EarlyKernel", None)
+    assert np.array_equal(scores(), expected)
+
+
+@pytest.mark.parametrize("streams", [129, 300, 700])
+def test_many_live_streams_get_their_own_new_audio_in_every_part_of_a_batch(make, meeting, streams):
+    """The writes come in another order than the windows, and the first ring has a window in the last part too."""
+    backend = make()
+    rings, starts = [backend.open_ring(1 << 18) for _ in range(streams)], 270 * np.arange(streams)
+    backend.score([Write(ring, 0, meeting[start:][:WINDOW]) for ring, start in zip(rings, starts, strict=True)], [])
+    for end in (WINDOW + HOP, WINDOW + 2 * HOP):
+        writes = [
+            Write(ring, end - HOP, meeting[start:][end - HOP : end]) for ring, start in zip(rings, starts, strict=True)
+        ]
+        found = backend.score(writes[::-1], [Window(ring, end - WINDOW, end) for ring in [*rings, rings[0]]])
+        expected = backend.score([], windows_of(backend, meeting, (starts + end - WINDOW).tolist()))
+        np.testing.assert_array_equal(found, [*expected, expected[0]])
+
+
 @pytest.mark.parametrize("arch", [None, 75])
 def test_the_lstm_input_meets_its_golden(make, goldens, arch):
     backend = make(arch=arch)
@@ -167,7 +195,7 @@ def test_a_live_stream_goes_round_its_ring_with_one_replay_a_hop_and_no_allocati
     ring = backend.open_ring(1 << 18)
     for name in ("zeros", "pinned", "record", "copy"):
         monkeypatch.setattr(backend._device, name, None)
-    monkeypatch.setattr(backend._uploader, "_receive", None)
+    monkeypatch.setattr(backend._uploaders[0], "_receive", None)
     for end, scores in zip(ends, expected, strict=True):
         hop = [Write(ring, end - HOP, meeting[end - HOP : end])], [Window(ring, max(0, end - WINDOW), end)]
         assert np.array_equal(backend.score(*hop), scores)

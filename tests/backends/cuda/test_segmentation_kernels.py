@@ -44,7 +44,7 @@ def seen(request, device, weights, audio):
 
     windows = len(SPANS) + (device.multiprocessors // 2 if request.param == "many" else 0)
     rings, uploaded, work = Rings(device), DeviceWeights(device, weights), Workspace(device, windows)
-    ring, uploader = rings.open(CAPACITY), Uploader(device, rings, windows)
+    ring, uploader = rings.open(CAPACITY), Uploader(device, rings)
     spans = [(0, 50_000)] * (windows - len(SPANS)) + SPANS
     cuts = [Window(ring, POSITION + start, POSITION + end) for start, end in spans]
     uploader.stage([Write(ring, POSITION, audio)], cuts, windows)
@@ -61,8 +61,8 @@ def seen(request, device, weights, audio):
         "recur_batch" if request.param == "many" else "recur_single": {"states": work.states},
         "classify": {"log_probabilities": work.log_probabilities},
     }
-    seen = {}
-    for stage in Chain(device, uploaded, uploader.message, work, windows).stages():
+    seen, chain = {}, Chain(device, uploaded, work, windows)
+    for stage in chain.front(uploader.message, 0) + chain.back():
         for array in outputs[stage.name].values():
             poison = np.full(array[-3:].shape, np.nan, array.dtype)
             device.copy(array[-3:], poison)
