@@ -21,12 +21,13 @@ from streamseg.pipeline.pipeline import Hops, Pipeline, Result
 from streamseg.timebase import Indices, seconds
 from streamseg.tracking.decision import Decisions
 
-STEPS_PER_TURN = 64
-"""While a batch is published, the loop's other work gets a turn after this many steps, a few milliseconds."""
-HOLD_S = 0.003
-"""While the tracker works, the loop gets a turn this often."""
+STEPS_PER_TURN = 512
+"""While a batch is published, the loop's other work gets a turn after this many steps, about 20 ms."""
+HOLD_S = 0.025
+"""While the pipeline's thread runs Python, the loop gets a turn this often: seldom within a batch of live streams."""
+LOOK_AGAIN_S = 0.003
 FEW_HOPS = 4
-"""A smaller batch is tracked too quickly for holding the loop to be worth it."""
+"""A smaller batch is decided too quickly for holding the loop to be worth it."""
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +42,6 @@ class Cycle(NamedTuple):
     windows: int
     clips: int
     lag: float
-
-
-class _Batch(NamedTuple):
-    plan: Plan
-    streams: int
-    began: float
-    result: asyncio.Future[tuple[Result, Indices | None]]
 
 
 class Scheduler:
@@ -66,7 +60,6 @@ class Scheduler:
         self._due: dict[Run, None] = {}  # in order of waiting
         self._wake = asyncio.Event()
         self._busy = asyncio.Lock()
-        self._pauses = 0
         self._revising: dict[Run, asyncio.Task[None]] = {}
 
     def mark_due(self, run: Run) -> None:
@@ -77,22 +70,15 @@ class Scheduler:
     def wake(self) -> None:
         self._wake.set()
 
-    @asynccontextmanager
-    async def between_batches(self) -> AsyncIterator[None]:
-        """Wait until every batch that has started is published, and start none during the block."""
-        self._pauses += 1
-        try:
-            async with self._busy:
-                yield
-        finally:
-            self._pauses -= 1
-            self._wake.set()
+    def between_batches(self) -> asyncio.Lock:
+        """`async with` waits until the batch that has started is published, and none starts during the block."""
+        return self._busy
 
     @asynccontextmanager
     async def spare_time(self) -> AsyncIterator[Executor]:
         """The pipeline's thread between two batches, once no stream at the pace of real time is behind."""
         while not self.failure and any(run.inbox.hops > 1 and not (run.ahead or run.held_back) for run in self._due):
-            await asyncio.sleep(HOLD_S)
+            await asyncio.sleep(LOOK_AGAIN_S)
         async with self.between_batches():
             if self.failure:
                 raise self.failure
@@ -108,37 +94,29 @@ class Scheduler:
             while True:
                 await self._wake.wait()
                 async with self._busy:
-                    await self._run_batches()
+                    await self._run_batch()
+                await asyncio.sleep(0)  # readers take its events, and sockets are read
+                await asyncio.sleep(0)  # what they brought joins the next batch
         except StreamsegError as error:
             self._fail(error)
         except Exception as error:
             log.exception("The engine failed.")
             self._fail(DeviceError(f"The engine failed: {error!r}. Restart it, and please report this."))
 
-    async def _run_batches(self) -> None:
-        """The next batch starts before the last is published, so that the device works meanwhile."""
-        running = self._start_batch()
-        try:
-            while batch := running:
-                result, order = await batch.result
-                running = None if self._pauses else self._start_batch()
-                await self._publish(batch, result, order)
-        finally:
-            if running:
-                running.result.cancel()
-
-    def _start_batch(self) -> _Batch | None:
+    async def _run_batch(self) -> None:
+        """Batches do not overlap: the tracker of the next would hold up the events of this one."""
         self._wake.clear()
         if not (shares := self._share_out()):
-            return None
+            return
         plan = [(run, step) for run, hops in shares.items() for step in run.take(hops)]
         for run in shares:
             del self._due[run]
             self.mark_due(run)
-        began = time.monotonic()
-        loop = asyncio.get_running_loop()
-        result = loop.run_in_executor(self._thread, _decide, self.pipeline, plan, loop)
-        return _Batch(plan, len(shares), began, result)
+        began, loop = time.monotonic(), asyncio.get_running_loop()
+        result, order = await loop.run_in_executor(self._thread, _decide, self.pipeline, plan, loop)
+        oldest = await self._publish(plan, began, result, order)
+        now = time.monotonic()
+        self._on_cycle(Cycle(now - began, len(shares), result.windows, result.clips, max(now - oldest, 0.0)))
 
     def _share_out(self) -> dict[Run, int]:
         """How many hops each run may put in the batch. Those at the pace of real time go first; the rest take turns."""
@@ -151,25 +129,25 @@ class Scheduler:
         spare = size if len(self.runs) == 1 else max(1, size // 2)
         return shares | {run: max(1, spare // len(ahead)) for run in ahead[:spare]}
 
-    async def _publish(self, batch: _Batch, result: Result, order: Indices | None) -> None:
+    async def _publish(self, plan: Plan, began: float, result: Result, order: Indices | None) -> float:
+        """Returns when the oldest of the hops arrived."""
         decisions, oldest = rounded(result.decisions), math.inf
         if order is not None:
             decisions = map(list(decisions).__getitem__, order.argsort().tolist())
-        for count, (run, step) in enumerate(batch.plan, 1):
+        for count, (run, step) in enumerate(plan, 1):
             if isinstance(step, Finish) and run.reviser:
                 self._revising[run] = asyncio.create_task(self._revise(run, step, self._revising.get(run)))
                 continue
             run.complete(step, decisions)
             if isinstance(step, Hop):
-                run.hop_time_s, oldest = time.monotonic() - batch.began, min(oldest, step.arrived)
+                run.hop_time_s, oldest = time.monotonic() - began, min(oldest, step.arrived)
                 if run.reviser and run.reviser.is_due(run.state.at) and run not in self._revising:
                     self._revising[run] = asyncio.create_task(self._revise(run))
             elif isinstance(step, Finish):
                 self.runs.remove(run)
             if not count % STEPS_PER_TURN or run.inbox.shape:  # joining channels takes a millisecond or more
                 await asyncio.sleep(0)
-        now = time.monotonic()
-        self._on_cycle(Cycle(now - batch.began, batch.streams, result.windows, result.clips, max(now - oldest, 0.0)))
+        return oldest
 
     async def _revise(self, run: Run, finish: Finish | None = None, earlier: asyncio.Task[None] | None = None) -> None:
         """Regroup a run's past while batches go on. A run that has come to its `finish` ends after that."""

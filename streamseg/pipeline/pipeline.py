@@ -73,19 +73,20 @@ class Pipeline:
         self._tracker.open(slot, options)
         return slot
 
-    def step(self, hops: Hops, tracking: Callable[[], AbstractContextManager[None]] = nullcontext) -> Result:
-        """Decide at least one hop, with one call to each network. The tracker works inside `with tracking()`."""
-        for hop in (hops.positions == hops.starts).nonzero()[0].tolist():  # its window has no earlier audio
-            self._tracker.restart(int(hops.slots[hop]), self.geometry.frames_covering(int(hops.starts[hop])))
-        writes, windows = self._writes_and_windows(hops)
+    def step(self, hops: Hops, computing: Callable[[], AbstractContextManager[None]] = nullcontext) -> Result:
+        """Decide at least one hop, with one call to each network. The host's own work is inside `with computing()`."""
+        with computing():
+            for hop in (hops.positions == hops.starts).nonzero()[0].tolist():  # its window has no earlier audio
+                self._tracker.restart(int(hops.slots[hop]), self.geometry.frames_covering(int(hops.starts[hop])))
+            writes, windows = self._writes_and_windows(hops)
         scores = self.backend.score(writes, windows)
         if len(windows) < len(hops.slots):
             scores, heard = np.zeros((len(hops.slots), *scores.shape[1:]), np.float32), scores
             scores[~hops.silent] = heard
-        with tracking():
+        with computing():
             clips = self._tracker.observe(hops.slots, hops.ends, hops.cuts, scores)
         embeddings = self._embed(clips)
-        with tracking():
+        with computing():
             return Result(self._tracker.decide(embeddings), len(windows), len(clips.slots))
 
     def expect(self, gallery: Callable[[], Gallery | None]) -> None:

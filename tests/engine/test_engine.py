@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import itertools
-import threading
 import time
 import weakref
 from functools import partial
@@ -29,6 +27,7 @@ from streamseg import (
     TurnEnded,
     TurnStarted,
 )
+from streamseg.engine.run import Run
 from tests.support import speech
 from tests.support.contract import check_run, comparable, of
 from tests.support.scripted_pipeline import ScriptedBackend, ScriptedTracker, scripted, voices
@@ -318,20 +317,14 @@ async def test_a_correction_gets_its_turn_while_batches_follow_each_other(engine
     assert check_run(events + [event async for event in stream])[-1].talk_time == {"S1": pytest.approx(200, abs=0.1)}
 
 
-async def test_the_device_has_the_next_batch_while_the_last_is_published(engine, monkeypatch):
-    score, calls, second_call, overlapped = ScriptedBackend.score, itertools.count(1), threading.Event(), []
-
-    def counting_score(self, writes, windows):
-        if next(calls) == 2:
-            second_call.set()
-        return score(self, writes, windows)
-
-    monkeypatch.setattr(ScriptedBackend, "score", counting_score)
+async def test_a_waiting_reader_has_a_batchs_events_before_the_next_batch_is_taken(engine, monkeypatch):
+    take, unread = Run.take, []
+    monkeypatch.setattr(Run, "take", lambda run, hops: unread.append(len(stream.events)) or take(run, hops))
     stream = engine.open("a")
-    stream.on_event = lambda event: event.seq == 1 and overlapped.append(second_call.wait(10))  # blocks the loop
     await stream.write(dialogue(3))
     await finish(stream)
-    assert overlapped == [True]
+    assert len(unread) > 1
+    assert not any(unread[1:])
 
 
 async def test_the_loop_gets_its_turns_while_the_tracker_works(engine, monkeypatch):
