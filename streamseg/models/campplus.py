@@ -77,6 +77,7 @@ def _block(tensors: Tensors, number: int, start: int, count: int, dilation: int)
         folded = _fold(transit, *_batch_norm(tensors, "xvector.out_nonlinear.batchnorm", end // 2))
     else:
         folded = layer(transit, np.zeros(end // 2))
+    scale, shift = _standardise(tensors, f"xvector.transit{number}.nonlinear.batchnorm", end)
     return DenseBlock(
         layers=tuple(
             _dense_layer(tensors, f"xvector.block{number}.tdnnd{i + 1}", start + i * _GROWTH) for i in range(count)
@@ -84,4 +85,6 @@ def _block(tensors: Tensors, number: int, start: int, count: int, dilation: int)
         dilation=dilation,
         norm=affine(*_batch_norm(tensors, f"xvector.transit{number}.nonlinear.batchnorm", end)),
         transit=folded,
+        means=frozen(-shift / scale),
+        deviations=frozen(1 / scale),
     )

@@ -103,6 +103,8 @@ class DenseBlock:
     dilation: int  # 1, 2, 2
     norm: Affine  # [512], [1024], [1024]
     transit: Layer  # [256, 512], [512, 1024], [512, 1024]; only the last has a bias that is not zero
+    means: Floats  # of each channel that `norm` reads, in training
+    deviations: Floats
 
 
 @dataclass(frozen=True, eq=False)

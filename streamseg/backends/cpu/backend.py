@@ -22,8 +22,10 @@ GROUP_SAMPLES = 160_000
 
 
 class CpuEmbedder:
-    def __init__(self, weights: EmbedderWeights, rings: Rings, workers: Workers) -> None:
-        self._network = CampPlus(weights) if isinstance(weights, CampPlusWeights) else ResNet(weights)
+    def __init__(self, weights: EmbedderWeights, rings: Rings, workers: Workers, *, integers: bool) -> None:
+        self._network = (
+            CampPlus(weights, integers=integers) if isinstance(weights, CampPlusWeights) else ResNet(weights)
+        )
         self._dimensions = len(weights.output.bias)
         self._rings, self._workers = rings, workers
 
@@ -39,7 +41,10 @@ class CpuEmbedder:
 
 
 class CpuBackend:
-    """`threads` is how many cores it may use; 0 takes all, up to eight. `shortcuts.py` explains `shortcuts`."""
+    """`threads` is how many cores it may use; 0 takes all, up to eight.
+
+    `shortcuts` are those of `shortcuts.py` and `integers.py`.
+    """
 
     device = "cpu"
     geometry = PYANNOTE
@@ -55,7 +60,9 @@ class CpuBackend:
         self._rings, self._workers = Rings(), Workers(threads)
         self._scorer = Scorer(segmentation, self._rings, self._workers, shortcuts=shortcuts)
         self.batch = GROUP_WINDOWS * self._workers.threads
-        self.embedder = None if embedder is None else CpuEmbedder(embedder, self._rings, self._workers)
+        self.embedder = (
+            None if embedder is None else CpuEmbedder(embedder, self._rings, self._workers, integers=shortcuts)
+        )
 
     def open_ring(self, capacity: int) -> int:
         return self._rings.open(capacity)

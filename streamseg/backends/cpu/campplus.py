@@ -10,6 +10,7 @@ import numpy as np
 
 from streamseg.backends.cpu.filterbank import Filterbank
 from streamseg.backends.cpu.graph import Graph, Network
+from streamseg.backends.cpu.integers import IntegerBlock
 from streamseg.backends.cpu.resnet import pool_and_project, residual_trunk
 from streamseg.models.weights import Affine, CampPlusWeights, DenseLayer, Layer
 from streamseg.timebase import Floats, Indices
@@ -18,13 +19,13 @@ _LEAST_FOLDED_SCALE = 1e-6
 
 
 class CampPlus:
-    """Clips of one length to `[clips, 192]`."""
+    """Clips of one length to `[clips, 192]`. `integers` spares the first block, whose errors the gates magnify."""
 
-    def __init__(self, weights: CampPlusWeights) -> None:
+    def __init__(self, weights: CampPlusWeights, *, integers: bool = False) -> None:
         self._filterbank = Filterbank(weights.taper, weights.gain)
         self._dilations = sorted({block.dilation for block in weights.blocks})
         self._head = _head(weights)
-        self._blocks = _blocks(weights, self._dilations)
+        self._blocks = _blocks(weights, self._dilations, integers=integers)
         self._pool = pool_and_project(weights.output)
 
     def __call__(self, clips: Sequence[Floats]) -> Floats:
@@ -59,7 +60,7 @@ def _head(weights: CampPlusWeights) -> Network:
     return graph.compile(graph.op("Transpose", graph.reshape(graph.op("Relu", x), outputs, -1)))
 
 
-def _blocks(weights: CampPlusWeights, dilations: Sequence[int]) -> Network:
+def _blocks(weights: CampPlusWeights, dilations: Sequence[int], *, integers: bool) -> Network:
     graph = Graph()
     x = graph.input("rows", "rows", len(weights.tdnn.bias))
     graph.input("by_clip", 3, dtype=np.int64)  # the shape that parts the rows into clips
@@ -67,15 +68,19 @@ def _blocks(weights: CampPlusWeights, dilations: Sequence[int]) -> Network:
     graph.input("segment", "rows", dtype=np.int64)
     for dilation in dilations:
         graph.input(f"taps{dilation}", "rows", 3, dtype=np.int64)
-    for block in weights.blocks:
+    for index, block in enumerate(weights.blocks):
+        numbers = IntegerBlock(graph, block) if integers and index else _FloatBlock(graph)
+        x = numbers.store(x, slice(len(block.layers[0].norm.scale)))
         for layer in block.layers:
-            x = graph.op("Concat", x, _dense_layer(graph, x, layer, block.dilation), axis=1)
-        x = _norm_relu_dense(graph, x, block.norm, block.transit)
+            new = _gated(graph, graph.op("Relu", numbers.read(x, layer.norm, layer.bottleneck)), layer, block.dilation)
+            first = len(layer.norm.scale)
+            x = graph.op("Concat", x, numbers.store(new, slice(first, first + len(layer.local))), axis=1)
+        x = numbers.read(x, block.norm, block.transit)
     return graph.compile(graph.op("Relu", x))
 
 
-def _dense_layer(graph: Graph, x: str, layer: DenseLayer, dilation: int) -> str:
-    y = graph.op("Relu", _norm_relu_dense(graph, x, layer.norm, layer.bottleneck))
+def _gated(graph: Graph, y: str, layer: DenseLayer, dilation: int) -> str:
+    """What a layer appends, from the output of its bottleneck."""
     taps = graph.op("Gather", graph.op("Concat", y, np.zeros((1, layer.local.shape[1])), axis=0), f"taps{dilation}")
     local = graph.op("MatMul", graph.op("Flatten", taps), layer.local.T.reshape(-1, len(layer.local)))
     context = graph.op("Flatten", graph.op("MatMul", "context", graph.op("Reshape", y, "by_clip")), axis=2)
@@ -83,9 +88,17 @@ def _dense_layer(graph: Graph, x: str, layer: DenseLayer, dilation: int) -> str:
     return graph.op("Mul", local, graph.op("Gather", gate, "segment"))
 
 
-def _norm_relu_dense(graph: Graph, x: str, norm: Affine, layer: Layer) -> str:
-    """For a positive scale, `relu(scale * x + shift)` is `scale * max(x, -shift / scale) + shift`: one pass over x."""
-    if norm.scale.min() < _LEAST_FOLDED_SCALE:
-        return graph.dense(graph.op("Relu", graph.op("Add", graph.op("Mul", x, norm.scale), norm.shift)), layer)
-    bias = layer.bias + (layer.weight * norm.shift).sum(axis=1)
-    return graph.dense(graph.op("Max", x, -norm.shift / norm.scale), Layer(layer.weight * norm.scale, bias))
+class _FloatBlock:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def store(self, x: str, channels: slice) -> str:
+        return x
+
+    def read(self, x: str, norm: Affine, layer: Layer) -> str:
+        """For a positive scale, `relu(scale * x + shift)` is `scale * max(x, -shift / scale) + shift`: one pass."""
+        graph = self._graph
+        if norm.scale.min() < _LEAST_FOLDED_SCALE:
+            return graph.dense(graph.op("Relu", graph.op("Add", graph.op("Mul", x, norm.scale), norm.shift)), layer)
+        bias = layer.bias + (layer.weight * norm.shift).sum(axis=1)
+        return graph.dense(graph.op("Max", x, -norm.shift / norm.scale), Layer(layer.weight * norm.scale, bias))

@@ -38,7 +38,7 @@ class Graph:
         self._model = helper.make_model(
             helper.make_graph([], "streamseg", [], []),
             ir_version=_IR_VERSION,
-            opset_imports=[helper.make_opsetid("", _OPSET)],
+            opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)],
         )
         self._graph = self._model.graph
 
@@ -81,6 +81,6 @@ class Graph:
 
     def _constant(self, array: NDArray[Any]) -> str:
         name = f"constant{len(self._graph.initializer)}"
-        dtype = np.float32 if array.dtype.kind == "f" else np.int64
+        dtype = np.float32 if array.dtype.kind == "f" else array.dtype if array.itemsize == 1 else np.int64
         self._graph.initializer.append(numpy_helper.from_array(array.astype(dtype, copy=False), name))
         return name

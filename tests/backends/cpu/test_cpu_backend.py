@@ -14,6 +14,8 @@ from streamseg.backends.cpu import backend as cpu
 from streamseg.backends.cpu import scorer
 from streamseg.backends.cpu.campplus import CampPlus
 from streamseg.backends.cpu.filterbank import Filterbank
+from streamseg.backends.cpu.graph import Graph
+from streamseg.backends.cpu.integers import IntegerBlock
 from streamseg.backends.cpu.sinc import Sinc
 from streamseg.models.load import load_embedder, load_segmentation
 from streamseg.models.weights import Affine
@@ -60,13 +62,20 @@ def test_a_window_gives_the_same_bits_in_any_batch_and_company(weights, audio, f
 
 
 @pytest.mark.parametrize(
-    ("embedder", "samples"), [("campplus", 19_440), ("campplus", 33_000), ("builtin", 19_440), ("resnet34", 8000)]
+    ("embedder", "samples", "shortcuts"),
+    [
+        ("campplus", 19_440, False),
+        ("campplus", 19_440, True),
+        ("campplus", 33_000, False),
+        ("builtin", 19_440, False),
+        ("resnet34", 8000, False),
+    ],
 )
-def test_a_clip_gives_the_same_bits_in_any_batch(weights, models, audio, embedder, samples):
+def test_a_clip_gives_the_same_bits_in_any_batch(weights, models, audio, embedder, samples, shortcuts):
     pieces = np.arange(0, samples, 270) + np.arange(0, 250_000, 50_000)[:, None]
     results = []
     for threads, per_call in [(1, 1), (1, 5), (2, 5)]:
-        backend = cpu.CpuBackend(weights[0], load_embedder(embedder, models), threads=threads)
+        backend = cpu.CpuBackend(weights[0], load_embedder(embedder, models), threads=threads, shortcuts=shortcuts)
         rings = np.full(per_call, backend.open_ring(1 << 19))
         backend.score([Write(int(rings[0]), 0, audio)], [])
         calls = [backend.embedder.embed(rings, part, samples) for part in np.split(pieces, 5 // per_call)]
@@ -134,6 +143,28 @@ import streamseg.backends.cpu.backend
 def test_the_filterbank_meets_the_goldens(goldens, taper, gain):
     clip = speech()[slice(*goldens["clip_spans"][0])]
     np.testing.assert_allclose(Filterbank(taper, gain)(clip), goldens[f"fbank_{taper}"], atol=2e-4)
+
+
+def test_campplus_on_integers_stays_near_its_floats(weights, audio):
+    clips = [audio[start:][:19_440] for start in range(0, 280_000, 20_000)]
+    floats, integers = (CampPlus(weights[1], integers=each)(clips) for each in (False, True))
+    cosines = np.vecdot(floats, integers) / np.linalg.norm(floats, axis=1) / np.linalg.norm(integers, axis=1)
+    assert 0.9965 < np.median(cosines) < 0.99999
+    assert cosines.min() > 0.99
+
+
+def test_an_integer_layer_bounds_a_channel_on_the_side_that_its_scale_says(weights):
+    random, block = np.random.default_rng(0), weights[1].blocks[1]
+    x = (block.means + block.deviations * random.standard_normal((200, 1024))).astype(np.float32)
+    crossings = block.means + block.deviations * random.choice([-30, -1, 0.3, 1, 30], 1024, p=[0.02, *[0.32] * 3, 0.02])
+    scale = random.choice([-1, 0, 1], 1024) / block.deviations
+    norm = Affine(scale, np.where(scale, -scale * crossings, random.standard_normal(1024)))
+    graph = Graph()
+    numbers = IntegerBlock(graph, block)
+    stored = numbers.store(graph.input("x", "rows", 1024), slice(1024))
+    found = graph.compile(numbers.read(stored, norm, block.transit))(x=x)
+    expected = np.maximum(x * norm.scale + norm.shift, 0) @ block.transit.weight.T
+    assert np.linalg.norm(found - expected) < 0.06 * np.linalg.norm(expected - expected.mean(axis=0))
 
 
 def test_campplus_takes_a_batch_norm_with_negative_scales(weights, audio):
