@@ -11,6 +11,15 @@ log = logging.getLogger(__name__)
 
 def open_backend(settings: Settings) -> Backend:
     """The backend that `settings.device` asks for. `auto` says what it chose and why; `cuda` never falls back."""
+    if settings.device == "cpu":
+        return _open(settings)
+    from streamseg.backends.cuda.head_start import head_start
+
+    with head_start(card_index(settings)):
+        return _open(settings)
+
+
+def _open(settings: Settings) -> Backend:
     from streamseg.models.load import load_embedder, load_segmentation
 
     segmentation = load_segmentation(models_folder(settings))
