@@ -26,7 +26,7 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     "models": ("DIR", "a folder of model files; then nothing is downloaded"),
     "voices": ("PATH", "the store of known voices (default: in your data folder)"),
     "threads": ("N", "CPU threads for the networks (default: chosen for the machine)"),
-    "whole_windows": (None, "on the CPU, compute the whole window each hop, as a GPU does"),
+    "whole_windows": (None, "on the CPU, compute whole windows and exact voiceprints, as a GPU does"),
     "eager": (None, "launch GPU kernels one by one instead of replaying graphs"),
     "max_lag": ("SECONDS", "how far a live stream may fall behind before it skips (default: 2)"),
     "node": ("NAME", "this process's name on MQTT and in state events"),
