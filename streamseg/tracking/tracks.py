@@ -18,7 +18,7 @@ LINK_FRAMES = 200
 """Two windows' speakers are matched mostly on the newest frames that they share; older ones settle a tie."""
 MEMORY_PER_FRAME = 0.94
 """The weight left to earlier windows, per frame of hop: 0.4 after a quarter of a second."""
-SPEECH = 0.55
+SPEECH = 0.6
 LONGEST_PAUSE = 6
 LONGEST_BLIP = 4
 
@@ -55,13 +55,13 @@ class Tracks(Slotted):
         return means, moves
 
 
-def speech(means: Floats, unheard: Indices, least: float = SPEECH) -> Flags:
+def speech(means: Floats, unheard: Indices) -> Flags:
     """Each track's frames of speech. A window's first `unheard` frames have none.
 
     How many speak is read from the sum of the tracks, which stays high while the network doubts which track a voice
     belongs to. The highest tracks then get the speech. Short pauses are bridged and blips dropped.
     """
-    speaking = (_levels(means) > least)[..., :-EARLY_FRAMES]
+    speaking = (_levels(means) > SPEECH)[..., :-EARLY_FRAMES]
     if unheard.max(initial=0) > 0:
         speaking &= (np.arange(speaking.shape[2]) >= unheard[:, None])[:, None]
     return ~_bridged(~_bridged(speaking, LONGEST_PAUSE), LONGEST_BLIP)
