@@ -28,8 +28,11 @@ def writes_by_part(writes: Sequence[Write], windows: Sequence[Window]) -> Sequen
     return parts
 
 
-def split_writes(writes: Sequence[Write]) -> list[list[Write]]:
+def split_writes(writes: Sequence[Write]) -> Sequence[Sequence[Write]]:
     """Split `writes` into messages. A message is written in no order, so its writes to a ring must not meet."""
+    lengths = {ring: len(samples) for ring, _, samples in writes}
+    if len(lengths) == len(writes) <= MOST_WRITES and sum(lengths.values()) <= MOST_SAMPLES:
+        return [writes]
     messages: list[list[Write]] = [[]]
     ends: dict[int, int] = {}
     room = MOST_SAMPLES

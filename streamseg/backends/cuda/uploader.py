@@ -52,17 +52,20 @@ class Uploader:
         self._receive(blocks, 512, self._length, self._staged, self.message)
         self._write((16, blocks), 256, count, count[1:], self.message)
 
-    def _fill(self, writes: list[Write], windows: Sequence[Window], size: int) -> None:
+    def _fill(self, writes: Sequence[Write], windows: Sequence[Window], size: int) -> None:
         head: list[int] = []
+        places, floats = self._places, self._floats
         for ring, start, end in windows:
-            head += (*self._places[ring], start, end)
+            head += places[ring]
+            head += start, end
         head += [0] * (SPAN_WORDS * size - len(head))
         head.append(len(writes))
         end = 2 * (len(head) + WRITE_WORDS * len(writes))
         for ring, position, samples in writes:
             start, end = end, end + len(samples)
-            head += (*self._places[ring], position, start, end - start)
+            head += places[ring]
+            head += position, start, end - start
             # Through a memoryview, because NumPy would give up the GIL for each of hundreds of short copies.
-            self._floats[start:end] = np.ascontiguousarray(samples, np.float32).data
-        struct.pack_into(f"{len(head)}q", self._floats, 0, *head)
+            floats[start:end] = np.asarray(samples, np.float32)  # type: ignore[call-overload]
+        struct.pack_into(f"{len(head)}q", floats, 0, *head)
         self._length[0] = -(-end // 4)
