@@ -1,0 +1,34 @@
+"""The context that is made ahead of time must not outlive a start that does not use it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from streamseg.backends.cuda import head_start
+
+UNUSED = """
+import time
+from cuda.bindings import driver
+from streamseg.backends.cuda.head_start import head_start
+
+def active():
+    return driver.cuDevicePrimaryCtxGetState(0)[2] == 1
+
+with head_start(0):
+    while not active():
+        time.sleep(0.01)
+print(active())
+"""
+
+
+def test_a_missing_driver_is_left_for_the_probe_to_explain(monkeypatch):
+    monkeypatch.setattr(head_start, "DRIVER", "no-such-library")
+    monkeypatch.setattr(head_start, "find_spec", lambda name: name)
+    with pytest.raises(LookupError, match="the probe's"), head_start.head_start(0):
+        raise LookupError("the probe's")
+
+
+@pytest.mark.gpu
+def test_the_context_is_made_during_the_block_and_freed_if_unused():
+    assert subprocess.check_output([sys.executable, "-c", UNUSED], text=True, timeout=30) == "False\n"
