@@ -23,7 +23,7 @@ RIPE_FRAMES = 72
 """A clip is learned once it is this old, when later ones share no audio with it and have had their say on it."""
 OVERDUE_FRAMES = 300
 """A clip that is in doubt stays on probation until it is this old. Then it goes to the likeliest person."""
-SURE = 0.6
+SURE = 0.5
 _BATCH_FRAMES = 30  # ripe clips wait this much longer, so that a few are learned at once
 _SPAN_FRAMES = 120  # those that are learned at once lie this near together
 OVERLOOKED_COSINE = 0.45
