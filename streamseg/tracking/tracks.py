@@ -18,7 +18,7 @@ LINK_FRAMES = 200
 """Two windows' speakers are matched mostly on the newest frames that they share; older ones settle a tie."""
 MEMORY_PER_FRAME = 0.94
 """The weight left to earlier windows, per frame of hop: 0.4 after a quarter of a second."""
-SPEECH = 0.6
+SPEECH = 0.58
 LONGEST_PAUSE = 6
 LONGEST_BLIP = 4
 
