@@ -23,10 +23,14 @@ RIPE_FRAMES = 72
 """A clip is learned once it is this old, when later ones share no audio with it and have had their say on it."""
 OVERDUE_FRAMES = 300
 """A clip that is in doubt stays on probation until it is this old. Then it goes to the likeliest person."""
-SURE = 0.5
+SURE = 0.6
 _BATCH_FRAMES = 30  # ripe clips wait this much longer, so that a few are learned at once
 _SPAN_FRAMES = 120  # those that are learned at once lie this near together
 OVERLOOKED_COSINE = 0.45
+FAINT_FRAMES, FAINT_RATIO = 80, 3.5
+"""Someone with less learned, who has spoken so many times longer than they were heard alone, has a faint voiceprint."""
+LEAST_HALF_FRAMES = 60
+"""Less speech is not split off as a person."""
 YOUNG_FRAMES = 400
 REGROUP_FRAMES = 100
 """A stream is regrouped when it has learned this much more, and whenever it learns of someone young."""
@@ -34,6 +38,8 @@ LATE_ODDS, LATE_FRAMES = 3.0, 2500
 """Most people speak early. A newcomer needs up to so much higher log odds, and half of that after so much speech."""
 LINE_ODDS = 6.0
 """Times `Thresholds.line`, how much lower they may be on a telephone, where everyone sounds alike."""
+OVERLAP_ODDS = 0.6
+"""How much higher they must be for an utterance that has been in overlap, where two voices sound like a third."""
 EXPECTED_ODDS = 0.3
 """What it adds to the log odds of another person that the user has announced more than have spoken."""
 EXPECTED_KINSHIP = 0.04
@@ -128,11 +134,12 @@ class Identities(Slotted):
         gallery = self.gallery()
         for row in np.flatnonzero((margins > (-KNOWN_ODDS if gallery else 0)) & (heard.frames > 0)).tolist():
             slot, frames = int(slots[row]), float(heard.frames[row])
-            own = self.recent.chain[slot, heard.places[row]] > 0.3
+            chain = self.recent.chain[slot, heard.places[row]]
+            own, overlapped = chain > 0.3, chain.max(where=self.recent.overlap[slot] > 0, initial=0)
             known = gallery and self._is_known_newcomer(slot, gallery, heard.utterance[row], frames, own)
-            if not (known or (margins[row] > 0 and frames >= LEAST_FRAMES)):
+            if not (known or (margins[row] > OVERLAP_ODDS * overlapped and frames >= LEAST_FRAMES)):
                 continue
-            new = None if known else self._overlooked(slot, heard.utterance[row])
+            new = None if known else self._overlooked(slot, heard.utterance[row]) or self._faint(slot)
             if new is None and self._make_room(slot, frames):
                 new = self.people.add(slot)
             if new is not None:
@@ -153,6 +160,14 @@ class Identities(Slotted):
         if cosines.max(initial=0) < OVERLOOKED_COSINE:
             return None
         return int(np.append(persons, people.owner[slot, merged])[cosines.argmax()])
+
+    def _faint(self, slot: int) -> int | None:
+        """Someone who was hardly heard alone. A stranger may well be them, and takes their id rather than a new one."""
+        people = self.people
+        persons = np.flatnonzero(people.present[slot] & ~people.pinned[slot] & ~people.enrolled[slot])
+        alone = np.maximum(self.totals(np.full(len(persons), slot), persons)[1], LEAST_FRAMES)
+        faint = (people.weight[slot, persons] < FAINT_FRAMES) & (people.lately[slot, persons] > FAINT_RATIO * alone)
+        return int(persons[faint.argmax()]) if faint.any() else None
 
     def _least_score(self, gallery: Gallery, frames: float) -> float:
         """The score above which this much speech is treated as an enrolled voice's."""
@@ -262,7 +277,7 @@ class Identities(Slotted):
     def _split(self, slot: int, person: int, halves: Flags) -> None:
         """The half with less speech becomes a new person, unless that would take a known voice from its name."""
         people, weights = self.people, halves @ self.people.passage_weight[slot]
-        if not self._make_room(slot, weights.min()):
+        if weights.min() < LEAST_HALF_FRAMES or not self._make_room(slot, weights.min()):
             return
         first = int(np.where(halves, people.stop[slot], np.inf).min(axis=1).argmin())
         leaves = int(weights.argmin())

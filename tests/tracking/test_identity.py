@@ -204,6 +204,18 @@ def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(backe
     assert scored(15, 29).der < 22
 
 
+@pytest.mark.corpus
+@pytest.mark.slow
+def test_two_people_who_are_each_heard_twice_have_two_ids_that_last(models, corpus):
+    """As when a call is recorded from both ends. The network then takes much of one voice for overlap."""
+    audio = soundfile.read(corpus / "composed-dev-2spk.opus", 29 * RATE, dtype="float32")[0]
+    echoed = 0.6 * (audio + 0.7 * np.pad(audio, (RATE // 5, 0))[: len(audio)])
+    backend = CpuBackend(load_segmentation(models), load_embedder("campplus", models), threads=1, shortcuts=True)
+    talks = [talk_s(Player().play(Tape(backend, echoed[shift:]))) for shift in (0, 900, 1700)]
+    backend.close()
+    assert [[speaker for speaker, seconds in talk.items() if seconds > 1] for talk in talks] == [["S1", "S2"]] * 3
+
+
 def test_three_seconds_each_tell_two_people_apart(again):
     """What enrolment relies on to refuse a sample of two."""
     for pair in itertools.pairwise(again):

@@ -204,6 +204,15 @@ def test_someone_heard_only_over_another_is_recognised():
     assert final_speakers(track(script))[1850:1920] == [{"S1", "S2"}] * 70
 
 
+@pytest.mark.parametrize(("overlap_frames", "last"), [(400, "S2"), (0, "S3")])
+def test_a_stranger_takes_the_id_of_someone_who_was_hardly_heard_alone(overlap_frames, last):
+    """Without the overlap, the short remark was all that its speaker said, and the id stays theirs."""
+    remark, over = (1, VOICES[1], 430, 490), (1, VOICES[1], 600, 600 + overlap_frames)
+    script = Script((0, VOICES[0], 0, 400), remark, (0, VOICES[0], 560, 1100), over, (2, VOICES[2], 1150, 1400))
+    speakers = final_speakers(track(script))
+    assert (speakers[470], speakers[-50]) == ({"S2"}, {last})
+
+
 def test_a_brief_odd_sound_makes_no_speaker():
     script = Script((0, VOICES[0], 0, 300), (1, VOICES[1], 330, 355), (0, VOICES[0], 400, 600))
     assert order(track(script)) == ["S1"] * 3
