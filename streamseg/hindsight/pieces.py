@@ -20,6 +20,7 @@ FIRST_END = 3 * HOP
 OVERHANG = 2 * HOP
 EARLY_FRAMES = 1
 """With context on both sides, the network starts and stops speech this much earlier than reference labels do."""
+SPEECH = 0.6
 PIECE_FRAMES = 60
 CLIP_FRAMES = 72
 """The length of the live tracker's clips, to which its basis is fitted. A shorter one is repeated."""
@@ -80,7 +81,7 @@ class Cutter:
         """
         origin, settled = self._zero + self._dropped * HOP, np.concatenate(self._means, axis=1)
         means = np.concatenate([settled, self._open[0] / np.maximum(self._open[1], 1e-9)], axis=1)
-        speaking = speech(means[None], np.array([-origin]))[0]
+        speaking = speech(means[None], np.array([-origin]), SPEECH)[0]
         until = settled.shape[1] - UNSETTLED if end is None else end - origin
         if end is not None:
             speaking[:, until:] = False

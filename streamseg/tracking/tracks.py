@@ -55,13 +55,13 @@ class Tracks(Slotted):
         return means, moves
 
 
-def speech(means: Floats, unheard: Indices) -> Flags:
+def speech(means: Floats, unheard: Indices, least: float = SPEECH) -> Flags:
     """Each track's frames of speech. A window's first `unheard` frames have none.
 
     How many speak is read from the sum of the tracks, which stays high while the network doubts which track a voice
     belongs to. The highest tracks then get the speech. Short pauses are bridged and blips dropped.
     """
-    speaking = (_levels(means) > SPEECH)[..., :-EARLY_FRAMES]
+    speaking = (_levels(means) > least)[..., :-EARLY_FRAMES]
     if unheard.max(initial=0) > 0:
         speaking &= (np.arange(speaking.shape[2]) >= unheard[:, None])[:, None]
     return ~_bridged(~_bridged(speaking, LONGEST_PAUSE), LONGEST_BLIP)
