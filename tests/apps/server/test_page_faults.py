@@ -236,7 +236,8 @@ async def test_a_name_typed_without_a_connection_is_sent_and_an_emptied_one_is_r
         network.cut()
         await page.see("#status", "Reconnecting")
         network.mend()
-        assert (await watcher.read("speaker_named"))["name"] == "Bo"
+        # The fault may have come before the page saw the answer about S1. It then rightly sends that name again.
+        assert (await watcher.read("speaker_named", lambda event: event["speaker"] == "S2"))["name"] == "Bo"
         assert (await watcher.read("speaker_unnamed"))["speaker"] == "S1"
         await page.see("#gaps", "missing")
         await page.stop()
