@@ -9,14 +9,15 @@ from typing import Any, Self
 from streamseg import ModelError, Models, SettingsError
 
 from .transcripts import glued
-from .utterances import Utterance
-from .words import HeardWord, Word
+from .utterances import MARGIN_S, Utterance
+from .words import HeardWord, Word, bare
 
 log = logging.getLogger("streamseg.captions")
 
 _MOST_THREADS = 4
 _LOOP_COMPRESSION = 2.4  # text that compresses better than this is Whisper repeating itself
 _UNHEARD_S = 1.0
+_LOST_S = 2.0  # less than this without words is mostly a breath or a laugh, for which Whisper invents some
 _SURE_OF_LANGUAGE = 0.8
 _SURE_AFTER_S = 2.0
 _DRAFT_FRAMES = 1500  # 15 s. With 10 s, Whisper often repeats itself
@@ -61,6 +62,11 @@ class Recogniser:
     def hear(self, utterance: Utterance) -> list[HeardWord]:
         """The words in up to 30 s of audio that ends in speech, in the stream's time."""
         words = self._hear(utterance)
+        if words and words[0].start - utterance.start >= _LOST_S:
+            words = self._with_opening(utterance, words)
+        if words and words[-1].end < min(utterance.start + _UNHEARD_S, utterance.end - _LOST_S):
+            utterance = utterance.after(words[-1].end)  # Whisper gave up at once
+            words += self._hear(utterance)
         while words and utterance.start + _UNHEARD_S <= words[-1].end <= utterance.end - _UNHEARD_S:
             utterance = utterance.after(words[-1].end)  # Whisper stopped early
             words += self._hear(utterance)
@@ -75,6 +81,15 @@ class Recogniser:
             self._draft_model, utterance, max_new_tokens=round((1 + utterance.seconds) * _DRAFT_TOKENS_PER_S)
         )
         return [] if _loops(segment) else _words(segment, utterance)
+
+    def _with_opening(self, utterance: Utterance, words: list[HeardWord]) -> list[HeardWord]:
+        """Whisper began late. It stretches its first word back over what it left out, so that is heard again too."""
+        first = words[0]
+        opening = [word for word in self._hear(utterance.before(first.end + MARGIN_S)) if word.start < first.end]
+        if opening and bare(opening[-1].text) == bare(first.text):
+            opening.pop()
+        from_s = opening[-1].end if opening else first.start
+        return opening + [word._replace(start=max(word.start, from_s), end=max(word.end, from_s)) for word in words]
 
     def _hear(self, utterance: Utterance) -> list[HeardWord]:
         if _loops(segment := self._decode(self._model, utterance)):

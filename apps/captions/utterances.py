@@ -30,6 +30,9 @@ class Utterance(NamedTuple):
     def end(self) -> float:
         return self.start + self.seconds
 
+    def before(self, time_s: float) -> "Utterance":
+        return Utterance(self.start, self.samples[: round((time_s - self.start) * RATE)])
+
     def after(self, time_s: float) -> "Utterance":
         return Utterance(time_s, self.samples[round((time_s - self.start) * RATE) :])
 

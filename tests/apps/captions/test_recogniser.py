@@ -1,5 +1,7 @@
 import shutil
+from itertools import pairwise
 
+import numpy as np
 import pytest
 import soundfile
 import soxr
@@ -8,6 +10,7 @@ from streamseg import ModelError, SettingsError
 from streamseg.apps.captions.recogniser import Recogniser
 from streamseg.apps.captions.utterances import Utterance
 from tests.support import ROOT, speech, whisper
+from tests.support.server import pcm
 
 
 def bare(words):
@@ -35,6 +38,15 @@ def test_a_second_voice_is_not_left_out():
     audio, rate = soundfile.read(ROOT / "apps/monitor/demo.opus", dtype="float32")
     utterance = Utterance(31.85, soxr.resample(audio, rate, 16000)[509_600:576_480])
     assert "this time and a warm" in bare(Recogniser(str(whisper.fetch()), "en", 1).transcribe(utterance))
+
+
+@pytest.mark.parametrize("seconds", [3.6, 5.8, 6.2, 6.4])
+def test_a_first_voice_is_not_left_out(seconds):
+    """At these lengths one call gives only "the", or only the second voice."""
+    audio = np.frombuffer(pcm(11.1, 11.1 + seconds), "<i2") / np.float32(32768)
+    words = Recogniser(str(whisper.fetch()), "en", 1).transcribe(Utterance(0.0, audio))
+    assert "selling in the village" + " it is still here" * (seconds > 5) in bare(words)
+    assert all(word.start <= word.end <= after.start for word, after in pairwise(words))
 
 
 def test_a_language_that_the_model_lacks_is_refused():

@@ -23,6 +23,9 @@ TOKEN = "secret"
 SPAN_S = 11.1, 17.9
 JOHN, LINDA = "selling in the village", "only just been"
 """What each says in that span of the dialogue, in this order."""
+UNCUT_S, UNCUT = (18.7, 24.7), ("come and play it", "you bring a van")
+"""For streams that the server cuts wherever it has got to. Whisper hears an overlapped word differently at each cut,
+and this span has none."""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -63,10 +66,10 @@ def packets(audio, size=3200):
     return [audio[start : start + size] for start in range(0, len(audio), size)]
 
 
-def assert_said(parts, first, second):
+def assert_said(parts, first, second, phrases=(JOHN, LINDA)):
     """`parts` are (speaker, text), and the two speakers are as the client calls them."""
     parts = list(parts)
-    for speaker, phrase in ((first, JOHN), (second, LINDA)):
+    for speaker, phrase in zip((first, second), phrases, strict=True):
         assert phrase in " ".join(text.strip() for who, text in parts if who == speaker), parts
 
 
@@ -205,7 +208,8 @@ async def test_pipecat(real):
     service = DeepgramSTTService(api_key=TOKEN, base_url=f"ws://{real.host}", settings=settings)
     assert_sdk_is_ours(real, service._client)
     start, rest = (
-        [InputAudioRawFrame(packet, 16000, 1) for packet in packets(audio)] for audio in (pcm(11.1, 13), pcm(13, 17.9))
+        [InputAudioRawFrame(packet, 16000, 1) for packet in packets(audio)]
+        for audio in (pcm(UNCUT_S[0], 20.6), pcm(20.6, UNCUT_S[1]))
     )
 
     @service.event_handler("on_after_push_frame")
@@ -224,7 +228,7 @@ async def test_pipecat(real):
     finals = [frame for frame in down if isinstance(frame, TranscriptionFrame)]
     results = [ListenV1Results.model_validate(frame.result.model_dump(), strict=True) for frame in finals]
     speakers = [result.channel.alternatives[0].words[0].speaker for result in results]
-    assert_said(zip(speakers, (frame.text for frame in finals), strict=True), 0, 1)
+    assert_said(zip(speakers, (frame.text for frame in finals), strict=True), 0, 1, UNCUT)
     assert finals[-1].finalized
 
 
@@ -243,7 +247,7 @@ async def test_livekit(real, caplog):
         plugin = deepgram.STT(api_key=TOKEN, base_url=url, enable_diarization=True, http_session=session)
         assert_ours(real, plugin._opts.endpoint_url)
         async with plugin.stream(conn_options=once) as stream:
-            for packet in packets(pcm(*SPAN_S)):
+            for packet in packets(pcm(*UNCUT_S)):
                 stream.push_frame(frame(packet))
             stream.end_input()
             events = [event async for event in stream if event.type != SpeechEventType.RECOGNITION_USAGE]
@@ -251,5 +255,5 @@ async def test_livekit(real, caplog):
         whole = await plugin.recognize(frame(pcm(11.1, 14.5)), conn_options=once)
     assert (events[0].type, events[-1].type) == (SpeechEventType.START_OF_SPEECH, SpeechEventType.END_OF_SPEECH)
     finals = [event.alternatives[0] for event in events if event.type == SpeechEventType.FINAL_TRANSCRIPT]
-    assert_said(((final.speaker_id, final.text) for final in finals), "S0", "S1")
+    assert_said(((final.speaker_id, final.text) for final in finals), "S0", "S1", UNCUT)
     assert JOHN in whole.alternatives[0].text

@@ -130,6 +130,6 @@ async def test_bad_requests(transcribing):
 @pytest.mark.slow
 async def test_the_command_captions_real_speech(models, tmp_path):
     async with daemon(tmp_path, "--asr-model", str(whisper.fetch()), "--language", "en") as server:
-        events = await server.stream("a", pcm(11.1, 17.9), "captions=1")
-    assert "selling in the village" in " ".join(said(events, "S1"))
-    assert "only just been" in " ".join(said(events, "S2"))
+        events = await server.stream("a", pcm(18.7, 24.7), "captions=1")
+    assert "come and play it" in " ".join(said(events, "S1"))
+    assert "you bring a van" in " ".join(said(events, "S2"))
