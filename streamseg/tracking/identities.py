@@ -92,7 +92,7 @@ class Identities(Slotted):
         self._expected[slot] -= self._expected[slot] > 1
         self._relabel(np.array([slot]))
 
-    def totals(self, slots: Indices, persons: Indices, clips: Flags | bool = True) -> tuple[Floats, Floats]:
+    def totals(self, slots: Indices | int, persons: Indices, clips: Flags | bool = True) -> tuple[Floats, Floats]:
         """All that is known of some people's voices, summed, and the frames behind it. Recent `clips` count too."""
         recent = self.recent
         weights = recent.weight[slots] * ((recent.passage[slots] == 0) & clips) * recent.hindsight[slots, persons]
@@ -155,7 +155,7 @@ class Identities(Slotted):
         people = self.people
         persons = np.flatnonzero(people.present[slot] & (people.weight[slot] < LEAST_FRAMES))
         merged = people.pinned[slot, people.owner[slot]]
-        totals = np.vstack([self.totals(np.full(len(persons), slot), persons)[0], people.passage[slot, merged]])
+        totals = np.vstack([self.totals(slot, persons)[0], people.passage[slot, merged]])
         cosines = totals @ utterance / (lengths(totals) * lengths(utterance))
         if cosines.max(initial=0) < OVERLOOKED_COSINE:
             return None
@@ -165,7 +165,7 @@ class Identities(Slotted):
         """Someone who was hardly heard alone. A stranger may well be them, and takes their id rather than a new one."""
         people = self.people
         persons = np.flatnonzero(people.present[slot] & ~people.pinned[slot] & ~people.enrolled[slot])
-        alone = np.maximum(self.totals(np.full(len(persons), slot), persons)[1], LEAST_FRAMES)
+        alone = np.maximum(self.totals(slot, persons)[1], LEAST_FRAMES)
         faint = (people.weight[slot, persons] < FAINT_FRAMES) & (people.lately[slot, persons] > FAINT_RATIO * alone)
         return int(persons[faint.argmax()]) if faint.any() else None
 
@@ -179,14 +179,14 @@ class Identities(Slotted):
         Its `own` clips do not count for the people, or it would be most like whoever has just been given them.
         """
         persons = np.flatnonzero(self.people.present[slot])
-        totals, weights = self.totals(np.full(len(persons), slot), persons)
+        totals, weights = self.totals(slot, persons)
         voices = np.vstack([totals, utterance])
         voices /= lengths(voices)[:, None]
         scores = gallery.scores(voices)
         least = [self._least_score(gallery, weight) for weight in [*weights.tolist(), frames]]
         best, enough = scores.argmax(axis=1), scores.max(axis=1) > least
         self.people.enrolled[slot, persons] = enough[:-1]
-        before = self.totals(np.full(len(persons), slot), persons, ~own)[0]
+        before = self.totals(slot, persons, ~own)[0]
         is_nearest = scores[-1].max() > (before @ voices[-1] / lengths(before)).max(initial=0)
         return bool(len(persons) and enough[-1] and is_nearest and best[-1] not in best[:-1][enough[:-1]])
 
@@ -198,7 +198,7 @@ class Identities(Slotted):
         persons = np.flatnonzero(self.people.present[slot])
         if not 0 < self._expected[slot] <= len(persons):
             return bool(self._expected[slot]) or (len(persons) < MOST_PEOPLE and self.ids.has_room(slot))
-        totals, weights = self.totals(np.full(len(persons), slot), persons)
+        totals, weights = self.totals(slot, persons)
         least = weights.argmin()
         if len(persons) == 1 or OUSTING_SHARE * weights[least] >= frames:
             return False
