@@ -64,7 +64,7 @@ class Recogniser:
         words = self._hear(utterance)
         if words and words[0].start - utterance.start >= _LOST_S:
             words = self._with_opening(utterance, words)
-        if words and words[-1].end < min(utterance.start + _UNHEARD_S, utterance.end - _LOST_S):
+        if words and utterance.start < words[-1].end < min(utterance.start + _UNHEARD_S, utterance.end - _LOST_S):
             utterance = utterance.after(words[-1].end)  # Whisper gave up at once
             words += self._hear(utterance)
         while words and utterance.start + _UNHEARD_S <= words[-1].end <= utterance.end - _UNHEARD_S:
