@@ -8,7 +8,7 @@ import soxr
 from scipy.fft import next_fast_len
 from scipy.signal import butter, oaconvolve, resample, sosfilt
 
-from streamseg.sources.resample import Resampler
+from streamseg.audio.resample import Resampler
 
 RATE = 16_000
 REVERBERATION_S = 0.5

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from streamseg.events import KnownEvent
+from streamseg.meeting.events import KnownEvent
 
 ADDED_FIELDS = {"confidence", "embedder", "offset", "outage", "talk_change"}
 """These are not always there, and stored logs of earlier releases lack them."""

@@ -12,7 +12,7 @@ import msgspec
 
 from streamseg import Event, Settings
 from streamseg.apps.cli.main import COMMANDS, build_parser
-from streamseg.events import KnownEvent
+from streamseg.meeting.events import KnownEvent
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED_FROM = 4

@@ -9,10 +9,13 @@ The names in `__all__` are public and stay. Submodules are not.
 """
 
 from streamseg import startup  # noqa: F401
+from streamseg.audio.items import Loss, Notice
+from streamseg.audio.pcm import AudioFormat
 from streamseg.blocking import diarize
 from streamseg.config import load_settings
 from streamseg.diagnosis import diagnose
 from streamseg.engine.engine import Engine
+from streamseg.engine.event_writer import write_events
 from streamseg.engine.stream import Stream
 from streamseg.engine.subscription import Subscription
 from streamseg.errors import (
@@ -24,7 +27,11 @@ from streamseg.errors import (
     StreamsegError,
     VoiceError,
 )
-from streamseg.events import (
+from streamseg.files import check_overwrite, write_file
+from streamseg.formats.captions import CAPTION_FORMATS, CaptionWriter
+from streamseg.formats.meeting_file import Turn, Word
+from streamseg.formats.table import FORMATS, format_of
+from streamseg.meeting.events import (
     Caption,
     Event,
     FloorChanged,
@@ -44,25 +51,18 @@ from streamseg.events import (
     decode_event,
     encode_event,
 )
-from streamseg.files import check_overwrite, write_file
-from streamseg.formats.captions import CAPTION_FORMATS, CaptionWriter
-from streamseg.formats.meeting_file import Turn, Word
-from streamseg.formats.table import FORMATS, format_of
 from streamseg.meeting.meeting import Meeting
 from streamseg.meeting.recorder import MeetingRecorder
+from streamseg.meeting.state import StreamState
+from streamseg.meeting.timeline import Attribution, Timeline
 from streamseg.models.inventory import Models
+from streamseg.mqtt.sink import MqttSink
 from streamseg.retry import retry_delays
 from streamseg.settings import Settings, StandingSource
-from streamseg.sinks.mqtt import MqttSink
-from streamseg.sinks.writer import write_events
-from streamseg.sources.base import Loss, Notice
-from streamseg.sources.microphone import microphones
-from streamseg.sources.pcm import AudioFormat
-from streamseg.sources.sender_clock import SenderClock
+from streamseg.sources.local.microphone import microphones
+from streamseg.sources.network.sender_clock import SenderClock
 from streamseg.sources.source import Source
-from streamseg.state import StreamState
 from streamseg.text import check_speaker_name, check_stream_name, fit_stream_name, printable, redact
-from streamseg.timeline import Attribution, Timeline
 from streamseg.transcript.cues import Captioner
 from streamseg.transcript.text import join_words
 from streamseg.tuning import Tuner

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from streamseg.errors import StreamsegError
 from streamseg.models.diarizer import DiarizerWeights
+from streamseg.mqtt.sink import MqttSink
 from streamseg.settings import Settings, card_index, models_folder
-from streamseg.sinks.mqtt import MqttSink
-from streamseg.sources.microphone import microphones
+from streamseg.sources.local.microphone import microphones
 from streamseg.voices.choice import wanted_embedders
 from streamseg.voices.naming import open_voices
 from streamseg.voices.store import OtherModelError, Voices

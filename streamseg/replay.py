@@ -10,9 +10,9 @@ from streamseg.diarization.base import Decision, Found, Hop, SpeakerCounts
 from streamseg.diarization.frontend import Observation
 from streamseg.diarization.gallery import Gallery
 from streamseg.diarization.pipeline import Pipeline
+from streamseg.engine.event_builder import Narrator
 from streamseg.engine.inbox import Inbox
-from streamseg.engine.narrator import Narrator
-from streamseg.events import Event
+from streamseg.meeting.events import Event
 from streamseg.options import StreamOptions
 from streamseg.timebase import Floats
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from streamseg.calibration import load_calibration
 from streamseg.errors import SettingsError
-from streamseg.events import TurnEnded
 from streamseg.loading import open_pipeline
+from streamseg.meeting.events import TurnEnded
 from streamseg.settings import Settings, stream_options
 from streamseg.timebase import Floats
 from streamseg.voices.choice import settle_embedder

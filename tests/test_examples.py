@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from streamseg import Engine, MqttSink, Settings
-from streamseg.sinks.home_assistant import discovery
+from streamseg.mqtt.home_assistant import discovery
 from tests.support import ROOT, lines, speech
 from tests.support.broker import Broker
 from tests.support.recordings import s16le

@@ -10,9 +10,10 @@ from tests.support import ROOT
 
 LIBRARY = [
     "errors timebase retry startup options jit",
-    "text events files",
-    "settings state",
-    "config timeline sources models",
+    "text files audio",
+    "meeting.events",
+    "settings meeting.state",
+    "config meeting.timeline sources models",
     "transcript",
     "formats",
     "backends calibration meeting",
@@ -20,7 +21,7 @@ LIBRARY = [
     "voices",
     "loading",
     "engine",
-    "replay sinks blocking",
+    "replay mqtt blocking",
     "tuning diagnosis",
 ]
 APPS = ["apps.captions apps.evaluation apps.monitor", "apps.server", "apps.ray apps.cli"]
@@ -56,7 +57,7 @@ GRAPH = {
 
 def part_of(module):
     names = module.split(".")[1:]
-    return ".".join(names[: 2 if names[:1] == ["apps"] else 1])
+    return part if (part := ".".join(names[:2])) in LAYERS else ".".join(names[:1])
 
 
 def test_there_is_no_cycle():
@@ -91,7 +92,7 @@ def names_in(module):
 
 def test_a_run_reads_no_clock_and_no_file_not_even_through_what_it_imports():
     modules = with_all_that_they_import(["streamseg.engine.run"])
-    assert {"streamseg.state", "streamseg.engine.inbox", "streamseg.engine.queue"} <= modules
+    assert {"streamseg.meeting.state", "streamseg.engine.inbox", "streamseg.engine.queue"} <= modules
     assert impure_libraries(modules) == {}
     assert {(module, name) for module in modules for name in names_in(module) & FILE_FUNCTIONS} == set()
 

@@ -12,7 +12,7 @@ from streamseg import (
     printable,
     redact,
 )
-from streamseg.sinks.files import jsonl
+from streamseg.formats.event_lines import jsonl
 
 
 @given(st.text())

@@ -13,7 +13,7 @@ from streamseg.backends.select import open_backend
 from streamseg.config import load_settings
 from streamseg.diarization.base import SpeakerCounts
 from streamseg.diarization.pipeline import Pipeline
-from streamseg.events import TurnEnded
+from streamseg.meeting.events import TurnEnded
 from streamseg.models.diarizer import Thresholds
 from streamseg.options import MAX_SPEAKERS
 from streamseg.replay import events_of, replay_live, replay_offline

@@ -7,8 +7,8 @@ import sys
 
 from streamseg import Settings, SettingsError, settle_embedder
 
-from ..server.daemon import listening, serve
-from ..server.sockets import check_listening
+from ..server.process.daemon import listening, serve
+from ..server.process.sockets import check_listening
 from .options import add_engine, add_mqtt, add_settings, check_mqtt, on_stop
 
 
@@ -40,7 +40,7 @@ async def run(args: argparse.Namespace, settings: Settings) -> int:
                 signals.enter_context(on_stop(stop.set))  # not before: a signal must cut a model's download short
                 await serve(service, stop)
     elif sys.platform == "linux":
-        from ..server.workers import serve_with_workers
+        from ..server.process.workers import serve_with_workers
 
         check_listening(settings)
         settings = await asyncio.to_thread(settle_embedder, settings)  # once, so that all workers take the same

@@ -8,7 +8,7 @@ import msgspec
 
 from streamseg import Settings, SettingsError, load_settings
 
-from ..server.job_queue import MAX_WAITING
+from ..server.admission.job_queue import MAX_WAITING
 from .replica import HEALTH_PERIOD_S
 
 ENDING_S = 45.0

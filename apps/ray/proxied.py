@@ -4,8 +4,8 @@ import asyncio
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..server.backlog import message_bytes
 from ..server.refusal import POLICY, TRY_LATER
+from ..server.streams.backlog import message_bytes
 
 MAX_WAITING_BYTES = 256 << 20
 """Over two hours of 16 kHz PCM."""

@@ -16,19 +16,21 @@ from starlette.types import Receive, Scope, Send
 
 from streamseg import MqttSink, Settings
 
-from . import deepgram, meetings, openai, reports, voices
-from .audiosocket import audiosocket_port
-from .connection import Connection, peer_of
-from .demand import measure_speed
-from .guards import NO_TOKEN, hide_queries_in_logs
-from .native import answer_native
-from .peers import Peers
+from .admission.demand import measure_speed
+from .admission.guards import NO_TOKEN, hide_queries_in_logs
+from .process.peers import Peers
+from .protocols import deepgram, openai
+from .protocols.audiosocket import audiosocket_port
+from .protocols.native import answer_native
+from .protocols.twilio import answer_twilio
 from .refusal import Refusal
+from .routes import meetings, voices
+from .routes import status as reports
+from .routes.upload_warnings import warnings_of
 from .service import Service
-from .standing import standing_sources
-from .subscriber import subscribe
-from .twilio import answer_twilio
-from .upload_warnings import warnings_of
+from .streams.configured_sources import standing_sources
+from .streams.connection import Connection, peer_of
+from .streams.subscriber import subscribe
 
 PAGE = Path(__file__).parent / "page"
 _PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -22,22 +22,22 @@ from streamseg import (
     printable,
 )
 
-from .backlog import BacklogTotal
-from .codec import Codec, Start
-from .connection import Connection
-from .demand import Demand
-from .greeting import PendingGreetings
-from .guards import Guard
-from .job_queue import JobQueue
-from .metrics import Metrics
-from .overload import Overload
-from .peers import Count, Peers
+from .admission.demand import Demand
+from .admission.guards import Guard
+from .admission.handshake import PendingGreetings
+from .admission.job_queue import JobQueue
+from .admission.overload import Overload
+from .admission.upload_space import UploadSpace
+from .process.peers import Count, Peers
+from .protocols.codec import Codec, Start
 from .recognition import Recognition
-from .records import Records
 from .refusal import Refusal
-from .served import ServedStream
-from .transcription import Transcription
-from .upload_space import UploadSpace
+from .routes.metrics import Metrics
+from .streams.backlog import BacklogTotal
+from .streams.connection import Connection
+from .streams.records import Records
+from .streams.session import ServedStream
+from .streams.transcription import Transcription
 
 UNSENT_EVENTS = 16_384
 """Room for a producer that sends half an hour of audio before it reads anything."""

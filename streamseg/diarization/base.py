@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamseg.events import Event
+from streamseg.meeting.events import Event
 from streamseg.timebase import Floats
 
 

@@ -9,7 +9,7 @@ from streamseg.diarization.gallery import Gallery
 from streamseg.diarization.labels import REFUSED
 from streamseg.diarization.memory import NOBODY, add_voice, forget, last_frames
 from streamseg.diarization.vote import Channel
-from streamseg.events import Event, SpeakerNamed, SpeakerUnnamed, StreamWarning
+from streamseg.meeting.events import Event, SpeakerNamed, SpeakerUnnamed, StreamWarning
 from streamseg.options import MAX_SPEAKERS, StreamOptions
 
 

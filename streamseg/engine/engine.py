@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
+from streamseg.audio.pcm import AudioFormat, Converter
 from streamseg.config import load_settings, override
 from streamseg.diarization.base import SpeakerCounts, Voiceprint
 from streamseg.engine.lane import Lane
@@ -26,12 +27,11 @@ from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
 from streamseg.engine.subscription import Subscription
 from streamseg.errors import SettingsError, SourceError, StreamsegError, VoiceError
-from streamseg.events import Event, StreamWarning
 from streamseg.loading import open_pipeline
+from streamseg.meeting.events import Event, StreamWarning
 from streamseg.meeting.meeting import Meeting
 from streamseg.settings import Settings, stream_options
 from streamseg.sources.audio import Audio, as_source
-from streamseg.sources.pcm import AudioFormat, Converter
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
 from streamseg.timebase import Floats

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamseg.diarization.base import Hop
-from streamseg.events import Event, Gap, StreamWarning
+from streamseg.meeting.events import Event, Gap, StreamWarning
 from streamseg.timebase import SAMPLE_RATE, Floats, Geometry, seconds
 
 BRIDGED_GAP_SAMPLES = SAMPLE_RATE // 2

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from streamseg.errors import SettingsError
-from streamseg.events import Event, Frames, State, StreamEnded, StreamStarted, StreamWarning
+from streamseg.meeting.events import Event, Frames, State, StreamEnded, StreamStarted, StreamWarning
 
 LEAST_LIMIT = 8
 MOST_STREAMS_WARNED = 10_000

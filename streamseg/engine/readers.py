@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from streamseg.engine.queue import EventQueue
-from streamseg.events import Event, State
+from streamseg.meeting.events import Event, State
 
 
 class Readers:

@@ -8,17 +8,17 @@ from operator import attrgetter
 import numpy as np
 from msgspec.structs import replace
 
+from streamseg.audio.items import Loss, Notice
+from streamseg.audio.mixing import fit_channels
 from streamseg.diarization.base import Found, SpeakerCounts, speaker_id
 from streamseg.diarization.gallery import Gallery
 from streamseg.engine.scheduler import Scheduler
 from streamseg.engine.whole_file import WholeFile
 from streamseg.errors import SettingsError
-from streamseg.events import Gap, StreamWarning
 from streamseg.formats.meeting_file import Turn
+from streamseg.meeting.events import Gap, StreamWarning
 from streamseg.meeting.meeting import Meeting
 from streamseg.options import MAX_SPEAKERS
-from streamseg.sources.base import Loss, Notice
-from streamseg.sources.mixing import fit_channels
 from streamseg.sources.source import Source
 from streamseg.timebase import SAMPLE_RATE, Floats, seconds
 

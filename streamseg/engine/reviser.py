@@ -12,9 +12,18 @@ from streamseg.diarization.gallery import Gallery
 from streamseg.engine.inbox import Finish, Step
 from streamseg.engine.run import Run
 from streamseg.engine.whole_file import OnDevice, WholeFile
-from streamseg.events import Event, Frames, Revised, RevisedTurn, SpeakerMerged, SpeakerNamed, TurnEnded, TurnStarted
+from streamseg.meeting.events import (
+    Event,
+    Frames,
+    Revised,
+    RevisedTurn,
+    SpeakerMerged,
+    SpeakerNamed,
+    TurnEnded,
+    TurnStarted,
+)
+from streamseg.meeting.timeline import Timeline
 from streamseg.timebase import SAMPLE_RATE, seconds
-from streamseg.timeline import Timeline
 
 if TYPE_CHECKING:
     from streamseg.diarization.pipeline import Pipeline

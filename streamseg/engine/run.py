@@ -11,13 +11,15 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.mixing import fit_channels
 from streamseg.diarization.base import Decision, Hop, Speakers, Voiceprint, speaker_number
+from streamseg.engine.event_builder import Narrator
 from streamseg.engine.inbox import Finish, Inbox, Restart, Step
-from streamseg.engine.narrator import Narrator
 from streamseg.engine.pace import Pace
 from streamseg.engine.readers import Readers
 from streamseg.errors import SettingsError, StreamsegError
-from streamseg.events import (
+from streamseg.meeting.events import (
     Event,
     SpeakerNamed,
     SpeakerUnnamed,
@@ -27,10 +29,8 @@ from streamseg.events import (
     StreamWarning,
     TurnEnded,
 )
+from streamseg.meeting.state import StreamState
 from streamseg.options import StreamOptions
-from streamseg.sources.base import Loss, Notice, Piece
-from streamseg.sources.mixing import fit_channels
-from streamseg.state import StreamState
 from streamseg.timebase import SAMPLE_RATE, Floats, Geometry, seconds
 
 MAX_BURST_S = 10.0

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 from streamseg.diarization.base import Voiceprint
 from streamseg.engine.stream import Stream
-from streamseg.events import Gap, StreamWarning
+from streamseg.meeting.events import Gap, StreamWarning
 from streamseg.meeting.meeting import Meeting
 from streamseg.sources.source import Source
 from streamseg.timebase import SAMPLE_RATE

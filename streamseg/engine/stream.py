@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.pcm import Converter
 from streamseg.engine.run import Run
 from streamseg.engine.scheduler import Scheduler
 from streamseg.engine.subscription import Subscription
 from streamseg.errors import SettingsError, SourceError, StreamsegError
-from streamseg.events import Event, State
-from streamseg.sources.base import Loss, Notice, Piece
-from streamseg.sources.pcm import Converter
+from streamseg.meeting.events import Event, State
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name
 from streamseg.timebase import SAMPLE_RATE, seconds

@@ -4,7 +4,7 @@ import asyncio
 from typing import Self
 
 from streamseg.engine.queue import EventQueue
-from streamseg.events import Event
+from streamseg.meeting.events import Event
 
 
 class Subscription:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from streamseg.events import Caption, encode_event
+from streamseg.meeting.events import Caption, encode_event
 from streamseg.text import printable
 from streamseg.transcript.cues import LINE_COLUMNS
 from streamseg.transcript.text import is_closing, width

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from html import escape
 from itertools import cycle
 
-from streamseg.events import Gap
 from streamseg.formats.meeting_file import Turn
 from streamseg.formats.view import MeetingView
+from streamseg.meeting.events import Gap
 
 _COLOURS = "#2b8cd6 #e0558a #d99a00 #2fa860 #9268e0 #e8702e #17a99a #6078e8 #8fa31e #c95cc4 #d94f4f #a08a66"
 _TICKS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 86_400)

@@ -2,11 +2,11 @@
 
 from html import escape
 
-from streamseg.events import Gap
 from streamseg.formats.captions import UNKNOWN, clock
 from streamseg.formats.drawing import draw
 from streamseg.formats.passages import gap_text, gaps_summary, paragraphs, turns_with_text, with_gaps
 from streamseg.formats.view import MeetingView
+from streamseg.meeting.events import Gap
 from streamseg.text import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -7,9 +7,9 @@ from heapq import merge
 from operator import attrgetter
 from typing import NamedTuple
 
-from streamseg.events import Gap
 from streamseg.formats.meeting_file import Word
 from streamseg.formats.view import MeetingView
+from streamseg.meeting.events import Gap
 from streamseg.text import printable
 from streamseg.transcript.text import is_closing, join_words
 

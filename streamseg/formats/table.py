@@ -9,11 +9,11 @@ from functools import partial
 from typing import NamedTuple
 
 from streamseg.errors import SettingsError
-from streamseg.events import Caption, Gap
 from streamseg.formats.captions import UNKNOWN, SubRip, Subtitles, WebVtt, clock
 from streamseg.formats.page import page
 from streamseg.formats.passages import Passage, gap_text, gaps_summary, paragraphs, turns_with_text, with_gaps
 from streamseg.formats.view import MeetingView
+from streamseg.meeting.events import Caption, Gap
 from streamseg.text import printable
 from streamseg.transcript.cues import CueBuilder, word_parts
 from streamseg.transcript.text import width

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from streamseg.events import Gap
 from streamseg.formats.meeting_file import Turn, Word
+from streamseg.meeting.events import Gap
 
 
 class MeetingView(Protocol):

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from streamseg.events import Event, Frames, Gap, Revised
 from streamseg.formats.meeting_file import Turn, Word
+from streamseg.meeting.events import Event, Frames, Gap, Revised
 from streamseg.meeting.meeting import Meeting, as_word
-from streamseg.timeline import Timeline
+from streamseg.meeting.timeline import Timeline
 
 WORDS_PER_CALL = 100
 """How many words one event or one `add_words` gives their speakers, so that neither takes long."""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from streamseg.errors import SettingsError
-from streamseg.sources.arrays import array_chunks
+from streamseg.sources.local.arrays import array_chunks
 from streamseg.sources.source import Source
 
 Audio: TypeAlias = str | os.PathLike[str] | Source | NDArray[Any]

@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from dataclasses import replace
 
+from streamseg.audio.items import Piece
+from streamseg.audio.pcm import AudioFormat, Converter
 from streamseg.errors import SourceError
-from streamseg.sources import headers
-from streamseg.sources.base import Piece
-from streamseg.sources.decode import decode
-from streamseg.sources.pcm import AudioFormat, Converter
+from streamseg.sources.containers import headers
+from streamseg.sources.containers.decode import decode
 from streamseg.sources.reader import READ_BYTES, Reader
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
@@ -63,7 +63,7 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
         yield from decode(worker, reader, replace(request, from_stranger=True))
         return
 
-    from streamseg.sources import media
+    from streamseg.sources.containers import media
 
     try:
         container = media.open_input(reader, "none", _OPTIONS, demuxer)

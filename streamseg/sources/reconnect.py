@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from streamseg.audio.items import Loss, Notice, Piece
 from streamseg.errors import SourceError, StreamsegError
 from streamseg.retry import retry_delays
-from streamseg.sources.base import Loss, Notice, Piece
-from streamseg.sources.sender_clock import SenderClock
+from streamseg.sources.network.sender_clock import SenderClock
 from streamseg.sources.worker import Worker
 from streamseg.timebase import SAMPLE_RATE
 

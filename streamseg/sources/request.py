@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from streamseg.audio.items import Notice
+from streamseg.audio.pcm import AudioFormat
 from streamseg.errors import SettingsError, SourceError
-from streamseg.sources.base import Notice
-from streamseg.sources.pcm import AudioFormat
 
 
 @dataclass(frozen=True)

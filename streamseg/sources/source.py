@@ -12,13 +12,16 @@ from typing import Self, TypeAlias, cast
 
 import numpy as np
 
+from streamseg.audio.items import Loss, Piece
+from streamseg.audio.mixing import MAX_SPLIT_CHANNELS
+from streamseg.audio.pcm import AudioFormat
 from streamseg.errors import SettingsError
-from streamseg.sources import chunks, files, several, sockets
-from streamseg.sources.address import Address, is_url, parse_address
-from streamseg.sources.base import Loss, Piece
-from streamseg.sources.microphone import read_microphone, read_system
-from streamseg.sources.mixing import MAX_SPLIT_CHANNELS
-from streamseg.sources.pcm import AudioFormat
+from streamseg.sources import chunks
+from streamseg.sources import multi_source as several
+from streamseg.sources.local import files
+from streamseg.sources.local.microphone import read_microphone, read_system
+from streamseg.sources.network import sockets
+from streamseg.sources.network.address import Address, is_url, parse_address
 from streamseg.sources.reconnect import Attempt, reconnecting
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
@@ -226,7 +229,7 @@ class Source:
 
 def _read_network(place: Address | Path, request: Request, live: bool, worker: Worker) -> Iterator[Piece]:
     if isinstance(place, Address) and place.scheme in ("http", "https"):
-        from streamseg.sources import urls  # loads httpx and PyAV
+        from streamseg.sources.network import urls  # loads httpx and PyAV
 
         return urls.read_http(place, request, live, worker)
 
@@ -235,7 +238,8 @@ def _read_network(place: Address | Path, request: Request, live: bool, worker: W
             plain = sockets.connect_tcp if place.scheme == "tcp" else sockets.connect_udp
             return plain(place, request, worker, attempt)
 
-        from streamseg.sources import calls, rtsp  # loads PyAV
+        from streamseg.sources.network import rtp_listener as calls  # loads PyAV
+        from streamseg.sources.network import rtsp
 
         if isinstance(place, Path):
             return calls.connect_sdp(place, request, worker, attempt)

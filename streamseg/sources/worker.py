@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from streamseg.sources.base import Piece
+from streamseg.audio.items import Piece
 from streamseg.timebase import SAMPLE_RATE
 
 QUEUE_SAMPLES = 30 * SAMPLE_RATE

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from streamseg.errors import SettingsError
-from streamseg.events import Caption, Event
+from streamseg.meeting.events import Caption, Event
+from streamseg.meeting.timeline import Timeline
 from streamseg.text import printable
-from streamseg.timeline import Timeline
 from streamseg.transcript.text import cut, is_closing, join_words, width
 
 LINE_COLUMNS = 42

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamseg.diarization.base import Voiceprint
 from streamseg.errors import VoiceError
-from streamseg.events import State
+from streamseg.meeting.events import State
 from streamseg.options import MAX_SPEAKERS
 from streamseg.timebase import Floats
 

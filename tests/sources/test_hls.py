@@ -13,8 +13,9 @@ import pytest
 import trustme
 
 from streamseg import Source, SourceError
-from streamseg.sources import loader, urls
-from streamseg.sources.base import Loss
+from streamseg.audio.items import Loss
+from streamseg.sources.network import hls_loader as loader
+from streamseg.sources.network import urls
 from tests.support.recordings import Listener, encode, match, read, talk
 from tests.support.web import playlist, segments, web_server
 

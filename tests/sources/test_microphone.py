@@ -15,7 +15,7 @@ import pytest
 from benchmarks.calls import CONDITIONS, call, leaked
 from benchmarks.channels import turns_of
 from streamseg import Engine, Frames, Source, SourceError, microphones
-from streamseg.sources.capture import choose
+from streamseg.sources.local.capture import choose
 from tests.support import STREAMSEG
 from tests.support.pulse import NAME, Pulse
 from tests.support.recordings import Heard, Listener, encode, match, read, talk

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import AudioFormat, Engine, SettingsError, Source
-from tests.sources.test_pcm import convert, notice_places
+from tests.audio.test_pcm import convert, notice_places
 from tests.support import speech
 from tests.support.recordings import chunked, encode, ffmpeg, match, read, talk
 from tests.support.web import web_server

@@ -11,7 +11,7 @@ import traceback
 import pytest
 
 from streamseg import AudioFormat, Engine, Frames, Gap, SettingsError, Source, SourceError, StreamWarning, TurnEnded
-from streamseg.sources import rtsp, sockets, urls
+from streamseg.sources.network import rtsp, sockets, urls
 from tests.support import free_port
 from tests.support.camera import Camera
 from tests.support.contract import check_run, of

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamseg.sources.cursor import Cursor
-from streamseg.sources.playlists import MediaPlaylist, Resource, Segment, parse
+from streamseg.sources.network.hls_cursor import Cursor
+from streamseg.sources.network.playlists import MediaPlaylist, Resource, Segment, parse
 from tests.support.web import playlist
 
 VIDEO = '#EXT-X-STREAM-INF:BANDWIDTH=900,CODECS="avc1.64001f,mp4a.40.2"\nvideo'

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from streamseg import AudioFormat, Source, SourceError
-from streamseg.sources.payloads import STATIC_PAYLOADS
+from streamseg.sources.network.rtp import Receiver, Sequencer
+from streamseg.sources.network.rtp_payloads import STATIC_PAYLOADS
 from streamseg.sources.request import Request
-from streamseg.sources.rtp import Receiver, Sequencer
 from tests.support import free_port
 from tests.support.recordings import Heard, Listener, encode, match, talk
 
@@ -158,7 +158,7 @@ def test_plain_datagrams_are_named():
 
 
 async def test_a_listener_hears_the_first_packet_and_outlasts_a_long_pause(monkeypatch):
-    monkeypatch.setattr("streamseg.sources.sockets.DATAGRAM_TIMEOUT_S", 0.3)
+    monkeypatch.setattr("streamseg.sources.network.sockets.DATAGRAM_TIMEOUT_S", 0.3)
     port = free_port()
     async with Listener(Source(f"rtp://127.0.0.1:{port}")) as heard:
         with socket.socket(type=socket.SOCK_DGRAM) as sender:
@@ -169,7 +169,7 @@ async def test_a_listener_hears_the_first_packet_and_outlasts_a_long_pause(monke
 
 
 async def test_a_sender_without_comfort_noise_is_taken_for_lost_only_at_its_first_long_pause(monkeypatch):
-    monkeypatch.setattr("streamseg.sources.sockets.DATAGRAM_TIMEOUT_S", 0.3)
+    monkeypatch.setattr("streamseg.sources.network.sockets.DATAGRAM_TIMEOUT_S", 0.3)
     port = free_port()
     async with Listener(Source(f"rtp://127.0.0.1:{port}")) as heard:
         with socket.socket(type=socket.SOCK_DGRAM) as sender:

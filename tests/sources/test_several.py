@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from streamseg import SettingsError, Source, SourceError, TurnEnded
-from streamseg.sources.base import Loss, Notice
-from streamseg.sources.several import Aligner
+from streamseg.audio.items import Loss, Notice
+from streamseg.sources.multi_source import Aligner
 from tests.support import STREAMSEG
 from tests.support.contract import check_run, of, parse
 from tests.support.recordings import Heard, encode, read, talk

@@ -1,6 +1,6 @@
 import pytest
 
-from streamseg.sources.timestamps import HoleFinder
+from streamseg.sources.containers.timestamps import HoleFinder
 
 
 def holes(frames, **options):

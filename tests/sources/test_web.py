@@ -11,7 +11,8 @@ import pytest
 import trustme
 
 from streamseg import AudioFormat, Source, SourceError
-from streamseg.sources import download, web
+from streamseg.sources.network import download
+from streamseg.sources.network import http_client as web
 from tests.support import STREAMSEG
 from tests.support.recordings import Listener, encode, match, read, s16le, talk
 from tests.support.web import web_server

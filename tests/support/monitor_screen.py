@@ -7,7 +7,7 @@ import msgspec
 from streamseg.apps.monitor.board import Board
 from streamseg.apps.monitor.feed import Feed
 from streamseg.apps.monitor.screen import draw
-from streamseg.events import FloorChanged, Frames, StreamStarted, TurnEnded, TurnStarted
+from streamseg.meeting.events import FloorChanged, Frames, StreamStarted, TurnEnded, TurnStarted
 from streamseg.timebase import FRAME_S
 
 HOP_FRAMES = 15

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.signal import correlate
 
 from streamseg import Source
-from streamseg.sources.base import Loss, Notice
+from streamseg.audio.items import Loss, Notice
 from tests.support import program, speech
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from streamseg import TurnEnded
 from streamseg.apps.evaluation.heard import Heard
 from streamseg.apps.evaluation.scoring import Turn
-from streamseg.engine.narrator import Narrator
+from streamseg.engine.event_builder import Narrator
 from streamseg.models.diarizer import OLDEST_AGE_CLIPS
 from streamseg.options import StreamOptions
 from streamseg.replay import observe

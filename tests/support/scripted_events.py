@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streamseg.events import Frames, StreamEnded, StreamStarted, TurnEnded, TurnStarted
+from streamseg.meeting.events import Frames, StreamEnded, StreamStarted, TurnEnded, TurnStarted
 
 STEP = 0.05
 HOP_FRAMES = 5

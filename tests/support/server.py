@@ -15,7 +15,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 from streamseg import load_settings
-from streamseg.apps.server.daemon import listening
+from streamseg.apps.server.process.daemon import listening
 from tests.support import STREAMSEG, program, speech
 from tests.support.scripted_pipeline import voices
 

@@ -1,5 +1,5 @@
 // What the events of a run add up to: the library's StreamState, in JavaScript.
-// tests/state_cases.json holds both to the same answers.
+// tests/meeting/state_cases.json holds both to the same answers.
 
 // Of speakers, names and merges. Whoever has been silent longest goes first, and a current or named speaker last.
 const MOST_KEPT = 512;

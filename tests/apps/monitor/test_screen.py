@@ -12,8 +12,8 @@ import streamseg
 from streamseg import Gap, SpeakerNamed, State, StreamEnded, StreamWarning
 from streamseg.apps.monitor import board as boards
 from streamseg.apps.monitor.screen import draw
-from streamseg.events import KnownEvent, RevisedTurn
-from streamseg.state import MOST_KEPT
+from streamseg.meeting.events import KnownEvent, RevisedTurn
+from streamseg.meeting.state import MOST_KEPT
 from tests.support.monitor_screen import Clock, Script, board_of, conversation, in_turn, lane, picture
 
 TURNS = [("S1", 0, 6), ("S2", 5, 20)]

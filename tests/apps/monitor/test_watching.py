@@ -8,7 +8,7 @@ import streamseg
 from streamseg.apps.monitor.app import Monitor
 from streamseg.apps.monitor.broker import watch_broker
 from streamseg.apps.monitor.server import ServerFeed
-from streamseg.apps.server.codec import Start
+from streamseg.apps.server.protocols.codec import Start
 from tests.support import free_port
 from tests.support.broker import Broker
 from tests.support.monitor_screen import board_of, lane, shown

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from streamseg.apps.server import backlog, producer
+from streamseg.apps.server.streams import backlog, producer
 from tests.support.server import WAIT_S, content, of_type, pcm, silence, transcode, until
 
 SPEECH = (11, 12)

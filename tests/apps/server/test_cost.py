@@ -10,7 +10,7 @@ import soundfile
 from websockets.exceptions import ConnectionClosed
 
 from streamseg import AudioFormat, Engine, Gap, Source
-from streamseg.apps.server.demand import Speed
+from streamseg.apps.server.admission.demand import Speed
 from tests.support.scripted_pipeline import ScriptedBackend, voices
 from tests.support.server import serving, until
 

@@ -11,7 +11,9 @@ import pytest
 import soundfile
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from streamseg.apps.server import bodies, outbox, recordings
+from streamseg.apps.server.protocols import outbox
+from streamseg.apps.server.routes import bodies
+from streamseg.apps.server.routes import upload_pipeline as recordings
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import flac, of_type, serving, silence, tones, transcode, until
 

@@ -9,9 +9,9 @@ import trustme
 
 from streamseg import Settings, SettingsError
 from streamseg.apps.server import create_app
-from streamseg.apps.server.connection import MAX_MESSAGE_BYTES
-from streamseg.apps.server.guards import Guard
+from streamseg.apps.server.admission.guards import Guard
 from streamseg.apps.server.refusal import Refusal
+from streamseg.apps.server.streams.connection import MAX_MESSAGE_BYTES
 from tests.support.server import of_type, serving, silence, until
 
 TOKEN = "s3cret+/é="

@@ -8,7 +8,9 @@ import numpy as np
 import soundfile
 
 from streamseg import FORMATS
-from streamseg.apps.server import bodies, meetings, recordings, records
+from streamseg.apps.server.routes import bodies, meetings
+from streamseg.apps.server.routes import upload_pipeline as recordings
+from streamseg.apps.server.streams import records
 from tests.support.scripted_pipeline import voices
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import WAIT_S, daemon, flac, serving, tones, until

@@ -10,8 +10,8 @@ import srt
 import webvtt
 
 from streamseg.apps.captions.words import HeardWord
-from streamseg.apps.server import bodies
-from streamseg.apps.server.openai.segments import Segments
+from streamseg.apps.server.protocols.openai.segments import Segments
+from streamseg.apps.server.routes import bodies
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import WAIT_S, flac, serving, until
 

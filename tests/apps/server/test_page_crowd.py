@@ -3,7 +3,7 @@
 import asyncio
 
 from streamseg import Frames, SpeakerNamed, SpeakerUnnamed, TurnEnded
-from streamseg.state import MOST_KEPT
+from streamseg.meeting.state import MOST_KEPT
 from tests.support.browser import lane
 from tests.support.server import tones
 

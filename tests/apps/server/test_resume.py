@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from streamseg import SenderClock
-from streamseg.apps.server import served
+from streamseg.apps.server.streams import session as served
 from tests.support.server import of_type, pcm, serving, silence, transcode, until
 
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from streamseg import Stream
-from streamseg.apps.server import backlog, producer, records
 from streamseg.apps.server import service as service_module
+from streamseg.apps.server.streams import backlog, producer, records
 from tests.support.server import content, of_type, pcm, serving, silence, until
 
 

@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import AudioFormat, Settings, SettingsError
-from streamseg.apps.server import greeting, twilio
-from streamseg.apps.server.audiosocket import AudioSocketCodec, Callers
-from streamseg.apps.server.codec import Audio, Start, Stop
+from streamseg.apps.server.admission import handshake as greeting
+from streamseg.apps.server.protocols import twilio
+from streamseg.apps.server.protocols.audiosocket import AudioSocketCodec, Callers
+from streamseg.apps.server.protocols.codec import Audio, Start, Stop
 from tests.support import free_port
 from tests.support.server import of_type, pcm, serving, silence, transcode, until
 

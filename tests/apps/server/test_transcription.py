@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from streamseg.apps.server import transcription
+from streamseg.apps.server.streams import transcription
 from tests.support import whisper
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import daemon, of_type, pcm, serving, silence, tones, transcode, until

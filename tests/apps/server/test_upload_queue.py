@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from streamseg import FORMATS, Meeting, Turn, Word
-from streamseg.apps.server import conversion, job_queue, upload_space
-from streamseg.apps.server.job_queue import JobQueue
+from streamseg.apps.server.admission import job_queue, upload_space
+from streamseg.apps.server.admission.job_queue import JobQueue
+from streamseg.apps.server.routes import conversion
 from tests.support.server import WAIT_S, flac, tones, until
 
 SHORT = flac((1, 0, 1))

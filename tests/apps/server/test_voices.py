@@ -8,7 +8,7 @@ import pytest
 
 from streamseg import Settings, Voices
 from streamseg.apps.server import create_app
-from streamseg.apps.server.guards import Guard
+from streamseg.apps.server.admission.guards import Guard
 from tests.support import recording
 from tests.support.server import daemon, flac, of_type, pcm, serving, tones
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from streamseg import Voices
-from streamseg.apps.server.connection import MAX_MESSAGE_BYTES
+from streamseg.apps.server.streams.connection import MAX_MESSAGE_BYTES
 from streamseg.voices.store import Model
 from tests.support.model_files import SAFETENSORS
 from tests.support.server import daemon, of_type, pcm, silence, until

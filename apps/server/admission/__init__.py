@@ -1,0 +1,1 @@
+"""Who may use the server, and how much work it takes on."""

@@ -1,0 +1,34 @@
+"""The limits on callers that have not yet said who they are."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from ..refusal import Refusal
+
+GREETING_WAIT_S = 5.0
+MAX_UNKNOWN_CLIENTS = 256
+
+
+class PendingGreetings:
+    """When too many are pending the oldest is refused, so that silent connections cannot keep callers out."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[asyncio.Timeout, None] = {}
+
+    @contextlib.asynccontextmanager
+    async def waiting_for(self, greeting: str) -> AsyncIterator[None]:
+        if len(self._deadlines) >= MAX_UNKNOWN_CLIENTS:
+            oldest = next(iter(self._deadlines))
+            del self._deadlines[oldest]
+            if not oldest.expired():
+                oldest.reschedule(0)
+        try:
+            async with asyncio.timeout(GREETING_WAIT_S) as deadline:
+                self._deadlines[deadline] = None
+                try:
+                    yield
+                finally:
+                    self._deadlines.pop(deadline, None)
+        except TimeoutError:
+            raise Refusal("idle", f"No {greeting} came in time. Send it within {GREETING_WAIT_S:g} s.") from None

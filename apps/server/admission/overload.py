@@ -1,0 +1,171 @@
+"""Refuses new streams while the device cannot keep up with real time, and those for which a CPU has no time."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from typing import NamedTuple
+
+from ..process.peers import Count, Peers
+from ..refusal import Refusal
+from ..streams.session import ServedStream
+from .demand import Demand, Speed
+
+LOOK_EVERY_S = 0.25
+LOOKS_KEPT = 12
+LOOKS_BEHIND = 5
+"""Overload begins when streams were behind at this many of the looks that are kept. One slow batch is not enough."""
+CALM_S = 15.0
+"""It ends when none has been behind for this long. Skipping audio brings a few calm seconds, and they do not count."""
+CALM_WITH_FEWER_S = 3.0
+"""The same once a stream has left."""
+FASTEST_PACE = 1.25
+MOST_AHEAD_S = 1.5
+"""A sender that is further ahead of `FASTEST_PACE` times real time is sending a recording."""
+COST_LOOKS = 40
+LEAST_MEASURED_WINDOWS = 16
+"""What a window costs the CPU is measured over that many looks, if they saw this many."""
+MOST_LOAD = 0.9
+FEW_STREAMS = 3
+"""So many ordinary streams are taken whatever the estimate, which other programs on the machine can inflate."""
+IDLE_S = 3.0
+logger = logging.getLogger("streamseg.server")
+
+
+class _Sender(NamedTuple):
+    received_s: float
+    ahead_s: float
+    heard_at: float
+
+
+class Overload:
+    """A stream is behind when its audio takes over half of `max_lag` to be decided: before any is skipped.
+
+    One stream too many makes others skip, so a CPU also refuses the live stream that it expects to be that one.
+    A GPU's cost for a stream falls as its batches grow, and cannot be foreseen in that way.
+    """
+
+    def __init__(self, max_lag_s: float, streams: Mapping[str, ServedStream], peers: Peers) -> None:
+        self.since: float | None = None
+        """When the present overload began."""
+        self.behind = 0
+        self.speed: Speed | None = None
+        """As measured at the start, for when there has been no work lately. None on a GPU."""
+        self._limit_s, self._streams, self._peers = max_lag_s / 2, streams, peers
+        self._looks: deque[bool] = deque(maxlen=LOOKS_KEPT)
+        self._cpu_s, self._windows = 0.0, 0  # since the last look
+        self._costs: deque[tuple[float, int]] = deque(maxlen=COST_LOOKS)
+        self._window_s: float | None = None  # None unless it was measured lately
+        self._senders: dict[ServedStream, _Sender] = {}
+        self._looked_at = self._behind_at = time.monotonic()
+        self._too_many = 0
+
+    def add_batch(self, seconds: float, windows: int) -> None:
+        if windows:
+            self._cpu_s, self._windows = self._cpu_s + seconds, self._windows + windows
+
+    def check(self) -> None:
+        """Before any new stream."""
+        if self.since is not None:
+            raise Refusal("overload", "The server is overloaded: it cannot keep up with its streams. Try again later.")
+
+    def check_live(self, demand: Demand, instead_of: ServedStream | None = None) -> None:
+        """Before a live stream starts or grows. One that is not live gives way if the device is short of time."""
+        if instead_of and instead_of.stream.live and self._weight(demand) <= self._weight(instead_of.demand):
+            return
+        if (weight := self._weight(demand)) > (capacity := self._capacity()):
+            cost = f"This stream costs as much as {weight:.0f}, and the CPU holds {capacity:.0f}."
+            raise Refusal("overload", f"{cost} Use fewer channels, a longer hop, or no live=1.")
+        if self._load(instead_of) + weight > capacity:
+            raise Refusal("overload", "This live stream would overload the server's CPU. Try again later.")
+
+    @contextlib.asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(LOOK_EVERY_S)
+                self.look(time.monotonic())
+
+        task = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    def look(self, now: float) -> None:
+        self._follow_senders(now)
+        self._measure()
+        paced = [
+            served.stream
+            for served, sender in self._senders.items()
+            if sender.ahead_s <= MOST_AHEAD_S and not self._gives_way(served)
+        ]
+        self.behind = sum(stream.delay > self._limit_s for stream in paced)
+        self._looks.append(self.behind > 0)
+        if self.behind:
+            self._behind_at, self._too_many = now, len(paced)
+        calm_s = CALM_WITH_FEWER_S if len(paced) < self._too_many else CALM_S
+        if self.since is None and sum(self._looks) >= LOOKS_BEHIND:
+            self.since = now
+            logger.warning(
+                "Overloaded: %d of %d live streams are over %g s behind, so new streams are refused. "
+                "Serve fewer (max_streams), give them a longer hop, or use a faster device.",
+                self.behind,
+                len(paced),
+                self._limit_s,
+            )
+        elif self.since is not None and now - self._behind_at >= calm_s:
+            logger.warning("The overload is over after %.0f s, and new streams are taken again.", now - self.since)
+            self.since = None
+            self._looks.clear()
+        self._peers.set_count(Count.OVERLOADED, self.since is not None)
+        self._peers.set_count(Count.STREAMS_BEHIND, self.behind)
+        self._peers.set_count(Count.AT_CAPACITY, self.since is not None or self._load() + 1 > self._capacity())
+
+    def _follow_senders(self, now: float) -> None:
+        allowed_s, self._looked_at = FASTEST_PACE * (now - self._looked_at), now
+        before, self._senders = self._senders, {}
+        for served in self._streams.values():
+            stream = served.stream
+            (earlier_s, ahead_s, heard_at), received_s = before.get(served, (0.0, 0.0, now)), stream.received
+            # A sender that is made to wait does not show its own pace. Live audio may only have come in a burst.
+            if ahead_s <= MOST_AHEAD_S or (stream.live and not stream.delay):
+                ahead_s = max(0.0, ahead_s + received_s - earlier_s - allowed_s)
+            self._senders[served] = _Sender(received_s, ahead_s, now if received_s > earlier_s else heard_at)
+
+    def _measure(self) -> None:
+        self._costs.append((self._cpu_s, self._windows))
+        self._cpu_s, self._windows = 0.0, 0
+        cpu_s, windows = map(sum, zip(*self._costs, strict=True))
+        self._window_s = cpu_s / windows if windows >= LEAST_MEASURED_WINDOWS else None
+
+    def _capacity(self) -> float:
+        """In ordinary streams: one channel at the server's own hop."""
+        if not self.speed or not (window_s := self._window_s or self.speed.window_s):
+            return math.inf
+        return max(FEW_STREAMS, MOST_LOAD * self.speed.hop_s / window_s)
+
+    def _weight(self, demand: Demand) -> float:
+        return demand.channels * (self.speed.hop_s / demand.hop_s if self.speed and demand.hop_s else 1.0)
+
+    def _load(self, without: ServedStream | None = None) -> float:
+        return sum(
+            self._weight(served.demand)
+            for served in (self._streams.values() if self.speed else ())
+            if served is not without and self._needs_time(served) and not self._gives_way(served)
+        )
+
+    def _gives_way(self, served: ServedStream) -> bool:
+        """A costly stream that is not live waits for the others, like a recording. It must not keep them out."""
+        return not served.stream.live and self._weight(served.demand) > max(1.0, self._capacity() / 2)
+
+    def _needs_time(self, served: ServedStream) -> bool:
+        """Whether it sends audio at the pace of real time, or is live and about to."""
+        stream = served.stream
+        if not (sender := self._senders.get(served)) or not (stream.live or sender.received_s):
+            return stream.live
+        return sender.ahead_s <= MOST_AHEAD_S and self._looked_at - sender.heard_at < IDLE_S and not stream.ended

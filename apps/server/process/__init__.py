@@ -1,0 +1,1 @@
+"""The server's processes: listening, starting, stopping, and talking among workers."""

@@ -1,0 +1,111 @@
+"""What a protocol is to the server: a codec that turns messages into commands, and events into messages."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from streamseg import AudioFormat, Event, encode_event
+
+from ..streams.transcription import Report, Transcribe
+from .messages import Relabel, Words
+
+SLICE_BYTES = 1 << 16
+"""The most audio in one command. Other streams have their turn between the slices of a larger message."""
+
+
+class Start(Struct):
+    """Open a stream for each of `names`. Other commands refer to them by their place there, the `track`."""
+
+    names: list[str]
+    format: AudioFormat | None = None
+    live: bool = True
+    tuning: dict[str, Any] = {}
+    key: str | None = None
+    """With a key, a stream outlives its connection and can be resumed."""
+    resume_after: int | None = None
+    """Resume the stream that has the key, and send its events again from after this `seq`."""
+    warnings: "list[Warn]" = []
+    transcribe: Transcribe | None = None
+    temporary: bool = False
+    """Whether the names are made for this one call, and will not come again."""
+
+
+class Audio(Struct, gc=False):
+    """`format` is for a protocol whose packets state their own."""
+
+    data: bytes
+    track: int = 0
+    format: AudioFormat | None = None
+
+
+class Gap(Struct):
+    track: int
+    seconds: float
+    reason: str
+
+
+class Pause(Struct):
+    """A track's audio has stopped for now. `code` and `message` make the warning."""
+
+    track: int
+    code: str
+    message: str
+
+
+class Warn(Struct):
+    """A warning for all who read the first track."""
+
+    code: str
+    message: str
+
+
+class Flush(Struct):
+    """Make a track's words so far final. The stream goes on as if nothing had happened."""
+
+    track: int
+
+
+class Reply(Struct):
+    """An answer for the client, after the transcripts that wait for it."""
+
+    text: str
+
+
+class KeepAlive(Struct):
+    """A message that only shows that the client is there."""
+
+
+class Stop(Struct):
+    reason: str = "end"
+
+
+Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | Flush | Reply | KeepAlive | Stop
+
+
+class Codec(ABC):
+    """One connection's protocol. It does no I/O."""
+
+    protocol: str
+    """Its name in the log and the metrics."""
+    greeting = "start message"
+    """What a client is told to send, if `Start` does not come in time."""
+    replies = False
+    """Whether the client reads what the server sends, and waits for the last of it."""
+    sends_events = False
+    """Whether those replies are our events, rather than the recogniser's reports."""
+
+    @abstractmethod
+    def decode(self, message: bytes | str) -> Iterable[Command]:
+        """Raises `Refusal` to end the connection, or `SettingsError` to have one message ignored with a warning."""
+
+    def encode(self, event: Event) -> str:
+        return encode_event(event).decode()
+
+    def encode_report(self, track: int, report: Report) -> list[str]:
+        return []
+
+    def encode_end(self, duration_s: float) -> list[str]:
+        """What follows the last report."""
+        return []

@@ -1,0 +1,147 @@
+"""The WebSocket: audio and control messages in, results out. With `multichannel`, each channel is a stream."""
+
+import hashlib
+import uuid
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from streamseg import AudioFormat, StreamWarning
+
+from ...query import query_of
+from ...refusal import Refusal
+from ...service import Service
+from ...streams.connection import Connection
+from ...streams.producer import Producer
+from ...streams.transcription import Report, Transcribe
+from ..codec import SLICE_BYTES, Audio, Codec, Command, Flush, KeepAlive, Reply, Start, Stop
+from ..format_checks import encoded_as
+from .channel import Channel, Message
+from .errors import error_message
+from .options import Options, live_format, read_options
+from .transcripts import request_details
+
+_CONTAINER_CHANNELS = 2
+_MAX_CONTROL_CHARACTERS = 1 << 16
+
+
+class _KeepAlive(msgspec.Struct, tag="KeepAlive"):
+    pass
+
+
+class _Finalize(msgspec.Struct, tag="Finalize"):
+    channel: int | None = None
+
+
+class _CloseStream(msgspec.Struct, tag="CloseStream"):
+    pass
+
+
+class _Configure(msgspec.Struct, tag="Configure"):
+    keyterms: list[str] | None = None
+
+
+_decoder = msgspec.json.Decoder(_KeepAlive | _Finalize | _CloseStream | _Configure)
+
+
+class DeepgramCodec(Codec):
+    protocol = "deepgram"
+    replies = True
+
+    def __init__(self, request_id: str, options: Options, format: AudioFormat, tracks: int) -> None:
+        self.closed = False
+        """Whether the client has ended the stream."""
+        self._request_id, self._format = request_id, format
+        self._channels = [Channel(index, tracks, request_id, options) for index in range(tracks)]
+        self._is_headerless, self._begun = format.encoding != "container", False
+        self._rest = b""
+        self._hash = hashlib.sha256()
+
+    def decode(self, message: bytes | str) -> list[Command]:
+        if isinstance(message, str):
+            return self._control(message)
+        if not message:  # how older clients close
+            return self._close()
+        # Many clients stream a WAV file as linear16. Its header is only a click.
+        if self._is_headerless and not self._begun and (kind := encoded_as(message)) not in (None, "WAV"):
+            remedy = "Send WebM, Ogg or fragmented MP4 without an encoding, or POST the file."
+            raise Refusal("audio", f"The audio starts as {kind} does, but its encoding is for bare samples. {remedy}")
+        self._begun = True
+        self._hash.update(message)
+        tracks = self._split(message) if self._is_headerless and len(self._channels) > 1 else [message]
+        return [
+            Audio(audio[at : at + SLICE_BYTES], track)
+            for at in range(0, len(tracks[0]), SLICE_BYTES)
+            for track, audio in enumerate(tracks)
+        ]
+
+    def encode_report(self, track: int, report: Report) -> list[str]:
+        if isinstance(report, StreamWarning):
+            return [error_message("TranscriptionError", report.message, code=report.code)]
+        return _texts(self._channels[track].add(report))
+
+    def encode_end(self, duration_s: float) -> list[str]:
+        details = request_details(self._request_id, self._hash.hexdigest(), duration_s, len(self._channels))
+        last = [message for channel in self._channels for message in channel.end(duration_s)]
+        return _texts([*last, {"type": "Metadata", **details}])
+
+    def _split(self, data: bytes) -> list[bytes]:
+        """A message may end inside a sample."""
+        data, size, count = self._rest + data, self._format.frame_bytes, self._format.channels
+        self._rest = data[len(data) - len(data) % size :]
+        samples = np.frombuffer(data, f"u{size // count}", len(data) // size * count)
+        return [samples[channel::count].tobytes() for channel in range(count)]
+
+    def _control(self, text: str) -> list[Command]:
+        try:
+            message = _decoder.decode(text[:_MAX_CONTROL_CHARACTERS])
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            remedy = "Send audio in binary frames. Text takes KeepAlive, Finalize, CloseStream or Configure."
+            return _ignored(text, f"{str(error)[:200]}. {remedy}")
+        tracks = range(len(self._channels))
+        match message:
+            case _Finalize(channel) if channel is None or channel in tracks:
+                return [Flush(track) for track in tracks if channel in (None, track)]
+            case _Finalize():
+                return _ignored(text, f"there is no such channel. Give one from 0 to {tracks[-1]}.")
+            case _CloseStream():
+                return self._close()
+            case _Configure(keyterms):
+                answer = {"type": "ConfigureSuccess", "request_id": self._request_id}
+                if keyterms:
+                    answer["type"], answer["code"] = "ConfigureFailure", "CONFIGURE_KEYTERMS_NOT_SUPPORTED"
+                    answer["description"] = "This server takes no keyterms. Leave them out."
+                return [Reply(*_texts([answer]))]
+        return [KeepAlive()]
+
+    def _close(self) -> list[Command]:
+        self.closed = True
+        return [Stop()]
+
+
+async def answer_deepgram(service: Service, connection: Connection) -> None:
+    """The handshake is left to the connection loop, so that a refusal up to then can be an HTTP error."""
+    options = read_options(query_of(connection.scope))
+    transcribe = Transcribe(service.recognition.recogniser(options.language), options.interim)
+    format, request_id = live_format(options), str(uuid.uuid4())
+    stated = options.channels or (_CONTAINER_CHANNELS if format.encoding == "container" else 1)
+    tracks = stated if options.multichannel else 1
+    service.recognition.check_room(tracks)
+    name = f"deepgram-{request_id[:13]}"
+    names = [f"{name}-{track}" for track in range(tracks)] if tracks > 1 else [name]
+    codec = DeepgramCodec(request_id, options, format, tracks)
+    track_format = replace(format, channels=1) if tracks > 1 else format
+    start = Start(names, track_format, live=False, transcribe=transcribe, temporary=True)
+    connection.headers["dg-request-id"] = request_id
+    await Producer(service, connection, codec).serve(start)
+    if not codec.closed and not connection.gone:
+        service.check_running()
+
+
+def _ignored(text: str, why: str) -> list[Command]:
+    return [Reply(error_message("SchemaError", f"A text message was ignored: {why}", message=text[:200]))]
+
+
+def _texts(messages: list[Message]) -> list[str]:
+    return [msgspec.json.encode(message).decode() for message in messages]

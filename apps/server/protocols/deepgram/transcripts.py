@@ -1,0 +1,52 @@
+"""Words and a request's description as Deepgram writes them, live or not. No I/O."""
+
+import uuid
+from datetime import UTC, datetime
+from statistics import fmean
+from typing import Any
+
+from streamseg import __version__, join_words
+
+from ....captions.words import HeardWord, bare
+from .options import Options
+
+MODEL_INFO = {"name": "streamseg", "version": __version__, "arch": "whisper"}
+MODEL_UUID = str(uuid.uuid5(uuid.NAMESPACE_OID, f"streamseg {__version__}"))
+
+
+def request_details(request_id: str, sha256: str, duration_s: float, channels: int) -> dict[str, Any]:
+    return {
+        "transaction_key": "deprecated",
+        "request_id": request_id,
+        "sha256": sha256,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "duration": round(duration_s, 3),
+        "channels": channels,
+        "models": [MODEL_UUID],
+        "model_info": {MODEL_UUID: MODEL_INFO},
+    }
+
+
+def alternative(words: list[HeardWord], options: Options) -> dict[str, Any]:
+    return {
+        "transcript": join_words(word.text.strip() if options.punctuate else bare(word.text) for word in words),
+        "confidence": round(fmean(word.confidence for word in words), 4) if words else 0.0,
+        "words": [_word(word, options) for word in words],
+    }
+
+
+def speaker_fields(word: HeardWord) -> dict[str, Any]:
+    """Our S1 is Deepgram's 0. `speaker_name` is our own addition."""
+    number = int(word.speaker.removeprefix("S")) - 1 if word.speaker else 0
+    return {"speaker": number, "speaker_name": word.name} if word.name else {"speaker": number}
+
+
+def _word(word: HeardWord, options: Options) -> dict[str, Any]:
+    return {
+        "word": bare(word.text),
+        "start": round(word.start, 3),
+        "end": round(word.end, 3),
+        "confidence": round(word.confidence, 4),
+        **({"punctuated_word": word.text.strip()} if options.punctuate else {}),
+        **(speaker_fields(word) if options.diarize else {}),
+    }

@@ -1,0 +1,74 @@
+"""Our own protocol, on `/v1/streams/{name}`: audio in, that stream's events out."""
+
+import secrets
+
+from streamseg import AudioFormat, Event, Settings, SettingsError, StreamStarted, encode_event
+
+from ..process.relay import relay
+from ..query import checked_name, query_of, query_values
+from ..refusal import Refusal
+from ..service import Service
+from ..streams.connection import Connection
+from ..streams.names import is_temporary
+from ..streams.producer import Producer
+from ..streams.transcription import Transcribe
+from . import messages
+from .codec import SLICE_BYTES, Audio, Codec, Command, KeepAlive, Start, Stop
+from .format_checks import HEAD_BYTES, container_warning, query_warnings
+
+_FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
+_TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
+_CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool}
+
+
+class NativeCodec(Codec):
+    protocol = "websocket"
+    replies = sends_events = True
+
+    def __init__(self, start: Start) -> None:
+        self._key = start.key
+        is_container = start.format is not None and start.format.encoding == "container"
+        self._head = None if is_container or start.resume_after is not None else b""  # None once it is judged
+
+    def decode(self, message: bytes | str) -> list[Command]:
+        if isinstance(message, str):
+            parsed = messages.parse(message)
+            return [Stop() if isinstance(parsed, messages.End) else parsed or KeepAlive()]
+        if self._head is not None and message:
+            head = self._head + message[:HEAD_BYTES]
+            self._head = head if len(head) < HEAD_BYTES else None
+            if self._head is None and (warning := container_warning(head)):
+                return [warning, *self.decode(message)]
+        if len(message) <= SLICE_BYTES:
+            return [Audio(message) if message else Stop()]
+        return [Audio(message[at : at + SLICE_BYTES]) for at in range(0, len(message), SLICE_BYTES)]
+
+    def encode(self, event: Event) -> str:
+        text = encode_event(event).decode()
+        return f'{text[:-1]},"resume":"{self._key}"}}' if type(event) is StreamStarted else text
+
+
+async def answer_native(service: Service, connection: Connection) -> None:
+    name = checked_name(connection.scope["path_params"]["name"])
+    start = _start(name, connection, service)
+    await connection.accept()
+    if not connection.from_peer and (owner := service.peers.owner(name)) is not None:
+        await relay(connection, await service.peers.link(owner, f"/v1/streams/{name}?{query_of(connection.scope)}"))
+    else:
+        await Producer(service, connection, NativeCodec(start)).serve(start)
+
+
+def _start(name: str, connection: Connection, service: Service) -> Start:
+    """All is checked here, because a request that will be refused must not first replace a dropped stream."""
+    query, settings = query_of(connection.scope), service.settings
+    layout, tuning, given = (query_values(query, kinds) for kinds in (_FORMAT, _TUNING, _CONNECTION))
+    try:
+        format = AudioFormat(**layout) if layout else None
+        Settings(**{"hop": settings.hop, "latency": settings.latency, **tuning})
+    except SettingsError as error:
+        raise Refusal("query", str(error)) from None
+    after = given.get("after", -1) if "resume" in given else None
+    key = given.get("resume") or secrets.token_urlsafe(18)
+    transcribe = Transcribe(service.recognition.recogniser(query.get("language"))) if given.get("captions") else None
+    live, warnings = given.get("live", False), query_warnings(query)
+    return Start([name], format, live, tuning, key, after, warnings, transcribe, is_temporary(name))

@@ -1,0 +1,64 @@
+"""Words as OpenAI's segments: what one person says up to a pause or a sentence's end. No I/O."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+from streamseg import join_words
+
+from ....captions.words import HeardWord
+
+PAUSE_S = 0.8
+LONGEST_S = 30.0
+_SENTENCE_ENDS = tuple(".!?。！？")
+
+
+@dataclass
+class Segment:
+    number: int
+    speaker: str
+    words: list[HeardWord]
+
+    @property
+    def id(self) -> str:
+        return f"seg_{self.number}"
+
+    @property
+    def text(self) -> str:
+        return join_words(word.text.strip() for word in self.words)
+
+
+class Segments:
+    """A speaker is called by their name, or else by the next letter that is not one of the names `taken`."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.all: list[Segment] = []
+        self._labels: dict[str | None, str] = {}
+        self._taken = set(taken)
+
+    @property
+    def text(self) -> str:
+        return join_words(segment.text for segment in self.all)
+
+    def add(self, word: HeardWord) -> None:
+        """To the last segment, or to a new one."""
+        if self.all and _continues(self.all[-1].words, word):
+            self.all[-1].words.append(word)
+            return
+        if word.speaker not in self._labels:
+            self._labels[word.speaker] = label = word.name or next(x for x in _letters() if x not in self._taken)
+            self._taken.add(label)
+        self.all.append(Segment(len(self.all), self._labels[word.speaker], [word]))
+
+
+def _continues(words: list[HeardWord], word: HeardWord) -> bool:
+    last = words[-1]
+    unbroken = word.start - last.end < PAUSE_S and not last.text.rstrip().endswith(_SENTENCE_ENDS)
+    return unbroken and word.speaker == last.speaker and word.end - words[0].start <= LONGEST_S
+
+
+def _letters() -> Iterator[str]:
+    """A to Z, then AA, AB and so on."""
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(ascii_uppercase, repeat=length))

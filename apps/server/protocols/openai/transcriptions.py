@@ -1,0 +1,93 @@
+"""The route. With `stream=true`, its reply begins at the first word, so that an earlier error has its own status."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from streamseg import Source, StreamWarning
+
+from ....captions.recogniser import Recogniser
+from ....captions.words import HeardWord
+from ...refusal import Refusal
+from ...routes.bodies import as_file
+from ...routes.upload_pipeline import transcribe
+from ...routes.upload_warnings import warnings_of
+from ...routes.uploads import work_on_form
+from ...service import Service
+from ...streams.connection import peer_of
+from . import replies
+from .form import Options, read_options
+from .replies import Message
+from .segments import Segments
+
+
+async def transcriptions(service: Service, request: Request) -> Response:
+    service.recognition.recogniser()  # without a model, refuse before the upload
+    events: asyncio.Queue[list[Message]] = asyncio.Queue()  # one recording's at most; an empty list ends them
+
+    async def prepare(form: FormData) -> Callable[[Path], Awaitable[Response | None]]:
+        options = await asyncio.to_thread(read_options, form)
+        recogniser = service.recognition.recogniser(options.language)
+        return partial(_hear, service, options, recogniser, events.put_nowait, warnings_of(request).add)
+
+    async def work() -> Response | Refusal | None:
+        try:
+            return await work_on_form(service, request, prepare)
+        except Refusal as refusal:
+            return refusal
+        finally:
+            events.put_nowait([])
+
+    async def stream(some: list[Message]) -> AsyncIterator[bytes]:
+        while some:
+            yield b"".join(map(_event, some))
+            some = await events.get()
+        if isinstance(refusal := await job, Refusal):
+            service.count_refusal(refusal, peer_of(request.scope))
+            yield _event(replies.error(refusal))
+        else:
+            yield b"data: [DONE]\n\n"
+
+    job = asyncio.create_task(work())  # it ends by itself if the client leaves or the server stops
+    if first := await events.get():
+        return StreamingResponse(stream(first), media_type="text/event-stream")
+    if isinstance(outcome := await job, Refusal):
+        raise outcome
+    assert outcome
+    return outcome
+
+
+async def _hear(
+    service: Service,
+    options: Options,
+    recogniser: Recogniser,
+    send: Callable[[list[Message]], None],
+    warn: Callable[[StreamWarning], None],
+    path: Path,
+) -> Response | None:
+    """Returns the reply, unless it is to be streamed: then its events go to `send`."""
+    segments = Segments(options.known)
+
+    def on_words(words: list[HeardWord]) -> None:
+        events = [event for word in words for event in replies.events_for(word, segments, options)]
+        if options.stream:
+            send(events)
+
+    async with contextlib.AsyncExitStack() as files:
+        known = {name: Source(await files.enter_async_context(as_file(data))) for name, data in options.known.items()}
+        duration_s = (await transcribe(service, Source(path), recogniser, on_words, warn, known=known)).duration
+    if options.stream:
+        send(replies.last_events(segments, options))
+        return None
+    return await asyncio.to_thread(replies.whole, segments, duration_s, recogniser.language, options)
+
+
+def _event(message: Message) -> bytes:
+    return b"data: " + msgspec.json.encode(message) + b"\n\n"

@@ -1,0 +1,52 @@
+"""The replies that wait for a client whose protocol sends transcripts instead of our events."""
+
+import asyncio
+from functools import partial
+
+from ..refusal import Refusal
+from ..streams.connection import Connection, first_of
+from ..streams.session import ServedStream
+from ..streams.transcription import Report
+from .codec import Codec
+
+MAX_UNSENT = 8192
+"""Room for a client that sends over an hour of speech before it reads anything."""
+
+
+class Outbox:
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._unsent: asyncio.Queue[str] = asyncio.Queue()
+
+    def follow(self, track: int, served: ServedStream) -> None:
+        if served.transcription:
+            served.transcription.readers.append(partial(self._add_report, track))
+
+    def add(self, text: str) -> None:
+        self._unsent.put_nowait(text)
+
+    def check_room(self) -> None:
+        """Before more is taken from the client."""
+        if self._unsent.qsize() > MAX_UNSENT:
+            raise Refusal("unread", f"Over {MAX_UNSENT} replies have not been read. Read while you send.")
+
+    async def send_all(self, connection: Connection, tracks: list[ServedStream]) -> None:
+        """Returns when all tracks have ended and the client has been sent everything."""
+
+        async def send() -> None:
+            while True:
+                await connection.send(await self._unsent.get())
+                self._unsent.task_done()
+
+        async def finish() -> None:
+            for track in tracks:
+                await track.finished.wait()
+            for text in self._codec.encode_end(tracks[0].stream.received):
+                self.add(text)
+            await self._unsent.join()
+
+        await first_of(send(), finish())
+
+    def _add_report(self, track: int, report: Report) -> None:
+        for text in self._codec.encode_report(track, report):
+            self.add(text)

@@ -1,0 +1,1 @@
+"""The server's live streams, with their producers and subscribers."""

@@ -1,0 +1,129 @@
+"""One client's connection, on plain ASGI messages. Every packet and event passes here, so it does little."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ..admission.guards import token_subprotocols
+from ..refusal import Refusal
+
+NORMAL = 1000
+SERVER_FAULT = 1011
+MAX_MESSAGE_BYTES = 4 << 20
+_MAX_REASON_BYTES = 123
+_CLOSE_WAIT_S = 5.0
+MESSAGES_PER_TURN = 64
+"""Neither receiving a queued message nor sending one gives the loop a turn, so a burst must yield by itself."""
+
+
+class Connection:
+    """Sending to a client that has gone does nothing. `receive` tells of it, after the client's last message."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, *, from_peer: bool) -> None:
+        self.scope = scope
+        self.from_peer = from_peer
+        """Whether the client is another worker, which has checked the request and asks about this worker's streams."""
+        self.gone = False
+        self.close_code: int | None = None
+        """What the client closed with, once `receive` has returned None."""
+        self.checks_size = True
+        self.headers: dict[str, str] = {}
+        """For the handshake's answer."""
+        self._receive = receive
+        self._send = send
+        self._accepted = False
+        self._messages = 0
+
+    async def accept(self) -> None:
+        if not self._accepted:
+            self._accepted = True
+            await self._receive()
+            headers = [(key.encode(), value.encode()) for key, value in self.headers.items()]
+            # A browser hangs up unless one of the subprotocols that it offered is chosen.
+            subprotocol = next(iter(token_subprotocols(self.scope)), None)
+            await self._deliver({"type": "websocket.accept", "headers": headers, "subprotocol": subprotocol})
+
+    async def deny(self, response: Response) -> bool:
+        """Answer the handshake with an HTTP error. False if it is too late for that, or the host cannot do it."""
+        if self._accepted or "websocket.http.response" not in self.scope.get("extensions", {}):
+            return False
+        self._accepted = True
+        await self._receive()
+        start = {"status": response.status_code, "headers": response.raw_headers}
+        await self._deliver({"type": "websocket.http.response.start", **start})
+        await self._deliver({"type": "websocket.http.response.body", "body": response.body})
+        self.gone = True
+        return True
+
+    async def receive(self) -> bytes | str | None:
+        """The next message, or None when the client has gone."""
+        self._messages += 1
+        if self._messages % MESSAGES_PER_TURN == 0:
+            await asyncio.sleep(0)
+        message = await self._receive()
+        if message["type"] != "websocket.receive":
+            self.gone, self.close_code = True, message.get("code", 1006)
+            return None
+        data: bytes | str = message["text"] if message.get("bytes") is None else message["bytes"]
+        size = len(data if isinstance(data, bytes) or data.isascii() else data.encode(errors="replace"))
+        if size > MAX_MESSAGE_BYTES and self.checks_size:
+            raise Refusal("size", f"A message of {size} bytes is too big. Send at most {MAX_MESSAGE_BYTES}.")
+        return data
+
+    def divert(self, receive: Receive) -> Receive:
+        """Take messages from `receive` from now on, and return the socket's own. Call it only between two messages."""
+        own, self._receive = self._receive, receive
+        return own
+
+    async def send(self, text: str) -> None:
+        """Waits while the client does not read."""
+        await self._deliver({"type": "websocket.send", "text": text})
+        self._messages += 1
+        if self._messages % MESSAGES_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+    async def close(self, code: int = NORMAL, reason: str = "", *, last_message: str | None = None) -> None:
+        await self.accept()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_WAIT_S):
+                if last_message:
+                    await self.send(last_message)
+                await self._deliver({"type": "websocket.close", "code": code, "reason": _fit(reason)})
+        self.gone = True
+
+    async def _deliver(self, message: dict[str, Any]) -> None:
+        if not self.gone:
+            try:
+                await self._send(message)
+            except (OSError, RuntimeError):  # uvicorn raises the second once it has closed the socket itself
+                self.gone = True
+
+
+def peer_of(scope: Scope) -> str:
+    return str(scope["client"][0]) if scope.get("client") else "another worker"
+
+
+async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
+    """Run `jobs` until one returns or raises, then cancel the others and wait for them."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in done:
+        task.result()
+
+
+def _fit(reason: str) -> str:
+    """`reason` within a close frame's room, cut after a sentence if there is one."""
+    data = reason.encode(errors="replace")
+    if len(data) <= _MAX_REASON_BYTES:
+        return data.decode()
+    head = data[:_MAX_REASON_BYTES].decode(errors="ignore")
+    return head[: head.rindex(". ") + 1] if ". " in head else head

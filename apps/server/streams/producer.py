@@ -1,0 +1,245 @@
+"""The connection loop for every client that sends audio, whatever its protocol."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from functools import partial
+
+import numpy as np
+
+from streamseg import AudioFormat, Event, Loss, Notice, SettingsError, Source, SourceError, StreamEnded, StreamsegError
+
+from ..admission.demand import CountedSource
+from ..protocols.codec import SLICE_BYTES, Audio, Codec, Command, Flush, Gap, Pause, Reply, Start, Stop, Warn
+from ..protocols.messages import Merge, Name, Remember, Unname, Words, warning_after
+from ..protocols.outbox import Outbox
+from ..refusal import Refusal
+from ..service import DEVICE_FAILED, Service
+from .backlog import Backlog
+from .connection import NORMAL, SERVER_FAULT, Connection, first_of
+from .relabel import relabel
+from .session import ServedStream
+
+LAST_READ_WAIT_S = 30.0
+HELD_BACK_CHECK_S = 2.0
+_RATE = 16_000  # of all that a `Source` gives
+
+
+class Producer:
+    """Carries out what a codec reads from a connection, and sends back the events or transcripts that it wants."""
+
+    def __init__(self, service: Service, connection: Connection, codec: Codec) -> None:
+        self._service, self._connection, self._codec = service, connection, codec
+        self._tracks: list[ServedStream] = []
+        self._outbox = Outbox(codec)
+        self._commands: deque[Command] = deque()
+        self._idle_since: float | None = None  # None while the client has to wait for the server
+        self._stop_reason = "end"
+        self._refusal: Refusal | None = None  # raised once the client has had `stream_ended`
+
+    async def serve(self, start: Start | None = None) -> None:
+        """Returns when the streams have ended or the client has gone. Without `start`, the client must send one."""
+        service, connection, greeted = self._service, self._connection, start is None
+        if start is None:
+            async with service.greetings.waiting_for(self._codec.greeting):
+                if not isinstance(first := await self._obey(), Start):
+                    return
+            start = first
+        try:
+            for name in start.names:
+                served, taken_over = await service.attach(connection, name, start, self._codec)
+                if not self._codec.sends_events:
+                    self._outbox.follow(len(self._tracks), served)
+                self._tracks.append(served)
+            if not greeted:  # as late as this, a refusal can still be the answer to the handshake
+                await connection.accept()
+            if start.resume_after is not None:
+                served.mark_return("disconnected")
+            self._commands += start.warnings
+            jobs = [self._send_events(start.resume_after), self._read(), self._time_out(), _refuse_when(taken_over)]
+            await first_of(*jobs, *([] if served.stream.live else [self._read_ahead()]))
+            delivered = type(served.last_sent) is StreamEnded and not connection.gone
+            if served.key and (delivered or connection.close_code == NORMAL):
+                service.abandon(served, "closed")
+        finally:
+            for served in self._tracks:
+                service.detach(served, "disconnected" if connection.gone else "error")
+        if service.engine.failure and self._codec.replies:
+            await connection.close(SERVER_FAULT, DEVICE_FAILED)
+        elif self._refusal:
+            raise self._refusal
+
+    # From the client to the streams.
+
+    async def _read(self) -> None:
+        """While a client waits for its last events, this reads on, to let it finish sending and to see it leave."""
+        try:
+            await self._decode_audio()
+        except Refusal as refusal:
+            self._end("error", refusal)
+        except StreamsegError as error:
+            if self._connection.close_code is None:  # a drop may cut a header short, and can still be resumed
+                self._end("error", Refusal("audio", str(error)))
+        if self._connection.close_code is None:
+            self._end(self._stop_reason)
+        self._idle_since = time.monotonic()
+        while self._codec.replies and self._connection.close_code is None:
+            with contextlib.suppress(Refusal):
+                await self._connection.receive()
+
+    async def _decode_audio(self) -> None:
+        """Feed the audio that `_obey` cannot write as it is, through one `Source` for as long as its format lasts."""
+        served, command = self._tracks[0], await self._obey()
+
+        async def chunks(format: AudioFormat | None) -> AsyncIterator[bytes]:
+            nonlocal command
+            while type(command) is Audio and command.format is format:
+                yield command.data
+                command = await self._obey()
+
+        while type(command) is Audio and not served.ended:
+            split = served.is_container and len(self._tracks) > 1
+            admit = (lambda _: None) if split else partial(self._service.admit_channels, served)
+            source = CountedSource(
+                chunks(command.format), admit, format=command.format or served.format, split_channels=split
+            )
+            await (self._deal_channels(source) if split else served.stream.feed(source))
+            if served.is_container:  # the end of a container is the end of the stream
+                return
+
+    async def _deal_channels(self, source: Source) -> None:
+        """A container for several tracks has a channel for each."""
+        async with source:
+            async for piece in source:
+                if any(served.ended for served in self._tracks):
+                    return
+                if isinstance(piece, Loss):
+                    for served in self._tracks:
+                        served.stream.gap(piece.samples / _RATE, piece.reason)
+                elif isinstance(piece, Notice):
+                    for served in self._tracks:
+                        served.stream.warn(piece.code, piece.message, outage=piece.outage)
+                elif len(piece):
+                    await self._deal_audio(piece.reshape(len(piece), -1).T)
+
+    async def _deal_audio(self, channels: np.ndarray) -> None:
+        if (count := len(channels)) > len(self._tracks):
+            raise SourceError(f"The audio has {count} channels. Connect with channels={count}.")
+        for served, samples in zip(self._tracks, channels, strict=False):
+            if served.transcription:
+                await served.transcription.room()
+            if not served.ended:
+                await served.stream.write(samples)
+
+    async def _obey(self) -> Start | Audio | Stop:
+        """Carry out the client's commands, up to one that the caller has to handle."""
+        commands, tracks = self._commands, self._tracks
+        while True:
+            self._idle_since = time.monotonic()
+            try:
+                while not commands:
+                    self._outbox.check_room()
+                    message = await self._connection.receive()
+                    commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
+                if type(command := commands.popleft()) is not Audio:
+                    if isinstance(command, Stop):
+                        self._idle_since, self._stop_reason = None, command.reason
+                    if isinstance(command, Start | Stop):
+                        return command
+                    await self._control(command)
+                    continue
+            except StreamsegError as error:
+                await self._send(warning_after(tracks[0].last_sent, "bad_message", str(error)))
+                continue
+            served = tracks[command.track]
+            self._idle_since = None
+            if len(command.data) >= SLICE_BYTES:
+                await asyncio.sleep(0)
+            if served.transcription:
+                await served.transcription.room()
+            if served.ended:
+                return Stop()
+            if command.format or served.is_container:
+                return command
+            await served.stream.write(command.data)
+
+    async def _control(self, command: Command) -> None:
+        match command:
+            case Gap(track, seconds, reason):
+                self._tracks[track].stream.gap(seconds, reason)
+            case Pause(track, code, message):
+                self._tracks[track].stream.warn(code, message, outage=True)
+            case Warn(code, message):
+                self._tracks[0].stream.warn(code, message)
+            case Flush(track) if transcription := self._tracks[track].transcription:
+                transcription.flush(answered=True)
+            case Reply(text):
+                self._outbox.add(text)
+            case Name() | Unname() | Remember() | Merge():
+                await relabel(self._tracks[0].stream, command, self._service.guard, self._connection)
+            case Words() if self._tracks[0].transcription:
+                raise SettingsError("The words were ignored, as the server transcribes. Connect without captions=1.")
+            case Words(words) if captions := self._tracks[0].captions:
+                self._idle_since = None
+                await captions.add(words)
+
+    async def _read_ahead(self) -> None:
+        """Only a producer that has to wait gets a backlog: for the others it would be a needless queue."""
+        while self._idle_since or self._tracks[0].stream.lag < self._service.settings.max_lag:
+            await asyncio.sleep(HELD_BACK_CHECK_S)
+        await Backlog(self._service.backlog_total).fill(self._connection)
+
+    # From the streams to the client.
+
+    async def _send_events(self, after: int | None) -> None:
+        """The kept events that follow `after`, then each new one. Returns when all tracks have ended."""
+        served, send, encode = self._tracks[0], self._connection.send, self._codec.encode
+        if after is not None:
+            if after < served.forgotten_seq:
+                lost = f"The events from {after + 1} to {served.forgotten_seq} are no longer kept."
+                last_seen = Event(stream=served.stream.name, run=served.stream.run, seq=after)
+                await self._send(warning_after(last_seen, "events_dropped", lost))
+                await self._send(served.stream.state)
+            for text in [text for seq, text in served.kept if seq > after]:
+                await send(text)
+        if served.events is None:
+            await self._outbox.send_all(self._connection, self._tracks)
+            return
+        while type(served.last_sent) is not StreamEnded and (event := await anext(served.events, None)):
+            served.keep(event, text := encode(event))
+            await send(text)
+
+    async def _send(self, event: Event) -> None:
+        await self._connection.send(self._codec.encode(event))
+
+    # Ending.
+
+    async def _time_out(self) -> None:
+        """End an idle stream, then give up on a client that does not read its end. One timer serves all messages."""
+        limit_s = self._service.settings.idle_timeout
+        while (left_s := limit_s - (time.monotonic() - self._idle_since if self._idle_since else 0)) > 0:
+            await asyncio.sleep(left_s)
+        advice = "Keep sending, or raise idle_timeout."
+        self._end("idle", Refusal("idle", f"Idle: nothing arrived for {limit_s:g} s. {advice}"))
+        if not self._codec.replies:
+            return
+        for served in self._tracks:
+            await served.finished.wait()
+        await asyncio.sleep(LAST_READ_WAIT_S)
+        self._service.abandon(self._tracks[0], "idle")
+        self._refusal = Refusal("idle", "The last events were not read in time. Read while you send.")
+
+    def _end(self, reason: str, refusal: Refusal | None = None) -> None:
+        for served in self._tracks:
+            if refusal and not served.ended:
+                self._refusal = refusal
+                if self._codec.sends_events:
+                    served.stream.warn(refusal.cause, refusal.reason)
+            served.end(reason)
+
+
+async def _refuse_when(taken_over: asyncio.Event) -> None:
+    await taken_over.wait()
+    raise Refusal("resumed", "The stream was resumed on another connection.")

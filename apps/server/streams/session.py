@@ -1,0 +1,106 @@
+"""A stream, with what only the server knows of it: its producer, and what lets a producer that drops resume it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from streamseg import AudioFormat, Event, Frames, MeetingRecorder, SenderClock, Stream, Subscription
+
+from ..admission.demand import Demand
+from .captions import StreamCaptions
+from .connection import Connection
+from .transcription import Transcription
+
+KEPT_EVENTS = 2048
+"""Sent events that are kept for a resume, because the last of them may have been lost with the connection."""
+_LEAST_GAP_S = 0.001
+
+
+class ServedStream:
+    """`events` are those that the producer has yet to be sent, if its protocol sends any.
+
+    A protocol that sends none has its transcript for itself: it makes no captions, and adds no words to the meeting.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        format: AudioFormat,
+        demand: Demand,
+        key: str | None,
+        events: Subscription | None,
+        recorder: MeetingRecorder,
+        transcription: Transcription | None,
+    ) -> None:
+        self.stream, self.format, self.key, self.events = stream, format, key, events
+        self.is_container = format.encoding == "container"
+        self.demand, self.recorder = demand, recorder
+        self.captions = None if events is None else StreamCaptions(stream, recorder)
+        self.transcription = transcription
+        if transcription and self.captions:
+            transcription.readers.append(self.captions.add_report)
+        if transcription:
+            transcription.start(stream)
+        self.on_event: Callable[[Event], None] | None = self.captions.see if self.captions else None
+        self.finished = asyncio.Event()
+        """Set at `stream_ended`."""
+        self.producer: Connection | None = None
+        self.clock = SenderClock(time.monotonic())
+        self.last_sent = Event(stream=stream.name, run=stream.run)
+        self.kept: deque[tuple[int, str]] = deque()
+        self.forgotten_seq = -1
+        self._turn = asyncio.Lock()
+        self._taken_over = asyncio.Event()
+        self._ending = False
+
+    @property
+    def ended(self) -> bool:
+        """Whether it takes no more audio."""
+        return self._ending or self.stream.ended
+
+    def add_audio(self, start_s: float, samples: np.ndarray) -> None:
+        """It must be shown all of the stream's audio."""
+        self.clock.add_audio(self.stream.received, time.monotonic())
+        if self.transcription:
+            self.transcription.add_audio(start_s, samples)
+
+    def mark_return(self, reason: str) -> None:
+        """The sender is back, and goes on from the present. A gap covers what it has captured and not delivered."""
+        self.stream.gap(max(self.clock.position_s(time.monotonic()) - self.stream.received, _LEAST_GAP_S), reason)
+
+    def end(self, reason: str, *, within_s: float | None = None) -> None:
+        """Captions must come before `stream_ended`, so a stream that is transcribed ends after its last words."""
+        if not self.transcription:
+            self.stream.end(reason)
+            return
+        if not self.ended:
+            self._ending = True
+            self.transcription.finish(lambda: self.stream.end(reason))
+        if within_s is not None:
+            asyncio.get_running_loop().call_later(within_s, self.stream.end, reason)
+
+    async def attach(self, producer: Connection) -> asyncio.Event:
+        """Become the only producer. Returns an event that is set when another one wants the stream in turn.
+
+        The connection before may still seem alive, as after a change of network.
+        """
+        self._taken_over.set()
+        self._taken_over = taken_over = asyncio.Event()
+        await self._turn.acquire()
+        self.producer = producer
+        return taken_over
+
+    def detach(self) -> None:
+        self.producer = None
+        self._turn.release()
+
+    def keep(self, event: Event, text: str) -> None:
+        """Note that `event` is being sent as `text`. Provisional frames are never sent again."""
+        self.last_sent = event
+        if type(event) is not Frames or event.final:
+            self.kept.append((event.seq, text))
+            if len(self.kept) > KEPT_EVENTS:
+                self.forgotten_seq = self.kept.popleft()[0]

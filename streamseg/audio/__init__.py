@@ -1,0 +1,1 @@
+"""Work on samples: PCM, mixing and resampling. Nothing here does I/O."""

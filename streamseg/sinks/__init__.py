@@ -1,1 +1,0 @@
-"""Sinks carry events out of the process."""

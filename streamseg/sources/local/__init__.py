@@ -1,0 +1,1 @@
+"""Audio from this machine: files, pipes, arrays and microphones."""

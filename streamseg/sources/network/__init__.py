@@ -1,0 +1,1 @@
+"""Audio from the network: HTTP, HLS, RTP, RTSP and plain sockets."""
