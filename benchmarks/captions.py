@@ -25,9 +25,8 @@ from streamseg import CAPTION_FORMATS, Captioner
 from streamseg.apps.captions.recogniser import Recogniser
 from streamseg.apps.captions.session import Session
 from streamseg.apps.captions.transcriber import Transcriber, recogniser_thread
-from streamseg.apps.captions.transcripts import glued
-from streamseg.apps.captions.words import Word
 from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.transcript.words import Word, glued
 from tests import support
 from tests.support import whisper
 

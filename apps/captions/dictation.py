@@ -8,10 +8,10 @@ from collections import deque
 from typing import NamedTuple, TypeAlias
 
 from streamseg import Frames
+from streamseg.transcript.words import HeardWord, bare
 
 from .transcriber import MAX_BACKLOG_S
 from .utterances import MARGIN_S, MIN_SPEECH_S, AudioBuffer, Utterance, speech_in
-from .words import HeardWord, bare
 
 PAUSE_S = 0.3
 """A pause of this length makes the words before it final."""

@@ -9,9 +9,8 @@ import threading
 from collections.abc import Iterator
 
 from streamseg import Event, SettingsError
-
-from .transcripts import Found, TranscriptParser
-from .words import Word
+from streamseg.formats.transcripts.parser import Found, TranscriptParser
+from streamseg.transcript.words import Word
 
 log = logging.getLogger("streamseg.captions")
 

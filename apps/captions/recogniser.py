@@ -7,10 +7,9 @@ from collections import deque
 from typing import Any, Self
 
 from streamseg import ModelError, Models, SettingsError
+from streamseg.transcript.words import HeardWord, Word, bare, glued
 
-from .transcripts import glued
 from .utterances import MARGIN_S, Utterance
-from .words import HeardWord, Word, bare
 
 log = logging.getLogger("streamseg.captions")
 

@@ -10,8 +10,7 @@ from typing import BinaryIO, Protocol
 from msgspec.structs import replace
 
 from streamseg import Caption, Captioner, CaptionWriter, Event, Gap, Stream, StreamEnded, StreamWarning
-
-from .words import Word, in_order
+from streamseg.transcript.words import Word, in_order
 
 log = logging.getLogger("streamseg.captions")
 

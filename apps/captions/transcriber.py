@@ -13,9 +13,9 @@ from typing import Literal
 import numpy as np
 
 from streamseg import Event, StreamEnded, StreamsegError
+from streamseg.transcript.words import Word
 
 from .utterances import RATE, Samples, Utterance, UtteranceCutter
-from .words import Word
 
 log = logging.getLogger("streamseg.captions")
 

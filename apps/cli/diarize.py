@@ -6,12 +6,12 @@ import contextlib
 import logging
 
 import streamseg
+from streamseg.transcript.words import Word, in_order
 
 from ..captions.afterwards import KeptAudio
 from ..captions.reader import WordReader
 from ..captions.recogniser import Recogniser
 from ..captions.utterances import Samples
-from ..captions.words import Word, in_order
 from .batch import find_recordings, plan
 from .options import add_audio_format, add_settings, audio_options
 from .progress import progress

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Self
 
 import streamseg
+from streamseg.transcript.words import Word
 
-from ..captions.words import Word
 from .targets import check_targets, json_target
 
 EVERY_S = 3.0

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from streamseg import Settings, SettingsError, StreamsegError
+from streamseg.transcript.words import HeardWord
 
 from ..captions.recogniser import Recogniser
 from ..captions.transcriber import recogniser_thread
 from ..captions.utterances import Utterance
-from ..captions.words import HeardWord
 from .refusal import Refusal
 
 NO_MODEL = "This server does not transcribe. Start it with --asr-model NAME, such as --asr-model tiny."

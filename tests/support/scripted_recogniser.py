@@ -9,7 +9,7 @@ import threading
 import numpy as np
 
 from streamseg import SettingsError
-from streamseg.apps.captions.words import HeardWord
+from streamseg.transcript.words import HeardWord
 
 WORD_S = 0.5
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import Captioner, SettingsError, SpeakerMerged, SpeakerNamed
-from streamseg.apps.captions.words import Word
 from streamseg.transcript.cues import MAX_CUE_S, MAX_WAITING_WORDS
 from streamseg.transcript.text import width
+from streamseg.transcript.words import Word
 from tests.support.scripted_events import script, until
 
 DIALOGUE = [("S1", 0.0, 2.0), ("S2", 2.0, 4.0)]

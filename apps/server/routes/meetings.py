@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streamseg import FORMATS, Source, Word
+from streamseg.transcript.words import HeardWord
 
-from ...captions.words import HeardWord
 from ..query import checked_name, query_of, query_values
 from ..refusal import Refusal
 from ..service import Service

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from streamseg import Meeting, Source, StreamsegError, StreamWarning, Word
+from streamseg.transcript.words import HeardWord
 
 from ...captions.afterwards import KeptAudio
 from ...captions.recogniser import Recogniser
 from ...captions.utterances import Samples
-from ...captions.words import HeardWord
 from ..refusal import Refusal
 from ..service import Service
 

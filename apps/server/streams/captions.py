@@ -10,9 +10,9 @@ import msgspec
 
 import streamseg
 from streamseg import Caption, Captioner, Event, MeetingRecorder, SettingsError, Stream, StreamEnded, StreamWarning
+from streamseg.transcript.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 
 from ...captions.dictation import Transcript
-from ...captions.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 from .transcription import Report
 
 HOLD_S = 1.5

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from streamseg import Event, Frames, Stream, StreamEnded, StreamsegError, StreamStarted, StreamWarning, Timeline
+from streamseg.transcript.words import HeardWord
 
 from ...captions.dictation import Dictation, Result, Transcript
 from ...captions.recogniser import Recogniser
 from ...captions.transcriber import MAX_BACKLOG_S
-from ...captions.words import HeardWord
 from ..recognition import Recognition
 
 MAX_WAITING_S = 300.0

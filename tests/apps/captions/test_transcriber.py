@@ -10,7 +10,7 @@ import pytest
 from streamseg import StreamsegError
 from streamseg.apps.captions.transcriber import MAX_BACKLOG_S, Transcriber, recogniser_thread
 from streamseg.apps.captions.utterances import RATE
-from streamseg.apps.captions.words import Word
+from streamseg.transcript.words import Word
 from tests.support.scripted_events import script
 
 TURNS = [("S1", start + 1.0, start + 4.0) for start in range(0, 100, 4)]

@@ -9,9 +9,9 @@ import pytest
 import srt
 import webvtt
 
-from streamseg.apps.captions.words import HeardWord
 from streamseg.apps.server.protocols.openai.segments import Segments
 from streamseg.apps.server.routes import bodies
+from streamseg.transcript.words import HeardWord
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import WAIT_S, flac, serving, until
 

@@ -3,8 +3,9 @@
 from itertools import groupby
 from typing import Any, TypeAlias
 
+from streamseg.transcript.words import HeardWord
+
 from ....captions.dictation import Result, Silence, SpeechBegan, Transcript
-from ....captions.words import HeardWord
 from .options import Options
 from .transcripts import MODEL_INFO, MODEL_UUID, alternative
 

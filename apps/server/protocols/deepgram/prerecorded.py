@@ -13,8 +13,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streamseg import SettingsError, Source, SourceError
+from streamseg.transcript.words import HeardWord
 
-from ....captions.words import HeardWord
 from ...query import query_of
 from ...refusal import Refusal
 from ...routes.upload_pipeline import transcribe

@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from streamseg import __version__, join_words
+from streamseg.transcript.words import HeardWord, bare
 
-from ....captions.words import HeardWord, bare
 from .options import Options
 
 MODEL_INFO = {"name": "streamseg", "version": __version__, "arch": "whisper"}

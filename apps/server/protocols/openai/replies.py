@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from streamseg import FORMATS, Meeting, Word, join_words
+from streamseg.transcript.words import HeardWord
 
-from ....captions.words import HeardWord
 from ...refusal import Refusal
 from .form import Options
 from .segments import Segment, Segments

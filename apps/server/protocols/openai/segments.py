@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from streamseg import join_words
-
-from ....captions.words import HeardWord
+from streamseg.transcript.words import HeardWord
 
 PAUSE_S = 0.8
 LONGEST_S = 30.0

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from streamseg import Source, StreamWarning
+from streamseg.transcript.words import HeardWord
 
 from ....captions.recogniser import Recogniser
-from ....captions.words import HeardWord
 from ...refusal import Refusal
 from ...routes.bodies import as_file
 from ...routes.upload_pipeline import transcribe

@@ -1,7 +1,7 @@
 import pytest
 
 from streamseg import SettingsError, join_words
-from streamseg.apps.captions.words import Word, in_order, parse_words
+from streamseg.transcript.words import Word, in_order, parse_words
 
 
 @pytest.mark.parametrize(

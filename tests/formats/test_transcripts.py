@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import SettingsError
-from streamseg.apps.captions import transcripts
-from streamseg.apps.captions.transcripts import TranscriptParser
-from streamseg.apps.captions.words import Word
+from streamseg.formats.transcripts import parser as transcripts
+from streamseg.formats.transcripts.parser import TranscriptParser
+from streamseg.transcript.words import Word
 
 WORDS = [Word(0.5, 1.0, " Grüße"), Word(1.0, 1.5, ' "{[\\'), Word(2.0, 2.5, " 世界\u2028")]
 ITEMS = [{"start": start, "end": end, "word": text} for start, end, text in WORDS]

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from streamseg import SettingsError
-
-from .words import Word, is_time, parse_word, without_slips
+from streamseg.errors import SettingsError
+from streamseg.transcript.words import Word, glued, is_time, parse_word, without_slips
 
 MAX_VALUE_CHARACTERS = 200_000_000
 """Of one line, or one JSON document. An hour of Whisper's JSON has about two million."""
@@ -20,7 +19,6 @@ _BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")  # joining files, and DOS, leav
 _REST_OF_DOCUMENT = re.compile(r"(?:(?![{\[]).*\n)*+")
 _OPENS_DOCUMENT = re.compile(r'\[|\{\s*?\n|\{.*":\s*?\[')
 """Other values end with their line, so that a word which was cut short does not swallow the next."""
-_WORD_TAIL = re.compile(r"[-'’.,:%&]\w|%")
 _FORMS = 'Give one {"start": 1.2, "end": 1.5, "word": "hello"} on each line, or Whisper\'s JSON with word times.'
 
 
@@ -164,14 +162,3 @@ def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Wor
             words.append(word)
     place_untimed(bounds.end)
     return words
-
-
-def glued(words: list[Word]) -> list[Word]:
-    """Whisper starts a word with a space, and cuts some in two: " well", "-known". This makes them whole again."""
-    whole: list[Word] = []
-    for word in words:
-        if whole and whole[-1].text.startswith(" ") and _WORD_TAIL.match(word.text):
-            whole[-1] = Word(whole[-1].start, max(whole[-1].end, word.end), whole[-1].text + word.text)
-        else:
-            whole.append(word)
-    return whole

@@ -1,0 +1,1 @@
+"""Timed words from the files that other recognisers write."""
