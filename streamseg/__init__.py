@@ -25,6 +25,7 @@ from streamseg.errors import (
     SettingsError,
     SourceError,
     StreamsegError,
+    UnknownFormatError,
     VoiceError,
 )
 from streamseg.files import check_overwrite, write_file
@@ -116,6 +117,7 @@ __all__ = [
     "Turn",
     "TurnEnded",
     "TurnStarted",
+    "UnknownFormatError",
     "VoiceError",
     "Voices",
     "Word",

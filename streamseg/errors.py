@@ -2,7 +2,15 @@
 
 
 class StreamsegError(Exception):
-    """Base of every error that streamseg raises on purpose."""
+    """Base of every error that streamseg raises on purpose.
+
+    `reason` says what happened and `remedy` what to do, each in whole sentences. The message is the two together, so
+    a caller whose users have other means, such as a query instead of flags, can give its own remedy.
+    """
+
+    def __init__(self, reason: str = "", remedy: str = "") -> None:
+        super().__init__(f"{reason} {remedy}" if remedy else reason)
+        self.reason, self.remedy = reason, remedy
 
 
 class SettingsError(StreamsegError, ValueError):
@@ -19,6 +27,10 @@ class DeviceError(StreamsegError):
 
 class SourceError(StreamsegError):
     """Audio cannot be opened or decoded."""
+
+
+class UnknownFormatError(SourceError):
+    """The bytes start with no header that is known. They may be headerless samples."""
 
 
 class VoiceError(StreamsegError):

@@ -16,7 +16,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 def check_stream_name(name: str) -> str:
     """Return `name` if it can stand in a topic and a route."""
     if not _STREAM_NAME.fullmatch(name):
-        raise SettingsError(f"The stream name {name[:80]!r} is not usable. Use 1 to 64 of A-Z, a-z, 0-9, _ and -.")
+        shown = name if len(name) <= 24 else f"{name[:24]}..."  # The message has to fit a WebSocket's close frame.
+        raise SettingsError(f"The stream name {shown!r} is not usable.", "Use 1 to 64 of A-Z, a-z, 0-9, _ and -.")
     if name == "status":
         raise SettingsError("The stream name 'status' is reserved. Choose another.")
     return name

@@ -4,7 +4,7 @@ import asyncio
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..server.refusal import POLICY, TRY_LATER
+from ..server.admission.refusal import POLICY, TRY_LATER
 from ..server.streams.backlog import message_bytes
 
 MAX_WAITING_BYTES = 256 << 20

@@ -76,7 +76,7 @@ class Replica:
         status = await asyncio.to_thread(self._status)
         if status is not DeploymentStatus.SOME_STOPPING:
             return status is DeploymentStatus.DELETED
-        grace_s = self._drain_timeout_s if self._service.open_streams else 0
+        grace_s = self._drain_timeout_s if self._service.streams else 0
         return self._unchecked_s > max(_MISSED_CHECKS * HEALTH_PERIOD_S, grace_s)
 
     @property

@@ -18,12 +18,12 @@ from streamseg import MqttSink, Settings
 
 from .admission.demand import measure_speed
 from .admission.guards import NO_TOKEN, hide_queries_in_logs
+from .admission.refusal import Refusal
 from .process.peers import Peers
 from .protocols import deepgram, openai
 from .protocols.audiosocket import audiosocket_port
 from .protocols.native import answer_native
 from .protocols.twilio import answer_twilio
-from .refusal import Refusal
 from .routes import meetings, voices
 from .routes import status as reports
 from .routes.upload_warnings import warnings_of
@@ -118,6 +118,7 @@ async def _running(service: Service) -> AsyncIterator[None]:
         await stack.enter_async_context(service.recognition.running())
         if settings.mqtt:
             service.sink = await stack.enter_async_context(MqttSink(engine))
+            service.streams.on_temporary = service.sink.skip_device
         await stack.enter_async_context(service.overload.watching())
         stack.push_async_callback(service.drain)
         await stack.enter_async_context(standing_sources(service))
@@ -128,11 +129,11 @@ async def _running(service: Service) -> AsyncIterator[None]:
 
 async def _close_with_reason(connection: Connection, refusal: Refusal) -> None:
     """A browser is told nothing about a failed handshake, so our own refusal is a close frame."""
-    await connection.close(refusal.code, refusal.reason)
+    await connection.close(refusal.code, str(refusal))
 
 
 def _error_response(refusal: Refusal) -> Response:
-    return JSONResponse({"error": refusal.reason}, refusal.status)
+    return JSONResponse({"error": str(refusal)}, refusal.status)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ _G711 = _g711_tables()
 
 def _require_whole(key: str, value: object, least: int, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise SettingsError(f"{key} is {value!r:.40}. Give a whole number from {least} to {most}.")
+        raise SettingsError(f"{key} is {value!r:.40}.", f"Give a whole number from {least} to {most}.")
 
 
 @dataclass(frozen=True, slots=True)

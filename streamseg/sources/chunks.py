@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from streamseg.audio.items import Piece
 from streamseg.audio.pcm import AudioFormat, Converter
-from streamseg.errors import SourceError
+from streamseg.errors import SourceError, UnknownFormatError
 from streamseg.sources.containers import headers
 from streamseg.sources.containers.decode import decode
 from streamseg.sources.reader import READ_BYTES, Reader
@@ -18,6 +18,7 @@ MAX_BYTES_WITHOUT_AUDIO = 4 << 20
 _DEMUXERS = {headers.MATROSKA: "matroska", headers.OGG: "ogg", b"RIFF": "wav"}
 _CODECS = ("opus", "vorbis", "flac", "aac", "mp3float", "pcm_f32le", "pcm_s16le", "pcm_s24le", "pcm_mulaw", "pcm_alaw")
 _OPTIONS = {"codec_whitelist": ",".join(_CODECS), "max_streams": "16", "analyzeduration": "1", "probesize": "32"}
+_FROM_THE_START = "Send a recording from its first byte: start a new recorder for each stream."
 
 
 async def convert_chunks(chunks: AsyncIterable[bytes], format: AudioFormat) -> AsyncGenerator[Piece, None]:
@@ -58,7 +59,7 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
     if not (signature := reader.peek(4)):
         return
     if not (demuxer := "mov" if headers.is_mp4(reader) else _DEMUXERS.get(signature)):
-        raise _no_header("does not start with a WebM, Ogg, MP4 or WAV header")
+        raise UnknownFormatError("The audio does not start with a WebM, Ogg, MP4 or WAV header.", _FROM_THE_START)
     if (wav := headers.wav_header(reader)) and wav.encoding:
         yield from decode(worker, reader, replace(request, from_stranger=True))
         return
@@ -68,7 +69,7 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
     try:
         container = media.open_input(reader, "none", _OPTIONS, demuxer)
     except OSError:
-        raise _no_header("has a header that is incomplete or damaged") from None
+        raise SourceError("The audio has a header that is incomplete or damaged.", _FROM_THE_START) from None
     with container:
         recording = media.Recording(container, request)
         if recording.codec not in _CODECS:
@@ -78,9 +79,3 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
         raise SourceError("The audio is an MP4 file whose index comes last. Send fragmented MP4, or a whole file.")
     if recording.failure is not None and reader.peek(1):
         raise SourceError(f"The audio cannot be decoded after {recording.decoded_s:.1f} s. Send every byte, in order.")
-
-
-def _no_header(fault: str) -> SourceError:
-    return SourceError(
-        f"The audio {fault}. Send a recording from its first byte: start a new recorder for each stream."
-    )

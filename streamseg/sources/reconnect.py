@@ -38,11 +38,11 @@ class Attempt:
 
 
 class Dropped(SourceError):
-    """A connection failed for `reason`, a few words. The message is for when it was the first."""
+    """A connection failed. `detail` says why in a few words. The message is for when it was the first."""
 
     def __init__(self, label: str, reason: object, remedy: str) -> None:
-        self.reason = str(getattr(reason, "strerror", None) or reason)
-        super().__init__(f"No audio from {label}: {self.reason}. {remedy}")
+        self.detail = str(getattr(reason, "strerror", None) or reason)
+        super().__init__(f"No audio from {label}: {self.detail}.", remedy)
 
 
 class Fatal(SourceError):
@@ -86,7 +86,7 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
         except StreamsegError as error:
             if clock:
                 lost_at = attempt.last_at - (clock.position_s(attempt.last_at) - given_s)  # its last audio may be old
-                reason = error.reason if isinstance(error, Dropped) else str(error).rstrip(".")
+                reason = error.detail if isinstance(error, Dropped) else str(error).rstrip(".")
                 yield Notice("source_lost", f"Lost {label}: {reason}. Trying again until it is back.", outage=True)
                 if attempt.last_at - attempt.first_at > 1:  # a connection that breaks at once does not reset the waits
                     delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)

@@ -43,7 +43,7 @@ class Source:
     `spec` is `mic`, `mic:NAME`, `system`, `-` for stdin, a URL, a file (a `Path` always is), or an async iterable of
     bytes. `format` describes headerless audio. `track` and `channel` (from 1) pick one. `realtime` gives a recording
     at the pace of its speech. `live` says that a stream which falls behind should skip ahead; by default microphones,
-    `system`, RTP, RTSP and UDP do.
+    `system`, RTP, RTSP and UDP do. Messages call a path by its `label` attribute, if it has one.
 
     With `split_channels` the audio is `[samples, channels]`, and the engine hears each channel apart. So it is with
     a list of specs or of sources, each of which is a channel.
@@ -202,9 +202,10 @@ class Source:
             self._work = partial(_read_network, address, request, live)
             self._is_named_file = address.is_file
             return address.name, address.scheme in ("rtsp", "rtp", "udp")
-        path = Path(spec)
+        path = spec if isinstance(spec, Path) else Path(spec)
         is_sdp = path.suffix.lower() == ".sdp"
-        request = self._request(f"'{printable(redact(os.fspath(spec)))}'", states_format=is_sdp)
+        label = getattr(spec, "label", f"'{printable(redact(os.fspath(spec)))}'")
+        request = self._request(label, states_format=is_sdp)
         files.require_file(path, request)
         self._file, self._is_named_file = path if path.is_file() and not is_sdp else None, True
         self._work = partial(_read_network, path, request, live) if is_sdp else partial(files.read_file, path, request)

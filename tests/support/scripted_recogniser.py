@@ -50,5 +50,5 @@ class ScriptedRecogniser:
 def script_the_servers_recogniser(monkeypatch):
     """Every server of this process that is given a `server_asr_model` gets the one that this returns."""
     recogniser = ScriptedRecogniser()
-    monkeypatch.setattr("streamseg.apps.server.recognition.Recogniser", lambda *_: recogniser)
+    monkeypatch.setattr("streamseg.apps.server.streams.recognition.Recogniser", lambda *_: recogniser)
     return recogniser

@@ -13,7 +13,7 @@ from starlette.types import Scope
 
 from streamseg import Settings, SettingsError
 
-from ..refusal import Refusal
+from .refusal import Refusal
 
 NO_TOKEN = "The token is missing or wrong. Send it as a bearer header or as ?token=."
 _LOOPBACK_ONLY = "Without a token only loopback is served. Set STREAMSEG_TOKEN, or no_token to let anyone in."

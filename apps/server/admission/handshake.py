@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from ..refusal import Refusal
+from .refusal import Refusal
 
 GREETING_WAIT_S = 5.0
 MAX_UNKNOWN_CLIENTS = 256

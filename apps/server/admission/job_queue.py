@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from ..refusal import Refusal
+from .refusal import Refusal
 
 MAX_WAITING = 256
 USUALLY_RUNNING = 2

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from ..process.peers import Count, Peers
-from ..refusal import Refusal
 from ..streams.session import ServedStream
 from .demand import Demand, Speed
+from .refusal import Refusal
 
 LOOK_EVERY_S = 0.25
 LOOKS_KEPT = 12

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from ..refusal import Refusal
+from .refusal import Refusal
 
 MAX_DISK_BYTES = 8 << 30
 MAX_MEMORY_BYTES = 512 << 20

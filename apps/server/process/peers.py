@@ -13,7 +13,7 @@ from pathlib import Path
 from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 
 _UNREACHABLE = "A worker of the server does not answer. Try again later."
 ANSWER_WAIT_S = 10.0

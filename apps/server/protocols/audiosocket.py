@@ -13,7 +13,7 @@ from starlette.types import Message
 from streamseg import AudioFormat, Settings, SettingsError
 
 from ..admission.guards import is_loopback
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 from ..service import Service
 from ..streams.connection import Connection, first_of
 from ..streams.producer import Producer

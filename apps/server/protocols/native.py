@@ -4,17 +4,17 @@ import secrets
 
 from streamseg import AudioFormat, Event, Settings, SettingsError, StreamStarted, encode_event
 
+from ..admission.refusal import Refusal
 from ..process.relay import relay
-from ..query import checked_name, query_of, query_values
-from ..refusal import Refusal
 from ..service import Service
 from ..streams.connection import Connection
-from ..streams.names import is_temporary
 from ..streams.producer import Producer
+from ..streams.temporary_names import is_temporary
 from ..streams.transcription import Transcribe
 from . import messages
 from .codec import SLICE_BYTES, Audio, Codec, Command, KeepAlive, Start, Stop
 from .format_checks import HEAD_BYTES, container_warning, query_warnings
+from .query import checked_name, query_of, query_values
 
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
 _TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
@@ -66,7 +66,7 @@ def _start(name: str, connection: Connection, service: Service) -> Start:
         format = AudioFormat(**layout) if layout else None
         Settings(**{"hop": settings.hop, "latency": settings.latency, **tuning})
     except SettingsError as error:
-        raise Refusal("query", str(error)) from None
+        raise Refusal.of("query", error) from None
     after = given.get("after", -1) if "resume" in given else None
     key = given.get("resume") or secrets.token_urlsafe(18)
     transcribe = Transcribe(service.recognition.recogniser(query.get("language"))) if given.get("captions") else None

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 from ..streams.connection import Connection, first_of
 from ..streams.session import ServedStream
 from ..streams.transcription import Report

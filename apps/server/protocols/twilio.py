@@ -11,11 +11,11 @@ import msgspec
 
 from streamseg import AudioFormat, fit_stream_name
 
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 from ..service import Service
 from ..streams.connection import Connection
-from ..streams.names import is_temporary
 from ..streams.producer import Producer
+from ..streams.temporary_names import is_temporary
 from .codec import Audio, Codec, Command, Gap, KeepAlive, Pause, Start, Stop
 
 RATE = 8000

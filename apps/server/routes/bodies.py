@@ -7,15 +7,15 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import IO
 
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
+from ..admission.refusal import Refusal
 from ..admission.upload_space import Claim
-from ..refusal import Refusal
 from ..service import Service
 
 MAX_UPLOAD_BYTES = 512 << 20
@@ -65,6 +65,12 @@ async def as_file(data: bytes) -> AsyncIterator[Path]:
         yield await _path_of(file)
 
 
+class _UploadPath(PosixPath):
+    """A `Source` calls the file by this label, because its path means nothing to a client."""
+
+    label = "The upload"
+
+
 class _FormParser(MultiPartParser):
     """A form's fields stay in memory while its upload waits, so they are counted."""
 
@@ -104,7 +110,7 @@ async def _path_of(file: IO[bytes]) -> Path:
         file.seek(0)
         return descriptor
 
-    return Path(f"/dev/fd/{await asyncio.to_thread(flushed)}")
+    return _UploadPath(f"/dev/fd/{await asyncio.to_thread(flushed)}")
 
 
 def _is_form(request: Request) -> bool:

@@ -14,7 +14,7 @@ from typing import IO
 from streamseg import Meeting, SettingsError
 
 from ..admission.job_queue import JobQueue
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 
 THREAD_BYTES = 32 << 10
 """Whatever it holds, a meeting of this size is converted sooner than a process starts."""

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from streamseg import FORMATS, Source, Word
 from streamseg.transcript.words import HeardWord
 
-from ..query import checked_name, query_of, query_values
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
+from ..protocols.query import checked_name, query_of, query_values
 from ..service import Service
 from ..streams.connection import Connection
 from .bodies import received_file

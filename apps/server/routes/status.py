@@ -9,9 +9,9 @@ from starlette.responses import JSONResponse, Response
 
 from streamseg import encode_event
 
+from ..process.metrics import Collected, added_up
 from ..process.peers import Count
 from ..service import Service
-from .metrics import Collected, added_up
 
 
 def own_states(service: Service) -> bytes:
@@ -28,11 +28,11 @@ def own_metrics(service: Service) -> bytes:
         GaugeMetricFamily("streamseg_sources_down", "Standing sources that give no audio", down),
         GaugeMetricFamily("streamseg_uploads", "Uploads under way", len(service.uploads)),
         GaugeMetricFamily("streamseg_uploads_waiting", "Uploads that wait their turn", len(service.recordings.waiting)),
-        GaugeMetricFamily("streamseg_streams", "Streams running", service.open_streams),
+        GaugeMetricFamily("streamseg_streams", "Streams running", len(service.streams)),
         GaugeMetricFamily("streamseg_streams_behind", "Live streams that are decided late", service.overload.behind),
         GaugeMetricFamily("streamseg_overloaded", "Workers that refuse streams", service.overload.since is not None),
         GaugeMetricFamily("streamseg_transcriptions", "Streams being transcribed", service.recognition.streams),
-        GaugeMetricFamily("streamseg_streams_away", "Streams whose producer may yet resume", len(service.away)),
+        GaugeMetricFamily("streamseg_streams_away", "Streams whose producer may yet resume", len(service.streams.away)),
         GaugeMetricFamily("streamseg_subscribers", "Clients on /v1/events", service.subscribers),
         CounterMetricFamily(
             "streamseg_dropped_events", "Events that a slow reader lost", service.engine.dropped_events

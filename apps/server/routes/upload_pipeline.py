@@ -10,7 +10,7 @@ from streamseg.transcript.words import HeardWord
 from ...captions.afterwards import KeptAudio
 from ...captions.recogniser import Recogniser
 from ...captions.utterances import Samples
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 from ..service import Service
 
 MAX_UPLOAD_S = 4 * 3600.0
@@ -42,7 +42,7 @@ async def transcribe(
             try:
                 kept.add(samples)
             except StreamsegError as error:
-                raise Refusal("full", str(error)) from None
+                raise Refusal.of("full", error) from None
 
         meeting = await service.engine.diarize(source, on_audio=keep, on_warning=on_warning, **options)
         utterances = kept.utterances(meeting, source.offset)
@@ -51,7 +51,7 @@ async def transcribe(
                 try:
                     words = await service.recognition.hear(recogniser, utterance)
                 except StreamsegError as error:
-                    raise Refusal("recogniser", str(error)) from None
+                    raise Refusal.of("recogniser", error) from None
             if words:
                 on_words(_with_speakers(words, meeting, source.offset))
     return meeting

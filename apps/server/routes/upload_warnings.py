@@ -1,7 +1,6 @@
 """What was amiss with an upload that was still answered. It goes to the log and into the reply's headers."""
 
 import logging
-import re
 
 from starlette.requests import Request
 
@@ -9,7 +8,6 @@ from streamseg import StreamWarning, printable
 
 from ..streams.connection import peer_of
 
-_NAMELESS_PATH = re.compile(r"'/dev/fd/\d+'")
 logger = logging.getLogger("streamseg.server")
 
 
@@ -23,15 +21,10 @@ class UploadWarnings:
     def add(self, warning: StreamWarning) -> None:
         if warning.code not in self.codes:
             self.codes.append(warning.code)
-            message = printable(for_client(warning.message))
+            message = printable(warning.message)
             logger.warning("Upload from %s (%s): %s", printable(self._peer), warning.code, message)
 
 
 def warnings_of(request: Request) -> UploadWarnings:
     warnings: UploadWarnings = request.scope.setdefault("streamseg.warnings", UploadWarnings(peer_of(request.scope)))
     return warnings
-
-
-def for_client(message: str) -> str:
-    """A message about an upload, without the server's own path or advice about the command line's flags."""
-    return _NAMELESS_PATH.sub("The upload", message).partition(" For headerless")[0]

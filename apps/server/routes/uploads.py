@@ -12,13 +12,12 @@ from typing import Any, TypeVar
 from starlette.datastructures import FormData
 from starlette.requests import Request
 
-from streamseg import AudioFormat, DeviceError, SettingsError, Source, SourceError, VoiceError
+from streamseg import AudioFormat, DeviceError, SettingsError, Source, SourceError, UnknownFormatError, VoiceError
 
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 from ..service import DEVICE_FAILED, Service
 from ..streams.connection import first_of
 from .bodies import received_file, received_form
-from .upload_warnings import for_client
 
 BYTES_PER_S = 4000
 """The guess for a recording that states no length, as a browser's does not: 32 kbit/s."""
@@ -91,12 +90,14 @@ async def _in_turn(
             length_s = await _length_s(path, format)
         async with service.recordings.turn(length_s):
             return await work()
+    except UnknownFormatError as error:
+        raise Refusal.of("audio", error, "Send a media file, such as WAV, MP3 or MP4.") from None
     except SourceError as error:
-        raise Refusal("audio", for_client(str(error))) from None
+        raise Refusal.of("audio", error) from None
     except VoiceError as error:
-        raise Refusal("sample", for_client(str(error))) from None
+        raise Refusal.of("sample", error) from None
     except SettingsError as error:
-        raise Refusal("query", for_client(str(error))) from None
+        raise Refusal.of("query", error) from None
     except DeviceError:
         raise Refusal("stopping", DEVICE_FAILED) from None
 

@@ -11,8 +11,8 @@ from starlette.responses import JSONResponse, Response
 
 from streamseg import SettingsError, Source, VoiceError, Voices, check_speaker_name
 
-from ..query import query_of, query_values
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
+from ..protocols.query import query_of, query_values
 from ..service import Service
 from .upload_warnings import warnings_of
 from .uploads import work_on_upload
@@ -37,7 +37,7 @@ async def _enrol(service: Service, request: Request, name: str) -> Response:
     try:
         name = check_speaker_name(name)
     except SettingsError as error:
-        raise Refusal("name", str(error)) from None
+        raise Refusal.of("name", error) from None
 
     async def enrol(path: Path) -> float:
         await _known(service)  # a damaged store is the server's fault, not the sample's
@@ -52,7 +52,7 @@ async def _forget(service: Service, request: Request, name: str) -> Response:
         await asyncio.to_thread(lambda: Voices(service.settings.voices).remove(name))
     except VoiceError as error:
         if name in [voice["name"] for voice in await _known(service)]:
-            raise Refusal("store", str(error)) from None
+            raise Refusal.of("store", error) from None
         raise Refusal("missing", f"No voice named {name[:200]!r} is known. /v1/voices lists them.") from None
     return Response(status_code=204)
 
@@ -62,5 +62,5 @@ async def _known(service: Service) -> list[dict[str, object]]:
     try:
         voices = await asyncio.to_thread(lambda: list(Voices(service.settings.voices)))
     except VoiceError as error:
-        raise Refusal("store", str(error)) from None
+        raise Refusal.of("store", error) from None
     return [voice._asdict() for voice in sorted(voices, key=lambda voice: voice.name.casefold())]

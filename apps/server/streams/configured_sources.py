@@ -24,9 +24,10 @@ from streamseg import (
 )
 
 from ..admission.demand import CountedSource
+from ..admission.refusal import Refusal
 from ..protocols.codec import Start
-from ..refusal import Refusal
-from ..service import STANDING, Service
+from ..service import Service
+from .registry import CONFIGURED
 from .session import ServedStream
 
 FIRST_RETRY_S = 0.5
@@ -43,7 +44,7 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
             try:
                 tuning = {key: getattr(table, key) for key in ("hop", "latency", "max_speakers", "speakers")}
                 start = Start([table.name], live=_TableSource(table).live, tuning=tuning)
-                served = await service.open(table.name, start, STANDING)
+                served = await service.streams.open(table.name, start, CONFIGURED)
             except (Refusal, StreamsegError) as error:
                 raise SettingsError(f"The source {table.name} cannot be served: {error}") from None
             service.mark_source(table.name, False)
@@ -112,7 +113,7 @@ async def _keep_playing(service: Service, table: StandingSource, served: ServedS
     while not stream.ended:
         before_s = stream.received
         try:
-            source = _TableSource(table, mark_return, functools.partial(service.set_channels, served))
+            source = _TableSource(table, mark_return, functools.partial(service.streams.set_channels, served))
             await stream.feed(source)
             if not source.live and "://" not in table.source:  # a file is played once
                 stream.end()

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..admission.guards import token_subprotocols
-from ..refusal import Refusal
+from ..admission.refusal import Refusal
 
 NORMAL = 1000
 SERVER_FAULT = 1011

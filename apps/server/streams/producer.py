@@ -12,10 +12,10 @@ import numpy as np
 from streamseg import AudioFormat, Event, Loss, Notice, SettingsError, Source, SourceError, StreamEnded, StreamsegError
 
 from ..admission.demand import CountedSource
+from ..admission.refusal import Refusal
 from ..protocols.codec import SLICE_BYTES, Audio, Codec, Command, Flush, Gap, Pause, Reply, Start, Stop, Warn
 from ..protocols.messages import Merge, Name, Remember, Unname, Words, warning_after
 from ..protocols.outbox import Outbox
-from ..refusal import Refusal
 from ..service import DEVICE_FAILED, Service
 from .backlog import Backlog
 from .connection import NORMAL, SERVER_FAULT, Connection, first_of
@@ -49,7 +49,7 @@ class Producer:
             start = first
         try:
             for name in start.names:
-                served, taken_over = await service.attach(connection, name, start, self._codec)
+                served, taken_over = await service.streams.attach(connection, name, start, self._codec)
                 if not self._codec.sends_events:
                     self._outbox.follow(len(self._tracks), served)
                 self._tracks.append(served)
@@ -62,10 +62,10 @@ class Producer:
             await first_of(*jobs, *([] if served.stream.live else [self._read_ahead()]))
             delivered = type(served.last_sent) is StreamEnded and not connection.gone
             if served.key and (delivered or connection.close_code == NORMAL):
-                service.abandon(served, "closed")
+                service.streams.abandon(served, "closed")
         finally:
             for served in self._tracks:
-                service.detach(served, "disconnected" if connection.gone else "error")
+                service.streams.detach(served, "disconnected" if connection.gone else "error")
         if service.engine.failure and self._codec.replies:
             await connection.close(SERVER_FAULT, DEVICE_FAILED)
         elif self._refusal:
@@ -81,7 +81,7 @@ class Producer:
             self._end("error", refusal)
         except StreamsegError as error:
             if self._connection.close_code is None:  # a drop may cut a header short, and can still be resumed
-                self._end("error", Refusal("audio", str(error)))
+                self._end("error", Refusal.of("audio", error))
         if self._connection.close_code is None:
             self._end(self._stop_reason)
         self._idle_since = time.monotonic()
@@ -101,7 +101,7 @@ class Producer:
 
         while type(command) is Audio and not served.ended:
             split = served.is_container and len(self._tracks) > 1
-            admit = (lambda _: None) if split else partial(self._service.admit_channels, served)
+            admit = (lambda _: None) if split else partial(self._service.streams.admit_channels, served)
             source = CountedSource(
                 chunks(command.format), admit, format=command.format or served.format, split_channels=split
             )
@@ -228,7 +228,7 @@ class Producer:
         for served in self._tracks:
             await served.finished.wait()
         await asyncio.sleep(LAST_READ_WAIT_S)
-        self._service.abandon(self._tracks[0], "idle")
+        self._service.streams.abandon(self._tracks[0], "idle")
         self._refusal = Refusal("idle", "The last events were not read in time. Read while you send.")
 
     def _end(self, reason: str, refusal: Refusal | None = None) -> None:
@@ -236,7 +236,7 @@ class Producer:
             if refusal and not served.ended:
                 self._refusal = refusal
                 if self._codec.sends_events:
-                    served.stream.warn(refusal.cause, refusal.reason)
+                    served.stream.warn(refusal.cause, str(refusal))
             served.end(reason)
 
 

@@ -3,8 +3,8 @@
 from streamseg import SettingsError, Stream
 
 from ..admission.guards import Guard
+from ..admission.refusal import Refusal
 from ..protocols.messages import Merge, Name, Relabel, Remember, Unname
-from ..refusal import Refusal
 from .connection import Connection
 
 
@@ -21,5 +21,5 @@ async def relabel(stream: Stream, message: Relabel, guard: Guard, sender: Connec
             try:
                 guard.check_voices(sender.scope, from_peer=sender.from_peer)
             except Refusal as refusal:
-                raise SettingsError(refusal.reason) from None
+                raise SettingsError(refusal.reason, refusal.remedy) from None
             await stream.save_voice(speaker, name, replace=message.replace)

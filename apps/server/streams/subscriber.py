@@ -11,7 +11,7 @@ from streamseg import Event, SettingsError, StreamsegError, check_stream_name, e
 
 from ..process.relay import forward
 from ..protocols import messages
-from ..query import checked_name, query_of
+from ..protocols.query import checked_name, query_of
 from ..service import DEVICE_FAILED, Service
 from .connection import SERVER_FAULT, Connection, first_of
 from .relabel import relabel

@@ -12,7 +12,7 @@ from streamseg.transcript.words import HeardWord
 from ...captions.dictation import Dictation, Result, Transcript
 from ...captions.recogniser import Recogniser
 from ...captions.transcriber import MAX_BACKLOG_S
-from ..recognition import Recognition
+from .recognition import Recognition
 
 MAX_WAITING_S = 300.0
 """Of audio without words. Beyond it the producer waits. A live stream skips instead, at `MAX_BACKLOG_S`."""

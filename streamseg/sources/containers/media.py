@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamseg.audio.items import Loss, Notice, Piece
 from streamseg.audio.pcm import Converter
-from streamseg.errors import SourceError
+from streamseg.errors import SourceError, UnknownFormatError
 from streamseg.sources.containers import headers
 from streamseg.sources.containers.timestamps import HoleFinder
 from streamseg.sources.reader import Reader
@@ -67,9 +67,9 @@ def open_reader(reader: Reader, request: Request, **options: str) -> InputContai
     except OSError:
         if is_mp4:
             raise SourceError(f"{request.label} is an MP4 file whose index is missing. Was it cut short?") from None
-        raise SourceError(
-            f"{request.label} is not audio in a known format, or its header is damaged. "
-            "For headerless audio, give --encoding, --rate and --channels."
+        raise UnknownFormatError(
+            f"{request.label} is not audio in a known format, or its header is damaged.",
+            "For headerless audio, give --encoding, --rate and --channels.",
         ) from None
 
 

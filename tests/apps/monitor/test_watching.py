@@ -70,7 +70,7 @@ async def test_a_server_is_named_as_people_would_paste_it(url, token):
     async with serving(token="pässword") as server:
         for name in ("other", "wanted"):
             await server.connect(f"/v1/streams/{name}?token=p%C3%A4ssword")
-        await until(lambda: server.service.open_streams == 2)
+        await until(lambda: len(server.service.streams) == 2)
         async with ServerFeed(
             url.format(f"127.0.0.1:{server.port}"), streamseg.Settings(token=token), "wanted"
         ) as feed:
@@ -115,7 +115,7 @@ async def test_a_broker_is_joined_late_and_found_again_after_a_restart(words, tm
 
 async def test_a_merge_is_sent_to_the_server(no_networks):
     async with serving() as server, ServerFeed(f"127.0.0.1:{server.port}", streamseg.Settings()) as feed:
-        stream = (await server.service.open("room", Start(["room"]), "test")).stream
+        stream = (await server.service.streams.open("room", Start(["room"]), "test")).stream
         async with Monitor(feed, board_of([])).run_test() as pilot:
             await stream.write(voices((1, 0, 2), (2, 2, 3), seconds=5))
             await shown(pilot, " 0:04 ")

@@ -6,7 +6,9 @@ from http import HTTPStatus
 import msgspec
 from starlette.responses import JSONResponse, Response
 
-from ...refusal import Refusal
+from streamseg import UnknownFormatError
+
+from ...admission.refusal import Refusal
 from ...streams.connection import SERVER_FAULT, Connection
 
 _CODES = {"audio": "DATA-0000", "idle": "NET-0001"}
@@ -17,8 +19,8 @@ def error_response(refusal: Refusal) -> Response:
     status, request_id = 400 if refusal.cause == "audio" else refusal.status, str(uuid.uuid4())
     code = "INVALID_AUTH" if refusal.cause == "token" else HTTPStatus(status).phrase
     # A WebSocket client is often shown only the headers of a failed handshake.
-    headers = {"dg-error": refusal.reason.encode("unicode_escape").decode(), "dg-request-id": request_id}
-    return JSONResponse({"err_code": code, "err_msg": refusal.reason, "request_id": request_id}, status, headers)
+    headers = {"dg-error": str(refusal).encode("unicode_escape").decode(), "dg-request-id": request_id}
+    return JSONResponse({"err_code": code, "err_msg": str(refusal), "request_id": request_id}, status, headers)
 
 
 def error_message(variant: str, description: str, **more: str) -> str:
@@ -31,9 +33,9 @@ async def refuse_socket(connection: Connection, refusal: Refusal) -> None:
     if await connection.deny(response):
         return
     code = _CODES.get(refusal.cause, refusal.cause)
-    description = f"{refusal.reason} {_RAW_AUDIO}" if "does not start with" in refusal.reason else refusal.reason
+    description = f"{refusal} {_RAW_AUDIO}" if isinstance(refusal.error, UnknownFormatError) else str(refusal)
     await connection.close(
         SERVER_FAULT if refusal.cause == "idle" else refusal.code,
-        f"{code}: {refusal.reason}",
+        f"{code}: {refusal}",
         last_message=error_message("StreamError", description, code=code),
     )

@@ -9,14 +9,14 @@ import numpy as np
 
 from streamseg import AudioFormat, StreamWarning
 
-from ...query import query_of
-from ...refusal import Refusal
+from ...admission.refusal import Refusal
 from ...service import Service
 from ...streams.connection import Connection
 from ...streams.producer import Producer
 from ...streams.transcription import Report, Transcribe
 from ..codec import SLICE_BYTES, Audio, Codec, Command, Flush, KeepAlive, Reply, Start, Stop
 from ..format_checks import encoded_as
+from ..query import query_of
 from .channel import Channel, Message
 from .errors import error_message
 from .options import Options, live_format, read_options

@@ -1,13 +1,14 @@
 """What a request's query asks for. Keys that only tune Deepgram's own recognisers are ignored, as is `model`."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from starlette.datastructures import QueryParams
 
 from streamseg import AudioFormat, SettingsError
 
-from ...query import query_values
-from ...refusal import Refusal
+from ...admission.refusal import Refusal
+from ..query import query_values
 
 _HEADERLESS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _SWITCHES = "detect_language diarize interim_results multichannel punctuate smart_format utterances vad_events"
@@ -84,6 +85,10 @@ def _format(encoding: str, rate: int | None, channels: int) -> AudioFormat | Non
     if encoding not in _HEADERLESS or rate is None:
         return None
     try:
-        return AudioFormat(_HEADERLESS[encoding], rate, channels)
+        format = AudioFormat(_HEADERLESS[encoding], rate)
     except SettingsError as error:
-        raise Refusal("query", str(error).replace("rate", "sample_rate", 1)) from None
+        raise Refusal("query", f"sample_rate is {rate}.", error.remedy) from None
+    try:
+        return replace(format, channels=channels)
+    except SettingsError as error:
+        raise Refusal.of("query", error) from None

@@ -15,12 +15,12 @@ from starlette.responses import Response
 from streamseg import SettingsError, Source, SourceError
 from streamseg.transcript.words import HeardWord
 
-from ...query import query_of
-from ...refusal import Refusal
+from ...admission.refusal import Refusal
 from ...routes.upload_pipeline import transcribe
 from ...routes.upload_warnings import warnings_of
 from ...routes.uploads import work_on_upload
 from ...service import Service
+from ..query import query_of
 from .options import Options, read_options
 from .transcripts import alternative, request_details, speaker_fields
 

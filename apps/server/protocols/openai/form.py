@@ -7,7 +7,7 @@ from starlette.datastructures import FormData
 
 from streamseg import SettingsError, check_speaker_name
 
-from ...refusal import Refusal
+from ...admission.refusal import Refusal
 
 FORMATS = ("json", "text", "diarized_json", "verbose_json", "srt", "vtt")
 MAX_KNOWN_SPEAKERS = 4
@@ -42,7 +42,7 @@ def _known(form: FormData) -> dict[str, bytes]:
     try:
         known = {check_speaker_name(name): _data(url) for name, url in zip(names, references, strict=True)}
     except SettingsError as error:
-        raise Refusal("name", str(error)) from None
+        raise Refusal.of("name", error) from None
     if len(known) < len(names):
         raise Refusal("name", "A name is in known_speaker_names twice. Give each once.")
     return known

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from streamseg import FORMATS, Meeting, Word, join_words
 from streamseg.transcript.words import HeardWord
 
-from ...refusal import Refusal
+from ...admission.refusal import Refusal
 from .form import Options
 from .segments import Segment, Segments
 
@@ -59,7 +59,7 @@ def last_events(segments: Segments, options: Options) -> list[Message]:
 def error(refusal: Refusal) -> Message:
     kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
     code = "invalid_api_key" if refusal.cause == "token" else refusal.cause
-    return {"error": {"message": refusal.reason, "type": kind, "param": None, "code": code}}
+    return {"error": {"message": str(refusal), "type": kind, "param": None, "code": code}}
 
 
 def error_response(refusal: Refusal) -> Response:

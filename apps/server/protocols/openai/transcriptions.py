@@ -15,7 +15,7 @@ from streamseg import Source, StreamWarning
 from streamseg.transcript.words import HeardWord
 
 from ....captions.recogniser import Recogniser
-from ...refusal import Refusal
+from ...admission.refusal import Refusal
 from ...routes.bodies import as_file
 from ...routes.upload_pipeline import transcribe
 from ...routes.upload_warnings import warnings_of

@@ -53,7 +53,7 @@ async def test_a_place_is_limited_and_given_back(recogniser):
         assert (code, "max_transcriptions is 1" in reason) == (1013, True)
         assert (await server.stream("b", silence(1)))[-1]["type"] == "stream_ended"
         first.drop()
-        await until(lambda: server.service.away)
+        await until(lambda: server.service.streams.away)
         assert said(await server.stream("a", TALK, "captions=1")) == WORDS
         assert await server.metric("streamseg_transcriptions") == 0
 

@@ -20,7 +20,7 @@ async def start(server, name="room", query=""):
 
 async def drop(server, client, name="room"):
     client.drop()
-    await until(lambda: name in server.service.away)
+    await until(lambda: name in server.service.streams.away)
 
 
 def lasting(events):
@@ -140,7 +140,7 @@ async def test_without_the_key_a_dropped_name_starts_a_new_run(server):
     await first.send(silence(1))
     await drop(server, first)
     await server.refusal("/v1/streams/room?hop=0")
-    assert "room" in server.service.away  # a refused request replaces nothing
+    assert "room" in server.service.streams.away  # a refused request replaces nothing
     second, _ = await start(server)
     assert (await watcher.read("stream_ended"))["reason"] == "replaced"
     assert (await server.refusal(f"/v1/streams/room?resume={key}"))[0] == 1008
@@ -155,8 +155,8 @@ async def test_a_killed_producer_does_not_keep_its_name_while_its_backlog_is_dec
     await first.send(pcm(0, 30) * 4)
     await first.read("frames")
     first.drop()
-    await until(lambda: server.service.resumable["room"].producer.gone)
-    assert not server.service.away
+    await until(lambda: server.service.streams.resumable["room"].producer.gone)
+    assert not server.service.streams.away
     assert (await server.stream("room", silence(1)))[-1]["duration"] == 1
 
 

@@ -70,6 +70,6 @@ async def test_a_normal_close_keeps_the_backlog_and_a_drop_only_its_start(server
     with stalled():
         await hand_over(client, pcm(*SPEECH) + silence(120))
         await client.socket.close(code)
-    await until(lambda: stream.ended or server.service.away)
+    await until(lambda: stream.ended or server.service.streams.away)
     assert least_s < stream.received < most_s
     assert server.service.backlog_total.bytes == 0

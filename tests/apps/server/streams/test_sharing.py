@@ -10,7 +10,7 @@ import pytest
 
 from streamseg import Stream
 from streamseg.apps.server import service as service_module
-from streamseg.apps.server.streams import backlog, producer, records
+from streamseg.apps.server.streams import backlog, producer, records, registry
 from tests.support.server import content, of_type, pcm, serving, silence, until
 
 
@@ -71,7 +71,7 @@ async def test_an_overloaded_live_stream_skips_ahead_and_its_gap_is_counted(serv
 
 
 async def test_readers_that_never_read_harm_no_other(server, monkeypatch):
-    monkeypatch.setattr(service_module, "UNSENT_EVENTS", 64)
+    monkeypatch.setattr(registry, "UNSENT_EVENTS", 64)
     monkeypatch.setattr(service_module, "SUBSCRIBER_EVENTS", 64)
     subscriber, mute = await deaf(server, "/v1/events"), await deaf(server, "/v1/streams/mute?hop=0.02&rate=16000")
     await until(lambda: server.service.subscriptions and server.service.streams)
@@ -83,7 +83,7 @@ async def test_readers_that_never_read_harm_no_other(server, monkeypatch):
     assert await server.metric("streamseg_dropped_events_total") > 0
     await mute.send(b"")
     await until(lambda: not server.service.streams)
-    assert "mute" in server.service.resumable  # its last events are still owed
+    assert "mute" in server.service.streams.resumable  # its last events are still owed
     mute.socket.transport.resume_reading()
     assert (await mute.rest())[-1]["duration"] == 30
     assert "events_dropped" in {warning["code"] for warning in of_type(mute.events, "warning")}
@@ -96,8 +96,8 @@ async def test_a_producer_that_never_reads_its_end_is_let_go(monkeypatch):
     async with serving(idle_timeout=1) as server:
         mute = await deaf(server, "/v1/streams/mute?hop=0.02")
         await mute.send(silence(20), b"")
-        await until(lambda: server.service.resumable)
-        await until(lambda: not server.service.resumable and not server.service.away)
+        await until(lambda: server.service.streams.resumable)
+        await until(lambda: not server.service.streams.resumable and not server.service.streams.away)
 
 
 async def test_clients_killed_inside_a_message_leave_nothing():
@@ -111,7 +111,7 @@ async def test_clients_killed_inside_a_message_leave_nothing():
             client.drop()
             end = await watcher.read("stream_ended")
             assert (end["reason"], round(end["duration"], 1)) == ("disconnected", 0.5)
-        assert (server.service.streams, server.service.resumable) == ({}, {})
+        assert (server.service.streams, server.service.streams.resumable) == ({}, {})
 
 
 @pytest.mark.slow
@@ -134,7 +134,9 @@ async def test_a_thousand_connections_leave_no_stream_task_or_memory(monkeypatch
         server.clients.clear()
 
     async def leftovers():
-        await until(lambda: not (service.streams or service.resumable or service.subscriptions or service._clients))
+        await until(
+            lambda: not (service.streams or service.streams.resumable or service.subscriptions or service._clients)
+        )
         await until(lambda: len(asyncio.all_tasks()) <= tasks)
         gc.collect()
         streams = sum(type(thing) is Stream for thing in gc.get_objects())

@@ -42,7 +42,7 @@ async def test_only_a_lasting_name_gets_a_home_assistant_device(recogniser, tmp_
                 await call.send({"event": "start", "start": {"callSid": "CA1", "customParameters": parameters}})
             _, asterisk = await asyncio.open_connection("127.0.0.1", port)
             asterisk.write(b"\x01\x00\x10" + uuid.uuid4().bytes)
-            await until(lambda: server.service.open_streams == 10)
+            await until(lambda: len(server.service.streams) == 10)
             async with broker.listen() as inbox:
                 await inbox.until(lambda: len({state["stream"] for state in inbox.events("+/+/state")}) == 10)
                 before = len(inbox.payloads("+/device/+/config"))

@@ -10,7 +10,7 @@ import trustme
 from streamseg import Settings, SettingsError
 from streamseg.apps.server import create_app
 from streamseg.apps.server.admission.guards import Guard
-from streamseg.apps.server.refusal import Refusal
+from streamseg.apps.server.admission.refusal import Refusal
 from streamseg.apps.server.streams.connection import MAX_MESSAGE_BYTES
 from tests.support.server import of_type, serving, silence, until
 
@@ -139,7 +139,7 @@ async def test_bad_values_are_refused_by_name(server):
     assert "1 to 64" in (await server.refusal("/v1/events?stream=%23"))[1]
     for path in ("/v2", "/v2%0Ab"):
         assert "no such route" in (await server.refusal(path))[1]
-    assert server.service.open_streams == 0
+    assert len(server.service.streams) == 0
 
 
 async def test_a_full_server_says_so_and_a_dropped_stream_gives_way():
@@ -151,7 +151,7 @@ async def test_a_full_server_says_so_and_a_dropped_stream_gives_way():
             code, reason = await server.refusal(path)
             assert (code, limit in reason) == (1013, True)
         first.drop()
-        await until(lambda: server.service.away)
+        await until(lambda: server.service.streams.away)
         assert (await server.stream("c", silence(1)))[-1]["duration"] == 1
         assert (await watcher.read("stream_ended"))["stream"] == "a"
         assert (await second.finish())[-1]["reason"] == "end"

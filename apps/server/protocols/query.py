@@ -10,7 +10,7 @@ from starlette.types import Scope
 
 from streamseg import SettingsError, check_stream_name
 
-from .refusal import Refusal
+from ..admission.refusal import Refusal
 
 MAX_QUERY_BYTES = 2048
 _MAX_NUMBER_CHARACTERS = 32
@@ -48,4 +48,4 @@ def checked_name(name: str) -> str:
     try:
         return check_stream_name(name)
     except SettingsError as error:
-        raise Refusal("name", str(error).replace(repr(name[:80]), repr(name[:24]))) from None  # to fit a close frame
+        raise Refusal.of("name", error) from None

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from streamseg import Settings, SettingsError, StreamsegError
 from streamseg.transcript.words import HeardWord
 
-from ..captions.recogniser import Recogniser
-from ..captions.transcriber import recogniser_thread
-from ..captions.utterances import Utterance
-from .refusal import Refusal
+from ...captions.recogniser import Recogniser
+from ...captions.transcriber import recogniser_thread
+from ...captions.utterances import Utterance
+from ..admission.refusal import Refusal
 
 NO_MODEL = "This server does not transcribe. Start it with --asr-model NAME, such as --asr-model tiny."
 
@@ -51,7 +51,7 @@ class Recognition:
         try:
             return self._recogniser.for_language(language or self._settings.language)
         except SettingsError as error:
-            raise Refusal("query", str(error)) from None
+            raise Refusal.of("query", error) from None
 
     def check_room(self, streams: int) -> None:
         if streams > (limit := self._settings.max_transcriptions):

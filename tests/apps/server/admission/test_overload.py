@@ -7,8 +7,8 @@ import pytest
 from streamseg.apps.server.admission import overload
 from streamseg.apps.server.admission.demand import Demand, Speed
 from streamseg.apps.server.admission.overload import LOOK_EVERY_S, Overload
+from streamseg.apps.server.admission.refusal import Refusal
 from streamseg.apps.server.process.peers import Peers
-from streamseg.apps.server.refusal import Refusal
 from tests.support.server import of_type, serving, tones, until
 
 HOP_S = 0.25

@@ -103,7 +103,10 @@ async def test_a_bad_upload_is_refused_with_its_cause(server, monkeypatch):
         yield bytes(200_000)
 
     assert (await refusal(b"")).startswith("415 The upload is empty")
-    assert await refusal(b"some notes") == "415 The upload is not audio in a known format, or its header is damaged."
+    assert await refusal(b"some notes") == (
+        "415 The upload is not audio in a known format, or its header is damaged. "
+        "Send a media file, such as WAV, MP3 or MP4."
+    )
     assert (await refusal(None, files={"file": b"x"})).startswith("415 The body is a form")
     assert (await refusal(flac(*TURNS), "speakers=0")).startswith("400 speakers is 0")
     monkeypatch.setattr(recordings, "MAX_UPLOAD_S", 3)

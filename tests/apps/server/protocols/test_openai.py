@@ -161,7 +161,9 @@ async def test_the_token_and_the_origin(recogniser):
         assert (await post(server, headers=right)).json()["text"] == TEXT
 
 
-@pytest.mark.parametrize(("limit", "status"), [("bodies.MAX_UPLOAD_BYTES", 413), ("job_queue.MAX_WAITING", 503)])
+@pytest.mark.parametrize(
+    ("limit", "status"), [("routes.bodies.MAX_UPLOAD_BYTES", 413), ("admission.job_queue.MAX_WAITING", 503)]
+)
 async def test_the_limits_of_uploads_apply(transcribing, monkeypatch, limit, status):
     monkeypatch.setattr(f"streamseg.apps.server.{limit}", 0)
     assert refusal(await post(transcribing))[0] == status

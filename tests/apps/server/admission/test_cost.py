@@ -40,9 +40,9 @@ async def test_each_split_channel_counts_towards_max_streams():
         assert await is_taken(server, "e", "channels=32") is True
         assert await is_taken(server, "f", "") == 1013
         server.clients[5].drop()
-        await until(lambda: "e" in server.service.away)
+        await until(lambda: "e" in server.service.streams.away)
         assert await is_taken(server, "g", "channels=2&split_channels=1") == 1013
-        assert "e" in server.service.away  # its place would not have been enough
+        assert "e" in server.service.streams.away  # its place would not have been enough
         await server.clients[2].finish()
         assert await is_taken(server, "g", "channels=3&split_channels=1") is True
 

@@ -1,6 +1,9 @@
 """The error by which the server refuses a client."""
 
 import re
+from typing import Self
+
+from streamseg import StreamsegError
 
 POLICY = 1008
 TRY_LATER = 1013
@@ -23,12 +26,20 @@ _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 
 
 class Refusal(Exception):
-    """`reason` is for the client and names the remedy; `cause` is one word, for the metrics."""
+    """The client is told the `reason` and then the `remedy`. `cause` is one word, for the status and the metrics."""
 
-    def __init__(self, cause: str, reason: str) -> None:
-        super().__init__(reason)
-        self.cause = cause
-        self.reason = reason
+    def __init__(self, cause: str, reason: str, remedy: str = "") -> None:
+        super().__init__(f"{reason} {remedy}" if remedy else reason)
+        self.cause, self.reason, self.remedy = cause, reason, remedy
+        self.error: StreamsegError | None = None
+        """The library's error that this passes on, if any."""
+
+    @classmethod
+    def of(cls, cause: str, error: StreamsegError, remedy: str | None = None) -> Self:
+        """Pass on the library's `error`, with another `remedy` if its own is of no use to a client."""
+        refusal = cls(cause, error.reason, error.remedy if remedy is None else remedy)
+        refusal.error = error
+        return refusal
 
     @property
     def code(self) -> int:
@@ -49,5 +60,5 @@ class Refusal(Exception):
 
     @property
     def loggable(self) -> str:
-        """The reason without what it quotes from the client: a mistyped URL can put a secret in any field."""
-        return _QUOTED.sub("...", self.reason)
+        """The message without what it quotes from the client: a mistyped URL can put a secret in any field."""
+        return _QUOTED.sub("...", str(self))

@@ -110,7 +110,7 @@ async def test_a_broken_twilio_call_is_refused_and_leaves_nothing():
             await call.send(*messages)
             await call.rest()
             assert (call.closed_with[0], word in call.closed_with[1]) == (code, True), call.closed_with
-        await until(lambda: server.service.open_streams == 0)
+        await until(lambda: len(server.service.streams) == 0)
 
 
 async def test_callers_that_never_say_who_they_are_cannot_keep_others_out(server, monkeypatch):
@@ -119,7 +119,7 @@ async def test_callers_that_never_say_who_they_are_cannot_keep_others_out(server
     oldest, _, call = [await server.connect("/v1/twilio") for _ in range(3)]
     await call.send(start())
     await oldest.rest()
-    await until(lambda: server.service.open_streams == 1)
+    await until(lambda: len(server.service.streams) == 1)
     monkeypatch.setattr(greeting, "GREETING_WAIT_S", 0.1)
     assert await server.refusal("/v1/twilio") == (1008, "No start message came in time. Send it within 0.1 s.")
 
@@ -166,7 +166,7 @@ async def test_a_call_that_is_over_is_closed_without_waiting_for_the_device(stal
             await call.send(start(), media(0, QUIET * 50), STOP)
             assert (await call.rest(), call.closed_with) == ([], (1000, ""))
             assert await dial(opening, hang_up=False) == packet(0x00)
-            assert server.service.open_streams == 2
+            assert len(server.service.streams) == 2
 
 
 @given(st.lists(st.integers(0, 60)))
