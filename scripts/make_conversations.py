@@ -37,7 +37,9 @@ def conversation(seed: int) -> list[tuple[float, str, str, np.ndarray]]:
         voice = str(rng.choice([other for other in voices if other != voice]))
         overlap = min(rng.uniform(0.3, 1.5), (end - start) / 2)
         at = end - overlap if rng.random() < 0.25 else end + rng.uniform(0.05, 0.8)
-        for text in [str(rng.choice(REMARKS))] if rng.random() < 0.15 else [unsaid.pop() for _ in range(rng.choice([1, 1, 2]))]:
+        for text in (
+            [str(rng.choice(REMARKS))] if rng.random() < 0.15 else [unsaid.pop() for _ in range(rng.choice([1, 1, 2]))]
+        ):
             start, last = at, say(at, voice, text)
             end, at = max(end, last), last + rng.uniform(0.15, 0.5)
         if last - start > 3.5 and rng.random() < 0.25:

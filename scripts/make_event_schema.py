@@ -6,7 +6,7 @@ import msgspec
 
 from streamseg.meeting.events import KnownEvent
 
-ADDED_FIELDS = {"confidence", "embedder", "offset", "outage", "talk_change"}
+ADDED_FIELDS = {"channel", "confidence", "embedder", "language", "offset", "outage", "talk_change"}
 """These are not always there, and stored logs of earlier releases lack them."""
 
 

@@ -34,6 +34,7 @@ from streamseg.formats.meeting_file import Turn, Word
 from streamseg.formats.table import FORMATS, format_of
 from streamseg.meeting.events import (
     Caption,
+    CaptionDraft,
     Event,
     FloorChanged,
     Frames,
@@ -78,6 +79,7 @@ __all__ = [
     "AudioFormat",
     "BrokerError",
     "Caption",
+    "CaptionDraft",
     "CaptionWriter",
     "Captioner",
     "DeviceError",

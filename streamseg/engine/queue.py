@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Callable
 
 from streamseg.errors import SettingsError
-from streamseg.meeting.events import Event, Frames, State, StreamEnded, StreamStarted, StreamWarning
+from streamseg.meeting.events import CaptionDraft, Event, Frames, State, StreamEnded, StreamStarted, StreamWarning
 
 LEAST_LIMIT = 8
 MOST_STREAMS_WARNED = 10_000
 
 
 def _provisional(event: Event) -> bool:
-    return isinstance(event, Frames) and not event.final
+    return (isinstance(event, Frames) and not event.final) or type(event) is CaptionDraft
 
 
 def _ends_run(event: Event) -> bool:
@@ -19,7 +19,7 @@ def _ends_run(event: Event) -> bool:
 
 
 class EventQueue:
-    """When full, it drops provisional frames, then final frames, then the oldest of the rest.
+    """When full, it drops provisional frames and drafts, then final frames, then the oldest of the rest.
 
     The reader gets a warning for each stream of which it lost more than provisional frames.
     """

@@ -47,10 +47,14 @@ class Frames(Event, frozen=True, kw_only=True, tag="frames"):
 
 
 class TurnStarted(Event, frozen=True, kw_only=True, tag="turn_started"):
-    """A speaker began, by the final frames. Turns of different speakers may overlap."""
+    """A speaker began, by the final frames. Turns of different speakers may overlap.
+
+    `channel` is there if the stream's channels are split, and counts from 1.
+    """
 
     speaker: str
     start: float
+    channel: int | msgspec.UnsetType = msgspec.UNSET
 
 
 class TurnEnded(Event, frozen=True, kw_only=True, tag="turn_ended"):
@@ -153,13 +157,31 @@ class StreamEnded(Event, frozen=True, kw_only=True, tag="stream_ended"):
 
 
 class Caption(Event, frozen=True, kw_only=True, tag="caption"):
-    """Words of one speaker. `speaker` is null where nobody was heard, `name` where the speaker has none."""
+    """Words of one speaker. `speaker` is null where nobody was heard, `name` where the speaker has none.
+
+    `language` is a code such as `en`. It is absent if the words came from your own recogniser.
+    """
 
     start: float
     end: float
     speaker: str | None
     name: str | None
     text: str
+    language: str | msgspec.UnsetType = msgspec.UNSET
+
+
+class CaptionDraft(Event, frozen=True, kw_only=True, tag="caption_draft"):
+    """The newest words, which have no caption yet and may still change. Each draft replaces the last.
+
+    An empty `text` takes the last draft back. Drafts are sent only for a stream that asks for them.
+    """
+
+    start: float
+    end: float
+    speaker: str | None
+    name: str | None
+    text: str
+    language: str | msgspec.UnsetType = msgspec.UNSET
 
 
 KnownEvent: TypeAlias = (
@@ -177,6 +199,7 @@ KnownEvent: TypeAlias = (
     | State
     | StreamEnded
     | Caption
+    | CaptionDraft
 )
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from streamseg.engine.engine import Engine
 from streamseg.engine.stream import Stream
 from streamseg.errors import BrokerError, StreamsegError
-from streamseg.meeting.events import Event, Frames, State, StreamEnded
+from streamseg.meeting.events import CaptionDraft, Event, Frames, State, StreamEnded
 from streamseg.mqtt import home_assistant
 from streamseg.mqtt.broker import Broker, BrokerRefused, Link
 from streamseg.mqtt.outbox import Message, Outbox
@@ -190,7 +190,7 @@ class MqttSink:
             self._remember(event)
             if self._online or event.ended:  # else only the newest matters, and `_restore` sends that
                 self._outbox.put(message_of(self._prefix, event))
-        elif isinstance(event, Frames) and not event.final:
+        elif isinstance(event, CaptionDraft) or (isinstance(event, Frames) and not event.final):
             if self._wait or (self._online and len(self._outbox) < BEHIND_MESSAGES):
                 self._outbox.put(message_of(self._prefix, event))
         else:
