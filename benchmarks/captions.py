@@ -26,7 +26,8 @@ from streamseg.apps.captions.recogniser import Recogniser
 from streamseg.apps.captions.session import Session
 from streamseg.apps.captions.transcriber import Transcriber, recogniser_thread
 from streamseg.apps.evaluation.rttm import read_rttm
-from streamseg.transcript.words import Word, glued
+from streamseg.transcript.spelling import glued
+from streamseg.transcript.words import Word
 from tests import support
 from tests.support import whisper
 

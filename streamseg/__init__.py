@@ -64,7 +64,7 @@ from streamseg.settings import Settings, StandingSource
 from streamseg.sources.local.microphone import microphones
 from streamseg.sources.network.sender_clock import SenderClock
 from streamseg.sources.source import Source
-from streamseg.text import check_speaker_name, check_stream_name, fit_stream_name, printable, redact
+from streamseg.text import check_speaker_name, check_stream_name, decode_text, fit_stream_name, printable, redact
 from streamseg.transcript.cues import Captioner
 from streamseg.transcript.text import join_words
 from streamseg.tuning import Tuner
@@ -127,6 +127,7 @@ __all__ = [
     "check_speaker_name",
     "check_stream_name",
     "decode_event",
+    "decode_text",
     "diagnose",
     "diarize",
     "encode_event",

@@ -1,7 +1,6 @@
 """The file of `streamseg tune`: two corrections to the diarizer of one embedder, fitted to a user's own recordings."""
 
 import itertools
-import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from streamseg.errors import SettingsError
 from streamseg.models.diarizer import DiarizerWeights
 from streamseg.settings import Settings
-from streamseg.text import printable
+from streamseg.text import decode_text, printable
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ def load_calibration(settings: Settings) -> Calibration:
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES)
-        calibration = msgspec.json.decode(data.decode(json.detect_encoding(data)), type=Calibration)
+        calibration = msgspec.json.decode(decode_text(data), type=Calibration)
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
     except (ValueError, RecursionError) as error:

@@ -14,6 +14,7 @@ import platformdirs
 
 from streamseg.errors import SettingsError
 from streamseg.settings import Settings
+from streamseg.text import decode_text
 
 MAX_FILE_BYTES = 1 << 20
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings)}
@@ -57,7 +58,7 @@ def _read_file(path: Path) -> dict[str, Any]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise SettingsError(f"{path} is over 1 MiB, so it is no configuration. Name another with --config.")
-        table = tomllib.loads(data.decode(json.detect_encoding(data)))
+        table = tomllib.loads(decode_text(data))
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}. Name a configuration file that exists.") from None
     except UnicodeError:

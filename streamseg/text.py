@@ -1,5 +1,7 @@
-"""Rules for text that comes from users: stream names, speakers' names and URLs."""
+"""Rules for text that comes from users: its encoding, stream names, speakers' names and URLs."""
 
+import codecs
+import json
 import re
 import unicodedata
 
@@ -8,9 +10,19 @@ from streamseg.errors import SettingsError
 MAX_NAME_CHARACTERS = 200
 _STREAM_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*://)(?P<user>\S*@)?(?P<place>[^\s?#]*)(?P<query>[?#][^\s'\"]*)?")
-_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"  # Hangul's fillers and Braille's blank
+_BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"  # These are Hangul's fillers and Braille's blank.
 _RAW_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def text_decoder(head: bytes, errors: str = "strict") -> codecs.IncrementalDecoder:
+    """The decoder for a user's file that starts with `head`. It may be UTF-8, -16 or -32, with or without a mark."""
+    return codecs.getincrementaldecoder(json.detect_encoding(head))(errors)
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """The text of a user's whole file. `errors` is as for `bytes.decode`."""
+    return text_decoder(data, errors).decode(data, final=True)
 
 
 def check_stream_name(name: str) -> str:
@@ -34,7 +46,7 @@ def fit_stream_name(text: str) -> str:
 def check_speaker_name(name: str) -> str:
     """Return a person's name in composed form (NFC), without the space around it. Any script will do."""
     name = name.strip()
-    if len(name) <= 8 * MAX_NAME_CHARACTERS:  # composing takes time in the square of the length
+    if len(name) <= 8 * MAX_NAME_CHARACTERS:  # Composing takes time in the square of the length.
         name = unicodedata.normalize("NFC", name)
     if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise SettingsError(f"A name takes 1 to {MAX_NAME_CHARACTERS} characters; this one has {len(name)}.")

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from streamseg import Event, SettingsError
-from streamseg.formats.transcripts.parser import Found, TranscriptParser
+from streamseg.formats.transcripts.parser import MAX_VALUE_CHARACTERS, Found, TranscriptParser
 from streamseg.transcript.words import Word
 
 log = logging.getLogger("streamseg.captions")
@@ -80,7 +80,7 @@ class WordReader:
 
     def _read_file(self) -> list[Found]:
         words: list[Found] = []
-        for batch in self._parse():
+        for batch in self._parse(MAX_VALUE_CHARACTERS // 2):
             for found in batch:
                 if isinstance(found, SettingsError):
                     raise found
@@ -97,11 +97,11 @@ class WordReader:
                 loop.call_soon_threadsafe(self._batches.put_nowait, error)
             loop.call_soon_threadsafe(self._batches.put_nowait, None)
 
-    def _parse(self) -> Iterator[list[Found]]:
+    def _parse(self, block_bytes: int = _BLOCK_BYTES) -> Iterator[list[Found]]:
         parser = TranscriptParser(self._name)
         try:
             with open(os.dup(0) if self._path == "-" else self._path, "rb", buffering=0) as file:
-                while data := file.read(_BLOCK_BYTES):
+                while data := file.read(block_bytes):
                     yield parser.feed(data)
         except OSError as error:
             raise self._unreadable(error) from None

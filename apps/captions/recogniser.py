@@ -7,7 +7,8 @@ from collections import deque
 from typing import Any, Self
 
 from streamseg import ModelError, Models, SettingsError
-from streamseg.transcript.words import HeardWord, Word, bare, glued
+from streamseg.transcript.spelling import glued
+from streamseg.transcript.words import HeardWord, Word, bare
 
 from .utterances import MARGIN_S, Utterance
 

@@ -1,6 +1,5 @@
 """RTTM and UEM files, as people and their editors save them."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import streamseg
+from streamseg import decode_text
 
 from .scoring import Span, Turn
 
@@ -144,7 +144,7 @@ def _text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise RttmError(f"Cannot read {path}: {error.strerror}.") from error
-    text = data.decode(json.detect_encoding(data), "backslashreplace")  # legacy names need only stay distinct
+    text = decode_text(data, "backslashreplace")  # legacy names need only stay distinct
     return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))  # joined files hold several marks
 
 

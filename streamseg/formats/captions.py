@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streamseg.meeting.events import Caption, encode_event
 from streamseg.text import printable
 from streamseg.transcript.cues import LINE_COLUMNS
-from streamseg.transcript.text import is_closing, width
+from streamseg.transcript.text import is_closing, is_right_to_left, width
 
 READABLE_MS = 1000
 _LEAST_MS = 200
@@ -72,7 +72,7 @@ class WebVtt(Subtitles):
 
     def block(self, caption: Caption) -> str:
         voice = html.escape(_label(caption), quote=False)
-        text = html.escape(_wrap(printable(caption.text)), quote=False) or voice
+        text = html.escape(_directed(_wrap(printable(caption.text)), caption.text), quote=False) or voice
         return f"{clock(caption.start)} --> {clock(caption.end)}\n<v {voice}>{text}\n\n"
 
 
@@ -86,7 +86,8 @@ class SubRip(Subtitles):
         self._count += 1
         text = _wrap(f"{_label(caption)}: {printable(caption.text)}" if caption.text else _label(caption))
         text = _OPENS_STYLE.sub("｛", _OPENS_MARKUP.sub("\\g<0>\u2060", text))
-        return f"{self._count}\n{clock(caption.start, ',')} --> {clock(caption.end, ',')}\n{text}\n\n"
+        times = f"{clock(caption.start, ',')} --> {clock(caption.end, ',')}"
+        return f"{self._count}\n{times}\n{_directed(text, caption.text)}\n\n"
 
 
 CAPTION_FORMATS: dict[str, type[CaptionWriter]] = {"text": Text, "vtt": WebVtt, "srt": SubRip, "jsonl": JsonLines}
@@ -99,6 +100,16 @@ def _label(caption: Caption) -> str:
 def clock(time_s: float, point: str = ".") -> str:
     ms = round(time_s * 1000)
     return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
+
+
+def _directed(cue: str, spoken: str) -> str:
+    """`cue` with marks that make each line run the way that the `spoken` text does.
+
+    Players go by a line's first letter, which may be that of a name or of a foreign word.
+    """
+    if is_right_to_left(spoken):
+        return "\n".join(f"\u200f{line}\u200f" for line in cue.split("\n"))
+    return "\n".join("\u200e" * any(map(is_right_to_left, line)) + line for line in cue.split("\n"))
 
 
 def _wrap(text: str) -> str:

@@ -1,6 +1,5 @@
 """The meeting file: one JSON object, which every later release must open. See docs/reference/formats.md."""
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated, TypeAlias
@@ -8,7 +7,7 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from streamseg.errors import SettingsError
-from streamseg.text import printable_json
+from streamseg.text import decode_text, printable_json
 
 FORMAT = "streamseg-meeting"
 VERSION = 1
@@ -94,7 +93,7 @@ def decode(data: bytes, name: str) -> tuple[Contents, bytes]:
     if not data:
         raise SettingsError(f"{name} is empty. {_WHERE_FROM}")
     try:
-        text = data.decode(json.detect_encoding(data)).encode()
+        text = decode_text(data).encode()
         header = msgspec.json.decode(text, type=_Header, strict=False)
     except UnicodeError:
         raise SettingsError(f"{name} is not UTF-8 text. Name a meeting file, saved as UTF-8.") from None

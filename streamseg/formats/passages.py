@@ -11,7 +11,7 @@ from streamseg.formats.meeting_file import Word
 from streamseg.formats.view import MeetingView
 from streamseg.meeting.events import Gap
 from streamseg.text import printable
-from streamseg.transcript.text import is_closing, join_words
+from streamseg.transcript.text import is_closing, join_words, split_words
 
 PAUSE_S = 3.0
 LONG_WORDS = 80
@@ -84,4 +84,4 @@ def _continues(group: list[Word], word: Word) -> bool:
 
 
 def _text(words: list[Word]) -> str:
-    return join_words(part for word in words for part in printable(word.word).split())
+    return join_words(part for word in words for part in split_words(word.word))

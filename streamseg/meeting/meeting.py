@@ -19,6 +19,7 @@ from streamseg.formats.unknown_keys import UnknownKeys
 from streamseg.meeting.events import Gap, TurnEnded
 from streamseg.meeting.timeline import Attribution, Timeline
 from streamseg.text import check_speaker_name, is_visible, printable
+from streamseg.transcript.text import trimmed
 
 _SENTENCE_ENDS = tuple(".!?。！？")
 _MOST_OVERLAPPED_WORDS = 5
@@ -206,7 +207,7 @@ def as_word(item: Any) -> Word:
         )
         start, end = float(start), float(end)
         if abs(start) <= MAX_TIME_S and abs(end) <= MAX_TIME_S:  # NaN fails too
-            text = str(text).strip().encode(errors="replace").decode()
+            text = trimmed(str(text)).encode(errors="replace").decode()
             return Word(text, round(max(start, 0.0), 3), round(max(start, end, 0.0), 3))
     except (KeyError, AttributeError, TypeError, ValueError):
         pass

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from streamseg.errors import SettingsError
 from streamseg.meeting.events import Caption, Event
 from streamseg.meeting.timeline import Timeline
-from streamseg.text import printable
-from streamseg.transcript.text import cut, is_closing, join_words, width
+from streamseg.transcript.text import cut, is_closing, join_words, needs_dictionary, split_words, width
 
 LINE_COLUMNS = 42
 MAX_CUE_COLUMNS = 72  # two lines, with room for a short name and an uneven break
@@ -21,6 +20,7 @@ MAX_WAITING_WORDS = 50_000
 
 _SENTENCE_COLUMNS = 20  # a shorter sentence shares its cue with the next
 _CLAUSE_COLUMNS = 44
+_NAME_COLUMNS = 6
 _SENTENCE_END = re.compile(r"[.!?…。！？؟।][\"'”’»」』)]*$")
 _CLAUSE_END = re.compile(r"[,;:、，；：،]$")
 _ABBREVIATION = re.compile(r"(?:^| )(?:Mrs?|Ms|Dr|Prof|St|vs|(?:\w\.)*[A-Z]|(?:\w\.)+\w)\.$")
@@ -57,7 +57,7 @@ class CueBuilder:
             self.cue = cue._replace(end=end, text=join_words([cue.text, word.text]))
         else:
             captions += self.close()
-            self.cue = _Cue(word.start, word.end, speaker, word.text)
+            self.cue = _Cue(word.start, word.end, speaker, word.text.strip())
         if _ends_thought(self.cue.text):
             captions += self.close()
         return captions
@@ -73,7 +73,7 @@ class CueBuilder:
             speaker == (cue.speaker and self._resolve(cue.speaker))
             and cue.start <= word.start <= cue.end + PAUSE_S
             and word.end - cue.start <= MAX_CUE_S
-            and columns <= MAX_CUE_COLUMNS
+            and columns <= _most_columns(text)
         )
 
     def close(self) -> list[Caption]:
@@ -172,6 +172,11 @@ class Captioner:
         return captions
 
 
+def _most_columns(text: str) -> int:
+    """A cue in Thai has one line, because the places where it could be broken are lost when its words are joined."""
+    return LINE_COLUMNS - _NAME_COLUMNS if needs_dictionary(text) else MAX_CUE_COLUMNS
+
+
 def _ends_thought(text: str) -> bool:
     if _SENTENCE_END.search(text):
         return width(text) >= _SENTENCE_COLUMNS and not _ABBREVIATION.search(text)
@@ -180,9 +185,9 @@ def _ends_thought(text: str) -> bool:
 
 def word_parts(start: float, end: float, text: str) -> Iterator[Part]:
     """A word in parts that each fit a cue. A phrase given as one word shares out its time by length."""
-    parts = printable(text).split()
+    parts = split_words(text)
     if len(text) > LINE_COLUMNS // 2:
-        parts = [piece for part in parts for piece in cut(part, MAX_CUE_COLUMNS)]
+        parts = [piece for part in parts for piece in cut(part, _most_columns(part))]
     total, done = sum(map(len, parts)), 0
     for part in parts:
         began = start + (end - start) * done / total

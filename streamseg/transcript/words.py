@@ -1,6 +1,5 @@
 """A recogniser's timed words: what a valid one is, and how their times are mended."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -14,7 +13,6 @@ SLIP_S = 1.0
 """Times that run backwards by less than this are a recogniser's slip."""
 
 _WORDS_PER_JUMP = 20
-_WORD_TAIL = re.compile(r"[-'’.,:%&]\w|%")
 
 
 class Word(NamedTuple):
@@ -40,17 +38,6 @@ def bare(text: str) -> str:
     """A word in lower case, without the punctuation around it."""
     kept = [at for at, c in enumerate(text) if c in "%#&@" or unicodedata.category(c)[0] not in "PZ"]
     return text[kept[0] : kept[-1] + 1].lower() if kept else text.strip()
-
-
-def glued(words: list[Word]) -> list[Word]:
-    """Whisper starts a word with a space, and cuts some in two: " well", "-known". This makes them whole again."""
-    whole: list[Word] = []
-    for word in words:
-        if whole and whole[-1].text.startswith(" ") and _WORD_TAIL.match(word.text):
-            whole[-1] = Word(whole[-1].start, max(whole[-1].end, word.end), whole[-1].text + word.text)
-        else:
-            whole.append(word)
-    return whole
 
 
 def parse_word(item: object) -> Word:

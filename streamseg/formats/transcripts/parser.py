@@ -1,37 +1,45 @@
-"""Words from the bytes that a recogniser wrote: JSON Lines, or Whisper's JSON. No I/O."""
+"""Words from the bytes that a recogniser wrote, in a file or live through a pipe. This does no I/O."""
 
-import codecs
 import io
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from streamseg.errors import SettingsError
-from streamseg.transcript.words import Word, glued, is_time, parse_word, without_slips
+from streamseg.formats.transcripts.documents import FORMATS, document_words, is_word
+from streamseg.formats.transcripts.subtitles import is_subtitles, subtitle_words
+from streamseg.text import text_decoder
+from streamseg.transcript.spelling import whole_words
+from streamseg.transcript.words import Word
 
 MAX_VALUE_CHARACTERS = 200_000_000
-"""Of one line, or one JSON document. An hour of Whisper's JSON has about two million."""
+"""The longest line, JSON document or file of subtitles. An hour of Whisper's JSON has about two million."""
 
 Found: TypeAlias = Word | SettingsError
 
-_BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")  # joining files, and DOS, leave the last two behind
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")  # Joined files and DOS leave the last two behind.
 _REST_OF_DOCUMENT = re.compile(r"(?:(?![{\[]).*\n)*+")
 _OPENS_DOCUMENT = re.compile(r'\[|\{\s*?\n|\{.*":\s*?\[')
 """Other values end with their line, so that a word which was cut short does not swallow the next."""
-_FORMS = 'Give one {"start": 1.2, "end": 1.5, "word": "hello"} on each line, or Whisper\'s JSON with word times.'
+_NOT_TEXT = re.compile(r"\\x[0-9a-f]{2}")  # The decoder writes a byte that is not text in this way.
+_NOT_UTF_8 = "it is not UTF-8 text. Save the file as UTF-8."
 
 
 class TranscriptParser:
-    """Takes bytes cut anywhere, in UTF-8, -16 or -32. Gives words, and an error in the place of each broken line."""
+    """Takes bytes cut anywhere, in UTF-8, -16 or -32, and gives words, with an error in the place of each broken line.
+
+    Tokens on lines of their own are joined into words when one call brings them, so a file should be fed whole.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._head = b""
         self._decoder: io.IncrementalNewlineDecoder | None = None
         self._unread = io.StringIO()
-        self._line = 1  # on which the unread text begins
+        self._line = 1  # The unread text begins on this line.
         self._in_document = self._in_broken_document = False
+        self._is_subtitles: bool | None = None  # The first lines that are not blank decide it.
         self._last_s = 0.0
 
     def feed(self, data: bytes) -> list[Found]:
@@ -39,14 +47,21 @@ class TranscriptParser:
         text = self._decode(data) + ("" if data else "\n")
         self._unread.write(text)
         if self._unread.tell() > MAX_VALUE_CHARACTERS:
-            raise self._error(self._line, f"it runs on for over {MAX_VALUE_CHARACTERS} characters. {_FORMS}")
+            raise self._error(self._line, f"it runs on for over {MAX_VALUE_CHARACTERS} characters. {FORMATS}")
         lines, line_end, _ = text.rpartition("\n")
+        if self._is_subtitles is None and line_end:
+            whole_lines = self._unread.getvalue().rpartition("\n")[0].lstrip("\ufeff \t\n")
+            if data and whole_lines.strip().isdigit():  # It may be a cue's number.
+                return []
+            self._is_subtitles = is_subtitles(whole_lines) if whole_lines else None
+        if self._is_subtitles:
+            return [] if data else self._take_subtitles()
         # An open document is parsed again from its start, so only when it may have closed.
         if not line_end or (self._in_document and data and lines.rstrip()[-1:] not in "]}"):
             return []
         lines, _, rest = self._unread.getvalue().rpartition("\n")
         self._unread, self._in_document = io.StringIO(), False
-        found = list(self._take_values(lines + "\n", ended=not data))
+        found = list(_with_tokens_joined(self._take_values(lines + "\n", ended=not data)))
         self._unread.write(rest)
         return found
 
@@ -56,12 +71,20 @@ class TranscriptParser:
             data = self._head = self._head + data
             if len(data) < 4 and not ended:
                 return ""
-            decoder = codecs.getincrementaldecoder(json.detect_encoding(data))("backslashreplace")
-            self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+            self._decoder = io.IncrementalNewlineDecoder(text_decoder(data, "backslashreplace"), translate=True)
         return self._decoder.decode(data, ended)
 
-    def _take_values(self, text: str, ended: bool) -> Iterator[Found]:
-        """Read whole lines. A document that they leave open goes back to the unread text."""
+    def _take_subtitles(self) -> list[Found]:
+        text = self._unread.getvalue()
+        if byte := _NOT_TEXT.search(text):
+            raise self._error(self._line + text.count("\n", 0, byte.start()), _NOT_UTF_8)
+        try:
+            return list(subtitle_words("\n" * (self._line - 1) + text))
+        except SettingsError as error:
+            raise SettingsError(f"{self._name}, {error}") from None
+
+    def _take_values(self, text: str, ended: bool) -> Iterator[Word | Sequence[Found]]:
+        """Read whole lines, and give a lone word as it is and all else in a list. An open document is left unread."""
         start = end = 0
         while True:
             gap = (_REST_OF_DOCUMENT if self._in_broken_document else _BETWEEN_VALUES).match(text, end)
@@ -74,91 +97,38 @@ class TranscriptParser:
             try:
                 value, length = json.JSONDecoder().raw_decode(text[start : None if is_document else end])
                 end = start + length
-                words = self._words(value)
+                words = document_words(value, self._last_s)
                 self._last_s = words[-1].end if words else self._last_s
-                yield from words
+                yield words[0] if is_word(value) and len(words) == 1 else words
             except json.JSONDecodeError as error:
                 if is_document and error.pos == len(error.doc) and not ended:
                     self._in_document = bool(self._unread.write(error.doc))
                     return
-                yield self._error(self._line + error.lineno - 1, _syntax_problem(error))
+                yield [self._error(self._line + error.lineno - 1, _syntax_problem(error))]
                 if error.lineno > 1:
                     self._in_broken_document, end = True, start + error.pos
             except SettingsError as error:
-                yield self._error(self._line, str(error))
+                yield [self._error(self._line, str(error))]
                 end = text.index("\n", end)
             except (RecursionError, ValueError):
-                yield self._error(self._line, f"it is not usable JSON. {_FORMS}")
-
-    def _words(self, value: Any) -> list[Word]:
-        if isinstance(value, list):
-            if any(isinstance(item, dict) and "words" in item for item in value):
-                return self._words({"segments": value})
-            return _timed(value, {}, self._last_s)
-        if isinstance(value, dict) and isinstance(value.get("words"), list):
-            return glued(_timed(value["words"], value, self._last_s))
-        if isinstance(value, dict) and isinstance(value.get("segments"), list):
-            return list(without_slips(_segment_words(value["segments"])))
-        if isinstance(value, dict) and _is_untimed(value) and not any(map(str.isalpha, str(value.get("word")))):
-            return _timed([value], {}, self._last_s)  # WhisperX cannot align numbers and signs
-        return [parse_word(value)]
+                yield [self._error(self._line, f"it is not usable JSON. {FORMATS}")]
 
     def _error(self, line: int, problem: str) -> SettingsError:
         return SettingsError(f"{self._name}, line {line}: {problem}")
 
 
-def _syntax_problem(error: json.JSONDecodeError) -> str:
-    if error.doc.startswith("\\x", error.pos):  # how the decoder writes a byte that is not text
-        return "it is not UTF-8 text. Save the words as JSON in UTF-8."
-    return f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {_FORMS}"
-
-
-def _segment_words(segments: list[Any]) -> Iterator[Word]:
-    if segments and not any(isinstance(segment, dict) and segment.get("words") for segment in segments):
-        raise SettingsError("its segments have no word times. Run Whisper with --word_timestamps True.")
-    last_s = 0.0
-    for number, segment in enumerate(segments, 1):
-        try:
-            items = segment.get("words") if isinstance(segment, dict) else None
-            words = _timed(items, segment, last_s) if items and isinstance(items, list) else [parse_word(segment)]
-        except SettingsError as error:
-            raise SettingsError(f"segment {number}: {error}") from None
-        last_s = words[-1].end
-        yield from glued(words)
-
-
-def _is_untimed(item: object) -> bool:
-    return isinstance(item, dict) and not (is_time(item.get("start")) or is_time(item.get("end")))
-
-
-def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Word]:
-    """`items` as words. Those with no times share the room between their neighbours, or the ends of `segment`."""
-    bounds = Word(last_s, last_s, "")
-    if is_time(segment.get("start")) and is_time(segment.get("end")):
-        bounds = parse_word({**segment, "word": ""})
-    elif len(items) > 1 and all(map(_is_untimed, items)):
-        raise SettingsError(f"its words have no times. {_FORMS}")
-    words: list[Word] = []
-    untimed: list[Word] = []
-
-    def place_untimed(until_s: float) -> None:
-        start = words[-1].end if words else min(bounds.start, until_s)
-        each_s = max(0.0, until_s - start) / max(1, len(untimed))
-        words.extend(Word(start + n * each_s, start + (n + 1) * each_s, word.text) for n, word in enumerate(untimed))
-        untimed.clear()
-
-    ends_are_usual = any(isinstance(item, dict) and "end" in item for item in items)
-    for number, item in enumerate(items, 1):
-        if ends_are_usual and isinstance(item, dict):
-            item = item | {key: None for key in ("start", "end") if not is_time(item.get(key))}
-        try:
-            word = parse_word({**item, "start": 0, "end": 0} if _is_untimed(item) else item)
-        except SettingsError as error:
-            raise SettingsError(f"word {number}: {error}" if len(items) > 1 else str(error)) from None
-        if _is_untimed(item):
-            untimed.append(word)
+def _with_tokens_joined(values: Iterator[Word | Sequence[Found]]) -> Iterator[Found]:
+    lone: list[Word] = []
+    for value in values:
+        if isinstance(value, Word):
+            lone.append(value)
         else:
-            place_untimed(word.start)
-            words.append(word)
-    place_untimed(bounds.end)
-    return words
+            yield from (*whole_words(lone), *value)
+            lone = []
+    yield from whole_words(lone)
+
+
+def _syntax_problem(error: json.JSONDecodeError) -> str:
+    if _NOT_TEXT.match(error.doc, error.pos):
+        return _NOT_UTF_8
+    return f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {FORMATS}"

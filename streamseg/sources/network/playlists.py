@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 import m3u8
 
 from streamseg.sources.network.http_client import Refused, too_large
+from streamseg.text import decode_text
 
 MAX_PLAYLIST_BYTES = 8 << 20
 MAX_SEGMENT_S = 86_400.0
@@ -63,7 +64,7 @@ def parse(data: bytes, url: str) -> MediaPlaylist | str | list[str]:
             data = zlib.decompressobj(wbits=31).decompress(data, MAX_PLAYLIST_BYTES + 1)
             if len(data) > MAX_PLAYLIST_BYTES:
                 raise too_large(MAX_PLAYLIST_BYTES)
-        text = data.decode("utf-8-sig", "replace")
+        text = decode_text(data, "replace")
         lines = [line for line in map(str.strip, re.split(r"[\r\n]", text)) if line]
         if "#EXT-X-STREAM-INF:" in text:
             return urljoin(url, _variant(m3u8.parse("\n".join(lines), custom_tags_parser=_on_tag)))
