@@ -25,6 +25,7 @@ FORMAT_1 = """\
 {"type":"warning","code":"pace","message":"Too fast.",@}
 {"type":"state","at":5.0,"speaking":[],"floor":null,"names":{},"talk_time":{"S1":1.98},"node":"n","ended":false,@}
 {"type":"caption","start":0.1,"end":1.0,"speaker":"S1","name":null,"text":"Hello",@}
+{"type":"caption_draft","start":1.0,"end":1.5,"speaker":"S1","name":null,"text":"there","language":"en",@}
 {"type":"stream_ended","duration":5.0,"reason":"end","talk_time":{"S1":1.98},@}
 """.replace("@", '"stream":"a","run":"0a1b2c3d","seq":7').splitlines()
 
