@@ -125,6 +125,17 @@ class Stream:
         if self._scheduler.failure:
             raise self._scheduler.failure
 
+    def try_write(self, audio: bytes) -> bool:
+        """Append a packet from a callback, as `write` would. False means that nothing was taken: use `write`."""
+        rate = self._converter.format.rate
+        if (
+            len(audio) > rate or self._run.ended or self._run.ahead
+        ):  # No sample is under a byte, so this is 1 s at most.
+            return False
+        for piece in self._converter.convert(audio):
+            self._accept(piece, rate)
+        return True
+
     async def feed(self, source: Source) -> None:
         """Append all of `source`, or as much as comes before the stream is ended. The stream itself stays open."""
         async with source:

@@ -1,6 +1,7 @@
 """The reading end of a queue of events."""
 
 import asyncio
+import math
 from typing import Self
 
 from streamseg.engine.queue import EventQueue
@@ -36,11 +37,11 @@ class Subscription:
             raise StopAsyncIteration
         return self._queue.pop()
 
-    async def batch(self) -> list[Event]:
-        """Wait for events and return all that are queued. Empty once the subscription is closed and read."""
+    async def batch(self, limit: float = math.inf) -> list[Event]:
+        """Wait for events and return those that are queued, up to `limit`. Empty once it is closed and read."""
         await self._wait()
-        events = []
-        while self._queue.events:
+        events: list[Event] = []
+        while self._queue.events and len(events) < limit:
             events.append(self._queue.pop())
         return events
 

@@ -19,6 +19,7 @@ from ..service import Service
 from ..streams.connection import MAX_MESSAGE_BYTES, first_of
 from .peers import Peers
 from .sockets import BACKLOG, bind, check_listening
+from .websocket import DirectWebSocket
 
 FAULT_NOTICE_S = 1.0
 """After a device fault the port stays open this long, for a health check to see why."""
@@ -106,7 +107,7 @@ async def _on_uvicorn(
         server_header=False,
         proxy_headers=False,
         backlog=BACKLOG,
-        ws="websockets-sansio",  # half the cost for each message of the other two
+        ws=DirectWebSocket,
         ws_max_size=2 * MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # a pong waits behind the audio of a client that is being held back

@@ -100,8 +100,8 @@ class Codec(ABC):
     def decode(self, message: bytes | str) -> Iterable[Command]:
         """Raises `Refusal` to end the connection, or `SettingsError` to have one message ignored with a warning."""
 
-    def encode(self, event: Event) -> str:
-        return encode_event(event).decode()
+    def encode(self, event: Event) -> bytes:
+        return encode_event(event)
 
     def encode_report(self, track: int, report: Report) -> list[str]:
         return []

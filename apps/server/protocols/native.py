@@ -43,9 +43,9 @@ class NativeCodec(Codec):
             return [Audio(message) if message else Stop()]
         return [Audio(message[at : at + SLICE_BYTES]) for at in range(0, len(message), SLICE_BYTES)]
 
-    def encode(self, event: Event) -> str:
-        text = encode_event(event).decode()
-        return f'{text[:-1]},"resume":"{self._key}"}}' if type(event) is StreamStarted else text
+    def encode(self, event: Event) -> bytes:
+        text = encode_event(event)
+        return text[:-1] + f',"resume":"{self._key}"}}'.encode() if type(event) is StreamStarted else text
 
 
 async def answer_native(service: Service, connection: Connection) -> None:

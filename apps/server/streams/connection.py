@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Protocol
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -18,6 +18,15 @@ _MAX_REASON_BYTES = 123
 _CLOSE_WAIT_S = 5.0
 MESSAGES_PER_TURN = 64
 """Neither receiving a queued message nor sending one gives the loop a turn, so a burst must yield by itself."""
+DIRECT = "streamseg.direct"
+
+
+class DirectSocket(Protocol):
+    """The ASGI extension `DIRECT` of our own server (`process/websocket.py`). Other hosts, such as Ray, lack it."""
+
+    async def receive_until(self, take: Callable[[bytes | str], bool]) -> bool: ...
+
+    async def send_texts(self, texts: Sequence[bytes]) -> bool: ...
 
 
 class Connection:
@@ -35,7 +44,8 @@ class Connection:
         """For the handshake's answer."""
         self._receive = receive
         self._send = send
-        self._accepted = False
+        self._direct: DirectSocket | None = scope.get("extensions", {}).get(DIRECT, {}).get("socket")
+        self._accepted = self._diverted = False
         self._messages = 0
 
     async def accept(self) -> None:
@@ -74,9 +84,15 @@ class Connection:
             raise Refusal("size", f"A message of {size} bytes is too big. Send at most {MAX_MESSAGE_BYTES}.")
         return data
 
+    async def receive_until(self, take: Callable[[bytes | str | None], bool]) -> None:
+        """Call `take` with what `receive` would return, until it returns True. Where it can, this wakes no task."""
+        while not (self._direct and not self._diverted and await self._direct.receive_until(take)):
+            if take(await self.receive()):
+                return
+
     def divert(self, receive: Receive) -> Receive:
         """Take messages from `receive` from now on, and return the socket's own. Call it only between two messages."""
-        own, self._receive = self._receive, receive
+        own, self._receive, self._diverted = self._receive, receive, True
         return own
 
     async def send(self, text: str) -> None:
@@ -84,6 +100,16 @@ class Connection:
         await self._deliver({"type": "websocket.send", "text": text})
         self._messages += 1
         if self._messages % MESSAGES_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+    async def send_all(self, texts: Sequence[bytes]) -> None:
+        """Send up to `MESSAGES_PER_TURN` text messages, given as UTF-8. Waits while the client does not read."""
+        if not self._direct:
+            for text in texts:
+                await self.send(text.decode())
+        elif not self.gone and not await self._direct.send_texts(texts):
+            self.gone = True
+        elif len(texts) >= MESSAGES_PER_TURN:
             await asyncio.sleep(0)
 
     async def close(self, code: int = NORMAL, reason: str = "", *, last_message: str | None = None) -> None:

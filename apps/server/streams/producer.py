@@ -18,7 +18,7 @@ from ..protocols.messages import Merge, Name, Remember, Unname, Words, warning_a
 from ..protocols.outbox import Outbox
 from ..service import DEVICE_FAILED, Service
 from .backlog import Backlog
-from .connection import NORMAL, SERVER_FAULT, Connection, first_of
+from .connection import MESSAGES_PER_TURN, NORMAL, SERVER_FAULT, Connection, first_of
 from .relabel import relabel
 from .session import ServedStream
 
@@ -139,10 +139,9 @@ class Producer:
         while True:
             self._idle_since = time.monotonic()
             try:
-                while not commands:
+                if not commands:
                     self._outbox.check_room()
-                    message = await self._connection.receive()
-                    commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
+                    await self._connection.receive_until(self._take)
                 if type(command := commands.popleft()) is not Audio:
                     if isinstance(command, Stop):
                         self._idle_since, self._stop_reason = None, command.reason
@@ -164,6 +163,17 @@ class Producer:
             if command.format or served.is_container:
                 return command
             await served.stream.write(command.data)
+
+    def _take(self, message: bytes | str | None) -> bool:
+        """Decode a message, and write the audio that takes no waiting. Returns whether commands are left to obey."""
+        commands, self._idle_since = self._commands, time.monotonic()
+        commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
+        while commands:
+            command = commands[0]
+            if type(command) is not Audio or command.format or not self._tracks[command.track].try_write(command.data):
+                return True
+            commands.popleft()
+        return False
 
     async def _control(self, command: Command) -> None:
         match command:
@@ -195,7 +205,7 @@ class Producer:
 
     async def _send_events(self, after: int | None) -> None:
         """The kept events that follow `after`, then each new one. Returns when all tracks have ended."""
-        served, send, encode = self._tracks[0], self._connection.send, self._codec.encode
+        served, send, encode = self._tracks[0], self._connection.send_all, self._codec.encode
         if after is not None:
             if after < served.forgotten_seq:
                 lost = f"The events from {after + 1} to {served.forgotten_seq} are no longer kept."
@@ -203,16 +213,21 @@ class Producer:
                 await self._send(warning_after(last_seen, "events_dropped", lost))
                 await self._send(served.stream.state)
             for text in [text for seq, text in served.kept if seq > after]:
-                await send(text)
+                await send([text])
         if served.events is None:
             await self._outbox.send_all(self._connection, self._tracks)
             return
-        while type(served.last_sent) is not StreamEnded and (event := await anext(served.events, None)):
-            served.keep(event, text := encode(event))
-            await send(text)
+        while type(served.last_sent) is not StreamEnded and (events := await served.events.batch(MESSAGES_PER_TURN)):
+            texts = []
+            for event in events:
+                served.keep(event, text := encode(event))
+                texts.append(text)
+                if type(event) is StreamEnded:  # The subscription goes on with the name's next run.
+                    break
+            await send(texts)
 
     async def _send(self, event: Event) -> None:
-        await self._connection.send(self._codec.encode(event))
+        await self._connection.send_all([self._codec.encode(event)])
 
     # Ending.
 

@@ -50,7 +50,7 @@ class ServedStream:
         self.producer: Connection | None = None
         self.clock = SenderClock(time.monotonic())
         self.last_sent = Event(stream=stream.name, run=stream.run)
-        self.kept: deque[tuple[int, str]] = deque()
+        self.kept: deque[tuple[int, bytes]] = deque()
         self.forgotten_seq = -1
         self._turn = asyncio.Lock()
         self._taken_over = asyncio.Event()
@@ -60,6 +60,10 @@ class ServedStream:
     def ended(self) -> bool:
         """Whether it takes no more audio."""
         return self._ending or self.stream.ended
+
+    def try_write(self, audio: bytes) -> bool:
+        """Write audio in the stream's own format, if that takes no waiting."""
+        return not (self.is_container or self.transcription) and self.stream.try_write(audio)
 
     def add_audio(self, start_s: float, samples: np.ndarray) -> None:
         """It must be shown all of the stream's audio."""
@@ -97,7 +101,7 @@ class ServedStream:
         self.producer = None
         self._turn.release()
 
-    def keep(self, event: Event, text: str) -> None:
+    def keep(self, event: Event, text: bytes) -> None:
         """Note that `event` is being sent as `text`. Provisional frames are never sent again."""
         self.last_sent = event
         if type(event) is not Frames or event.final:

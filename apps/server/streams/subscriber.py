@@ -13,7 +13,7 @@ from ..process.relay import forward
 from ..protocols import messages
 from ..protocols.query import checked_name, query_of
 from ..service import DEVICE_FAILED, Service
-from .connection import SERVER_FAULT, Connection, first_of
+from .connection import MESSAGES_PER_TURN, SERVER_FAULT, Connection, first_of
 from .relabel import relabel
 
 GOING_AWAY = 1001
@@ -29,15 +29,16 @@ async def subscribe(service: Service, connection: Connection) -> None:
         async with asyncio.TaskGroup() as others:
             for link in links.values():
                 others.create_task(forward(link, connection))
-            async for last in events:
-                await connection.send(encode_event(last).decode())
+            while batch := await events.batch(MESSAGES_PER_TURN):
+                last = batch[-1]
+                await connection.send_all([encode_event(event) for event in batch])
 
     async def listen() -> None:
         while (data := await connection.receive()) is not None:
             try:
                 await _obey(service, connection, data, name, links)
             except StreamsegError as error:
-                await connection.send(encode_event(messages.warning_after(last, "bad_message", str(error))).decode())
+                await connection.send_all([encode_event(messages.warning_after(last, "bad_message", str(error)))])
 
     with contextlib.ExitStack() as stack:
         events = stack.enter_context(service.subscribe(name and checked_name(name), counted=not connection.from_peer))
