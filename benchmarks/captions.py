@@ -45,7 +45,7 @@ def words_of(recording):
         options = {"beam_size": 1, "temperature": 0.0, "condition_on_previous_text": False}
         audio, _ = soundfile.read(recording, dtype="float32")
         segments, _ = model.transcribe(audio, language="en", word_timestamps=True, **options)
-        words = glued([Word(float(w.start), float(w.end), w.word) for segment in segments for w in segment.words])
+        words = glued([Word(w.word, float(w.start), float(w.end)) for segment in segments for w in segment.words])
         cache.parent.mkdir(exist_ok=True)
         cache.write_text(json.dumps(words))
     return sorted((Word(*word) for word in json.loads(cache.read_text())), key=lambda word: word.start)
@@ -54,7 +54,7 @@ def words_of(recording):
 def caption_indices(words, captions):
     """Each word with the number of the caption that holds its last letter. Captions keep the words' order."""
     ends = np.cumsum([len("".join(caption.text.split())) for caption in captions])
-    letters = np.cumsum([len("".join(word.text.split())) for word in words])
+    letters = np.cumsum([len("".join(word.word.split())) for word in words])
     assert letters[-1] == ends[-1], "the captions lost or gained text"
     return zip(words, np.searchsorted(ends, letters), strict=True)
 

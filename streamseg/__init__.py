@@ -30,7 +30,7 @@ from streamseg.errors import (
 )
 from streamseg.files import check_overwrite, write_file
 from streamseg.formats.captions import CAPTION_FORMATS, CaptionWriter
-from streamseg.formats.meeting_file import Turn, Word
+from streamseg.formats.meeting_file import Turn
 from streamseg.formats.table import FORMATS, format_of
 from streamseg.meeting.events import (
     Caption,
@@ -67,6 +67,7 @@ from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name, decode_text, fit_stream_name, printable, redact
 from streamseg.transcript.cues import Captioner
 from streamseg.transcript.text import join_words
+from streamseg.transcript.words import RecognisedWord, Word
 from streamseg.tuning import Tuner
 from streamseg.voices.choice import settle_embedder
 from streamseg.voices.store import Voices
@@ -95,6 +96,7 @@ __all__ = [
     "Models",
     "MqttSink",
     "Notice",
+    "RecognisedWord",
     "Revised",
     "RevisedTurn",
     "SenderClock",

@@ -7,8 +7,10 @@ too, and cuts long speech between the recogniser's own words, so that results co
 from collections import deque
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from streamseg import Frames
-from streamseg.transcript.words import HeardWord, bare
+from streamseg.transcript.words import RecognisedWord, bare
 
 from .transcriber import MAX_BACKLOG_S
 from .utterances import MARGIN_S, MIN_SPEECH_S, AudioBuffer, Utterance, speech_in
@@ -35,7 +37,7 @@ class Transcript(NamedTuple):
     """The words from the last final transcript's `end` to this one's. Later ones replace one that is not `final`."""
 
     end: float
-    words: list[HeardWord]
+    words: list[RecognisedWord]
     final: bool
     silence_s: float = 0.0
     """How long nobody is known to have spoken after the last speech."""
@@ -91,7 +93,7 @@ class Dictation:
         self._flushes: deque[_Flush] = deque()
         self._flushable_s = 0.0
         self._done_s = 0.0  # the words before this are final
-        self._context: list[HeardWord] = []
+        self._context: list[RecognisedWord] = []
         self._tried_s, self._announced_s = 0.0, -1.0
         self._silence = Silence(0.0, 0.0)
         self._has_interim = False
@@ -180,7 +182,7 @@ class Dictation:
     def utterance(self, job: Job) -> Utterance:
         return Utterance(job.start, self.audio.samples(job.start, job.end))
 
-    def complete(self, job: Job, words: list[HeardWord]) -> list[Result]:
+    def complete(self, job: Job, words: list[RecognisedWord]) -> list[Result]:
         """Take what the recogniser heard in a job."""
         self._tried_s = job.end
         if job.end <= self._done_s:
@@ -188,7 +190,7 @@ class Dictation:
         words = self._new(words)
         return self._complete_open(job, words) if job.open else self._complete_closed(job, words)
 
-    def _complete_open(self, job: Job, words: list[HeardWord]) -> list[Result]:
+    def _complete_open(self, job: Job, words: list[RecognisedWord]) -> list[Result]:
         results: list[Result] = []
         if not job.is_draft:
             cut_s = job.end - _UNSURE_S
@@ -201,7 +203,7 @@ class Dictation:
         self._has_interim = self._interim and bool(words)
         return [*results, Transcript(job.end, words, False)] if self._has_interim else results
 
-    def _complete_closed(self, job: Job, words: list[HeardWord]) -> list[Result]:
+    def _complete_closed(self, job: Job, words: list[RecognisedWord]) -> list[Result]:
         results: list[Result] = []
         for span, after in zip(job.spans, job.spans[1:], strict=False):
             count = sum(_middle(word) <= (span.end + after.start) / 2 for word in words)
@@ -218,21 +220,21 @@ class Dictation:
         flushed = bool(flush and not self._spans(flush.at) and self._flushes.popleft().answered)
         return [*results, Transcript(job.end, words, True, self._silence.seconds, flushed), self._silence]
 
-    def _new(self, words: list[HeardWord]) -> list[HeardWord]:
+    def _new(self, words: list[RecognisedWord]) -> list[RecognisedWord]:
         """Without the final words that were heard again. The last of them is found by its text, or else by its time."""
         last = self._context[-1] if self._context else None
         again = [
             (abs(word.end - last.end), count)
             for count, word in enumerate(words, 1)
-            if last and bare(word.text) == bare(last.text) and abs(word.end - last.end) < _DRIFT_S
+            if last and bare(word.word) == bare(last.word) and abs(word.end - last.end) < _DRIFT_S
         ]
         count = min(again)[1] if again else sum(_middle(word) < (last.end if last else self._done_s) for word in words)
         return [
-            word._replace(start=max(word.start, self._done_s), end=max(word.end, self._done_s))
+            replace(word, start=max(word.start, self._done_s), end=max(word.end, self._done_s))
             for word in words[count:]
         ]
 
-    def _advance(self, done_s: float, context: list[HeardWord]) -> None:
+    def _advance(self, done_s: float, context: list[RecognisedWord]) -> None:
         self._done_s = max(self._done_s, done_s)
         self._context = [word for word in context if word.start >= self._done_s - _CONTEXT_S]
         self._decided = [span for span in self._decided if span.end > self._done_s]
@@ -255,7 +257,7 @@ class Dictation:
         return [span for span in clipped if span.end - span.start >= MIN_SPEECH_S]
 
 
-def _middle(word: HeardWord) -> float:
+def _middle(word: RecognisedWord) -> float:
     return (word.start + word.end) / 2
 
 

@@ -6,9 +6,11 @@ import os
 from collections import deque
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from streamseg import ModelError, Models, SettingsError
 from streamseg.transcript.spelling import glued
-from streamseg.transcript.words import HeardWord, Word, bare
+from streamseg.transcript.words import RecognisedWord, Word, bare
 
 from .utterances import MARGIN_S, Utterance
 
@@ -57,9 +59,9 @@ class Recogniser:
         return twin
 
     def transcribe(self, utterance: Utterance) -> list[Word]:
-        return [Word(word.start, word.end, word.text) for word in self.hear(utterance)]
+        return [Word(word.word, word.start, word.end) for word in self.hear(utterance)]
 
-    def hear(self, utterance: Utterance) -> list[HeardWord]:
+    def hear(self, utterance: Utterance) -> list[RecognisedWord]:
         """The words in up to 30 s of audio that ends in speech, in the stream's time."""
         words = self._hear(utterance)
         if words and words[0].start - utterance.start >= _LOST_S:
@@ -72,7 +74,7 @@ class Recogniser:
             words += self._hear(utterance)
         return words
 
-    def draft(self, utterance: Utterance) -> list[HeardWord]:
+    def draft(self, utterance: Utterance) -> list[RecognisedWord]:
         """The words in up to 15 s, less surely than `hear` and in a third of its time.
 
         Most of a call goes on encoding the silence that pads its audio to 30 s. This pads to half of that.
@@ -82,16 +84,16 @@ class Recogniser:
         )
         return [] if _loops(segment) else _words(segment, utterance)
 
-    def _with_opening(self, utterance: Utterance, words: list[HeardWord]) -> list[HeardWord]:
+    def _with_opening(self, utterance: Utterance, words: list[RecognisedWord]) -> list[RecognisedWord]:
         """Whisper began late. It stretches its first word back over what it left out, so that is heard again too."""
         first = words[0]
         opening = [word for word in self._hear(utterance.before(first.end + MARGIN_S)) if word.start < first.end]
-        if opening and bare(opening[-1].text) == bare(first.text):
+        if opening and bare(opening[-1].word) == bare(first.word):
             opening.pop()
         from_s = opening[-1].end if opening else first.start
-        return opening + [word._replace(start=max(word.start, from_s), end=max(word.end, from_s)) for word in words]
+        return opening + [replace(word, start=max(word.start, from_s), end=max(word.end, from_s)) for word in words]
 
-    def _hear(self, utterance: Utterance) -> list[HeardWord]:
+    def _hear(self, utterance: Utterance) -> list[RecognisedWord]:
         if _loops(segment := self._decode(self._model, utterance)):
             segment = self._decode(self._model, utterance, no_repeat_ngram_size=3)
         return _words(segment, utterance)
@@ -119,19 +121,19 @@ def _loops(segment: Any) -> bool:
     return bool(segment and segment.compression_ratio > _LOOP_COMPRESSION)
 
 
-def _words(segment: Any, utterance: Utterance) -> list[HeardWord]:
+def _words(segment: Any, utterance: Utterance) -> list[RecognisedWord]:
     def place(time_s: float) -> float:
         return utterance.start + min(float(time_s), utterance.seconds)
 
     parts = deque(segment.words if segment else ())
     words = []
-    for word in glued([Word(place(part.start), place(part.end), part.word) for part in parts]):
+    for word in glued([Word(part.word, place(part.start), place(part.end)) for part in parts]):
         confidence, length = 1.0, 0
-        while length < len(word.text):  # a word is as sure as the least sure of its parts
+        while length < len(word.word):  # a word is as sure as the least sure of its parts
             part = parts.popleft()
             confidence, length = min(confidence, float(part.probability)), length + len(part.word)
-        words.append(HeardWord(*word, confidence))
-    return words if any(c.isalnum() for word in words for c in word.text) else []
+        words.append(RecognisedWord(word.word, word.start, word.end, confidence=confidence))
+    return words if any(c.isalnum() for word in words for c in word.word) else []
 
 
 def _language_code(language: str | None, known: list[str]) -> str | None:

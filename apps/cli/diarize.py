@@ -122,7 +122,7 @@ async def _hear(
                     show(utterance.end, meeting.duration)
                 show(1, 1)
     offset_s = source.offset
-    meeting.add_words(streamseg.Word(text, start + offset_s, end + offset_s) for start, end, text in words or ())
+    meeting.add_words(Word(word.word, word.start + offset_s, word.end + offset_s) for word in words or ())
     if late := sum(word.start > meeting.duration and not word.speaker for word in meeting.words):
         message = "The audio ends at %.1f s, and %d words come later. Are they of this audio, with times in seconds?"
         log.warning(message, meeting.duration, late)

@@ -88,7 +88,7 @@ class Saver:
 
     def add_words(self, words: Iterable[Word]) -> None:
         if self._file:
-            self.recorder.add_words(streamseg.Word(text, start, end) for start, end, text in words)
+            self.recorder.add_words(words)
 
     def follow(self, stream: streamseg.Stream, source: streamseg.Source) -> None:
         """Call it as soon as the stream has started. Its `on_event` is still called."""

@@ -2,50 +2,39 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import msgspec
 
 from streamseg.errors import SettingsError
 from streamseg.text import decode_text, printable_json
+from streamseg.transcript.words import Seconds, SpeakerId, Word
 
 FORMAT = "streamseg-meeting"
 VERSION = 1
 MAX_FILE_BYTES = 256 << 20
 """Ten hours with their words take about 10 MiB."""
-MAX_TIME_S = 1e9
 
-_Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
-_Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w .-]{0,63}\Z")]
 _WHERE_FROM = "`streamseg diarize --format json` and --save write one."
 
 
 class Turn(msgspec.Struct, frozen=True, gc=False):
     """One speaker's stretch of speech, in seconds. `speaker` is an id, such as S1."""
 
-    speaker: _Id
-    start: _Seconds
-    end: _Seconds
+    speaker: SpeakerId
+    start: Seconds
+    end: Seconds
 
     def __post_init__(self) -> None:
         if self.end < self.start:
             raise SettingsError(f"The turn ends at {self.end:g} s, before it starts at {self.start:g} s")
 
 
-class Word(msgspec.Struct, frozen=True, gc=False):
-    """A word and who said it. `speaker` is None where nobody was heard."""
-
-    word: str
-    start: _Seconds
-    end: _Seconds
-    speaker: _Id | None = None
-
-
 class Gap(msgspec.Struct, frozen=True, gc=False):
     """A `gap` event as the file holds it."""
 
-    start: _Seconds
-    end: _Seconds
+    start: Seconds
+    end: Seconds
     reason: str = "missing"
 
     def __post_init__(self) -> None:
@@ -66,8 +55,8 @@ class _Header(msgspec.Struct, frozen=True):
 class Contents(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str
     version: int
-    duration: _Seconds
-    speakers: dict[_Id, Speaker]
+    duration: Seconds
+    speakers: dict[SpeakerId, Speaker]
     turns: list[Turn]
     words: list[Word] = []
     gaps: list[Gap] = []

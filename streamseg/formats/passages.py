@@ -7,11 +7,11 @@ from heapq import merge
 from operator import attrgetter
 from typing import NamedTuple
 
-from streamseg.formats.meeting_file import Word
 from streamseg.formats.view import MeetingView
 from streamseg.meeting.events import Gap
 from streamseg.text import printable
 from streamseg.transcript.text import is_closing, join_words, split_words
+from streamseg.transcript.words import Word
 
 PAUSE_S = 3.0
 LONG_WORDS = 80

@@ -89,8 +89,8 @@ def _subtitles(kind: type[Subtitles], meeting: MeetingView, title: str) -> str:
     writer, labels = kind(), meeting.labels
     cues, captions = CueBuilder(name=labels.get), []
     for word in meeting.words:
-        for part in word_parts(word.start, word.end, word.word):
-            captions += cues.add(part, word.speaker)
+        for part in word_parts(word):
+            captions += cues.add(part)
     if captions := captions + cues.close():
         starts = [*(caption.start for caption in captions[1:]), math.inf]
         return writer.header + "".join(map(writer.render, captions, starts))

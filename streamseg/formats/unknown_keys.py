@@ -7,7 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from streamseg.formats.meeting_file import Contents, Gap, Speaker, Turn, Word
+from streamseg.formats.meeting_file import Contents, Gap, Speaker, Turn
+from streamseg.transcript.words import Word
 
 _Keys: TypeAlias = dict[str, msgspec.Raw]
 _Row = TypeVar("_Row", Turn, Word, Gap)

@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
-from streamseg.formats.meeting_file import Turn, Word
+from streamseg.formats.meeting_file import Turn
 from streamseg.meeting.events import Gap
+from streamseg.transcript.words import Word
 
 
 class MeetingView(Protocol):

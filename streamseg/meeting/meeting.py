@@ -13,13 +13,14 @@ from streamseg.errors import SettingsError, StreamsegError
 from streamseg.files import write_file
 from streamseg.formats import meeting_file as file
 from streamseg.formats.drawing import draw
-from streamseg.formats.meeting_file import MAX_TIME_S, Turn, Word
+from streamseg.formats.meeting_file import Turn
 from streamseg.formats.table import FORMATS, format_of
 from streamseg.formats.unknown_keys import UnknownKeys
 from streamseg.meeting.events import Gap, TurnEnded
 from streamseg.meeting.timeline import Attribution, Timeline
 from streamseg.text import check_speaker_name, is_visible, printable
 from streamseg.transcript.text import trimmed
+from streamseg.transcript.words import MAX_TIME_S, Word
 
 _SENTENCE_ENDS = tuple(".!?。！？")
 _MOST_OVERLAPPED_WORDS = 5

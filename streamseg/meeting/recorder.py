@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from streamseg.formats.meeting_file import Turn, Word
+from streamseg.formats.meeting_file import Turn
 from streamseg.meeting.events import Event, Frames, Gap, Revised
 from streamseg.meeting.meeting import Meeting, as_word
 from streamseg.meeting.timeline import Timeline
+from streamseg.transcript.words import Word
 
 WORDS_PER_CALL = 100
 """How many words one event or one `add_words` gives their speakers, so that neither takes long."""

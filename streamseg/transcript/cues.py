@@ -4,12 +4,16 @@ import math
 import re
 from bisect import insort
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from streamseg.errors import SettingsError
 from streamseg.meeting.events import Caption, Event
 from streamseg.meeting.timeline import Timeline
 from streamseg.transcript.text import cut, is_closing, join_words, needs_dictionary, split_words, width
+from streamseg.transcript.words import RecognisedWord, Word
 
 LINE_COLUMNS = 42
 MAX_CUE_COLUMNS = 72  # two lines, with room for a short name and an uneven break
@@ -18,6 +22,7 @@ MAX_CUE_CHARACTERS = 300  # combining marks take no columns
 PAUSE_S = 1.0
 MAX_WAITING_WORDS = 50_000
 
+_Word = TypeVar("_Word", bound=Word)
 _SENTENCE_COLUMNS = 20  # a shorter sentence shares its cue with the next
 _CLAUSE_COLUMNS = 44
 _NAME_COLUMNS = 6
@@ -26,19 +31,12 @@ _CLAUSE_END = re.compile(r"[,;:、，；：،]$")
 _ABBREVIATION = re.compile(r"(?:^| )(?:Mrs?|Ms|Dr|Prof|St|vs|(?:\w\.)*[A-Z]|(?:\w\.)+\w)\.$")
 
 
-class Part(NamedTuple):
-    """A word, or as much of one as fits a cue."""
-
-    start: float
-    end: float
-    text: str
-
-
 class _Cue(NamedTuple):
     start: float
     end: float
     speaker: str | None
     text: str
+    language: str | None
 
 
 class CueBuilder:
@@ -49,28 +47,29 @@ class CueBuilder:
         """The one that may yet take more words."""
         self._name, self._resolve = name, resolve
 
-    def add(self, word: Part, speaker: str | None) -> list[Caption]:
+    def add(self, word: Word) -> list[Caption]:
         captions = []
         cue = self.cue
-        if cue and self._continues(cue, word, speaker):
-            end = cue.end if is_closing(word.text) else max(cue.end, word.end)
-            self.cue = cue._replace(end=end, text=join_words([cue.text, word.text]))
+        if cue and self._continues(cue, word):
+            end = cue.end if is_closing(word.word) else max(cue.end, word.end)
+            self.cue = cue._replace(end=end, text=join_words([cue.text, word.word]))
         else:
             captions += self.close()
-            self.cue = _Cue(word.start, word.end, speaker, word.text.strip())
+            self.cue = _Cue(word.start, word.end, word.speaker, word.word.strip(), _language(word))
         if _ends_thought(self.cue.text):
             captions += self.close()
         return captions
 
-    def _continues(self, cue: _Cue, word: Part, speaker: str | None) -> bool:
-        text = join_words([cue.text, word.text])
+    def _continues(self, cue: _Cue, word: Word) -> bool:
+        text = join_words([cue.text, word.word])
         columns = width(text)
         if len(text) > MAX_CUE_CHARACTERS:
             return False
-        if is_closing(word.text):
+        if is_closing(word.word):
             return columns <= 2 * LINE_COLUMNS
         return (
-            speaker == (cue.speaker and self._resolve(cue.speaker))
+            _language(word) == cue.language
+            and word.speaker == (cue.speaker and self._resolve(cue.speaker))
             and cue.start <= word.start <= cue.end + PAUSE_S
             and word.end - cue.start <= MAX_CUE_S
             and columns <= _most_columns(text)
@@ -82,7 +81,8 @@ class CueBuilder:
             return []
         speaker = cue.speaker and self._resolve(cue.speaker)
         name = speaker and self._name(speaker)
-        return [Caption(start=round(cue.start, 3), end=round(cue.end, 3), speaker=speaker, name=name, text=cue.text)]
+        start, end, language = round(cue.start, 3), round(cue.end, 3), cue.language or UNSET
+        return [Caption(start=start, end=end, speaker=speaker, name=name, text=cue.text, language=language)]
 
 
 class Captioner:
@@ -101,7 +101,7 @@ class Captioner:
         self.behind, self._words_per_call = False, words_per_call
         self.timeline = Timeline(history_s)
         self._hold_s = hold_s
-        self._waiting: list[Part] = []
+        self._waiting: list[Word] = []
         self._cues = CueBuilder(self.timeline.name, self.timeline.resolve)
         self._release_s = math.inf  # when the timeline gets here, the open cue waits no longer for more words
 
@@ -126,11 +126,11 @@ class Captioner:
         captions = self.advance()
         return captions + self.flush() if self.timeline.ended else captions
 
-    def add_words(self, words: Iterable[tuple[float, float, str]]) -> list[Caption]:
-        """Take `(start, end, text)`s, in any order. If too many would wait, `SettingsError` refuses them all."""
-        parts: list[Part] = []
+    def add_words(self, words: Iterable[Word]) -> list[Caption]:
+        """Take words in any order. If too many would wait, `SettingsError` refuses them all."""
+        parts: list[Word] = []
         for word in words:
-            parts += word_parts(*word)
+            parts += word_parts(word)
             if len(parts) + len(self._waiting) > MAX_WAITING_WORDS:
                 raise SettingsError(
                     f"More than {MAX_WAITING_WORDS} words would wait for their audio. Send words as the audio "
@@ -159,17 +159,21 @@ class Captioner:
                 self.behind = True
                 break
             cue = self._cues.cue
-            if cue and word.start - cue.end > PAUSE_S and not is_closing(word.text):
+            if cue and word.start - cue.end > PAUSE_S and not is_closing(word.word):
                 captions += self._cues.close()  # whoever says it, this word opens another cue
             ((_, who),) = self.timeline.label([word])
             if who.status == "undecided":
                 break
-            captions += self._cues.add(word, who.speaker)
+            captions += self._cues.add(replace(word, speaker=who.speaker))
             placed += 1
         del self._waiting[:placed]
         if not self._waiting and self.timeline.decided >= self._release_s:
             captions += self._cues.close()
         return captions
+
+
+def _language(word: Word) -> str | None:
+    return word.language if isinstance(word, RecognisedWord) else None
 
 
 def _most_columns(text: str) -> int:
@@ -183,8 +187,9 @@ def _ends_thought(text: str) -> bool:
     return width(text) >= _CLAUSE_COLUMNS and bool(_CLAUSE_END.search(text))
 
 
-def word_parts(start: float, end: float, text: str) -> Iterator[Part]:
+def word_parts(word: _Word) -> Iterator[_Word]:
     """A word in parts that each fit a cue. A phrase given as one word shares out its time by length."""
+    text, start, end = word.word, word.start, word.end
     parts = split_words(text)
     if len(text) > LINE_COLUMNS // 2:
         parts = [piece for part in parts for piece in cut(part, _most_columns(part))]
@@ -193,4 +198,4 @@ def word_parts(start: float, end: float, text: str) -> Iterator[Part]:
         began = start + (end - start) * done / total
         done += len(part)
         ended = end if done == total else start + (end - start) * done / total
-        yield Part(began, min(ended, began + MAX_CUE_S), part)
+        yield replace(word, word=part, start=began, end=min(ended, began + MAX_CUE_S))

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from msgspec.structs import replace
+
 from streamseg.transcript.text import is_closing, is_inseparable, is_unspaced
 from streamseg.transcript.words import Word
 
@@ -21,7 +23,7 @@ def whole_words(words: list[Word], text: object = None) -> list[Word]:
         return glued(words)
     if isinstance(text, str) and (as_written := _spelled_as_in(text, words)):
         return glued(as_written)
-    are_letters = all(len(word.text) == 1 for word in words) and any(is_unspaced(word.text) for word in words)
+    are_letters = all(len(word.word) == 1 for word in words) and any(is_unspaced(word.word) for word in words)
     return glued(words) if are_letters else words
 
 
@@ -30,32 +32,32 @@ def glued(tokens: list[Word]) -> list[Word]:
     words: list[Word] = []
     space = ""
     for token in tokens:
-        if not token.text.strip():
-            space = space or token.text[:1]
+        if not token.word.strip():
+            space = space or token.word[:1]
             continue
-        token, space = token._replace(text=space + token.text), ""
+        token, space = replace(token, word=space + token.word), ""
         if words and _continues(word := words[-1], token):
-            end = word.end if is_closing(token.text) else max(word.end, token.end)
-            words[-1] = word._replace(end=end, text=word.text + token.text)
+            end = word.end if is_closing(token.word) else max(word.end, token.end)
+            words[-1] = replace(word, end=end, word=word.word + token.word)
         else:
             words.append(token)
     return words
 
 
 def _continues(word: Word, token: Word) -> bool:
-    before, after = word.text[-1], token.text[0]
-    if before.isspace() or after.isspace() or len(word.text) >= _LONGEST_WORD:
+    before, after = word.word[-1], token.word[0]
+    if before.isspace() or after.isspace() or len(word.word) >= _LONGEST_WORD:
         return False
     if is_inseparable(before, after):
         return True
-    starts_sentence = after.isupper() and _SENTENCE_END.search(word.text)
+    starts_sentence = after.isupper() and _SENTENCE_END.search(word.word)
     is_apart = starts_sentence or token.start - word.end > _LONGEST_PAUSE_S
     return not (is_apart or is_unspaced(before) or is_unspaced(after))
 
 
 def _mark_their_starts(words: list[Word]) -> bool:
     """Whether a leading space is how these tokens show the start of a word."""
-    firsts = [word.text[0] for word in words if word.text.strip() and not is_unspaced(word.text.lstrip())]
+    firsts = [word.word[0] for word in words if word.word.strip() and not is_unspaced(word.word.lstrip())]
     return _TOKENS_PER_WORD * firsts.count(" ") >= len(firsts) > 0
 
 
@@ -66,8 +68,8 @@ def _spelled_as_in(text: str, words: list[Word]) -> list[Word] | None:
     """
     places = [at for at, character in enumerate(text) if _is_letter(character)]
     letters = _letters(text)
-    words = [word for word in words if any(map(_is_letter, word.text))]
-    keys = [_letters(word.text) for word in words]
+    words = [word for word in words if any(map(_is_letter, word.word))]
+    keys = [_letters(word.word) for word in words]
 
     def border(letter: int) -> int:
         """Where in `text` the word begins whose first letter this is."""
@@ -84,11 +86,11 @@ def _spelled_as_in(text: str, words: list[Word]) -> list[Word] | None:
         if not letters.startswith(key, done):
             start = letters.find("".join(keys[number : number + _SOUGHT_WORDS]), done, done + _SEARCHED_LETTERS)
         if start < 0:
-            spelled.append(word._replace(text=word.text if is_unspaced(word.text) else f" {word.text.strip()}"))
+            spelled.append(replace(word, word=word.word if is_unspaced(word.word) else f" {word.word.strip()}"))
             missing += 1
         else:
             done = start + len(key)
-            spelled.append(word._replace(text=text[border(start) : border(done)]))
+            spelled.append(replace(word, word=text[border(start) : border(done)]))
     return spelled if 2 * missing < len(words) else None
 
 

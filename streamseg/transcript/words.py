@@ -3,7 +3,9 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Annotated, TypeAlias
+
+import msgspec
 
 from streamseg.errors import SettingsError
 
@@ -12,26 +14,29 @@ MAX_TIME_S = 1e9
 SLIP_S = 1.0
 """Times that run backwards by less than this are a recogniser's slip."""
 
+Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
+SpeakerId: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w .-]{0,63}\Z")]
+
 _WORDS_PER_JUMP = 20
 
 
-class Word(NamedTuple):
-    """Times are seconds of the stream. `text` is as the recogniser gave it."""
+class Word(msgspec.Struct, frozen=True, gc=False):
+    """A word and who said it. `speaker` is None where nobody was heard, or until that is known."""
 
-    start: float
-    end: float
-    text: str
+    word: str
+    start: Seconds
+    end: Seconds
+    speaker: SpeakerId | None = None
 
 
-class HeardWord(NamedTuple):
-    """A word from our own recogniser, and who said it once that is known."""
+class RecognisedWord(Word, frozen=True, gc=False):
+    """A word with what only our own transcriber knows of it. `word` begins with a space if one stands before it."""
 
-    start: float
-    end: float
-    text: str
-    confidence: float
-    speaker: str | None = None
+    confidence: float = 1.0
+    language: str | None = None
     name: str | None = None
+    speaker_confidence: float = 0.0
+    """The speaker's share of all the speech during the word."""
 
 
 def bare(text: str) -> str:
@@ -55,7 +60,7 @@ def parse_word(item: object) -> Word:
     end = _time(item, "end") if is_time(item.get("end", 0)) else start
     if end <= start - SLIP_S:
         raise SettingsError(f"it ends at {end:g} s, before it starts at {start:g} s. Give the earlier time as start.")
-    return Word(start, max(start, end), text)
+    return Word(text, start, max(start, end))
 
 
 def is_time(value: object) -> bool:
@@ -66,7 +71,7 @@ def without_slips(words: Iterable[Word], last_s: float = 0.0) -> Iterator[Word]:
     """A recogniser's times can slip back a little, but the order of its text is right."""
     for word in words:
         if last_s - SLIP_S < word.start < last_s:
-            word = Word(last_s, max(last_s, word.end), word.text)
+            word = Word(word.word, last_s, max(last_s, word.end))
         last_s = word.start
         yield word
 

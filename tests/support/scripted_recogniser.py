@@ -7,9 +7,10 @@ import math
 import threading
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamseg import SettingsError
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 WORD_S = 0.5
 
@@ -33,7 +34,7 @@ class ScriptedRecogniser:
 
     def draft(self, utterance):
         """In lower case, so that a test can tell if a draft's word becomes final."""
-        return [word._replace(text=word.text.lower()) for word in self.hear(utterance)]
+        return [replace(word, word=word.word.lower()) for word in self.hear(utterance)]
 
     def hear(self, utterance):
         with self.busy:
@@ -43,7 +44,7 @@ class ScriptedRecogniser:
             start_s, end_s = max(number * WORD_S, utterance.start), min((number + 1) * WORD_S, utterance.end)
             samples = utterance.after(start_s).samples[: round((end_s - start_s) * 16000)]
             if np.count_nonzero(np.abs(samples) > 0.01) > 0.4 * WORD_S * 16000:
-                words.append(HeardWord(start_s, end_s, f" W{number}.", 0.9))
+                words.append(RecognisedWord(f" W{number}.", start_s, end_s, confidence=0.9))
         return words
 
 

@@ -4,17 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamseg import Captioner, SettingsError, SpeakerMerged, SpeakerNamed
+from streamseg import Captioner, SettingsError, SpeakerMerged, SpeakerNamed, Word
 from streamseg.transcript.cues import MAX_CUE_S, MAX_WAITING_WORDS
 from streamseg.transcript.text import width
-from streamseg.transcript.words import Word
 from tests.support.scripted_events import script, until
 
 DIALOGUE = [("S1", 0.0, 2.0), ("S2", 2.0, 4.0)]
 
 
 def spoken(text, start=0.0, each_s=0.5):
-    return [Word(start + n * each_s, start + (n + 1) * each_s, word) for n, word in enumerate(text.split())]
+    return [Word(word, start + n * each_s, start + (n + 1) * each_s) for n, word in enumerate(text.split())]
 
 
 def play(captioner, events):
@@ -92,7 +91,7 @@ def test_an_open_cue_follows_a_merge_and_a_name():
 
 
 def test_silence_and_blank_words_produce_no_text():
-    assert captions_of([], []) == captions_of([Word(0, 1, " "), Word(1, 2, "\n\x1b")], DIALOGUE) == []
+    assert captions_of([], []) == captions_of([Word(" ", 0, 1), Word("\n\x1b", 1, 2)], DIALOGUE) == []
 
 
 def test_words_where_nobody_speaks_or_after_the_end_are_kept_without_a_speaker():
@@ -106,19 +105,19 @@ def test_words_may_come_in_any_order():
 
 
 def test_a_phrase_given_as_one_word_is_shared_between_its_speakers():
-    assert lines(captions_of([Word(0, 4, "one two\nsix ten")], DIALOGUE)) == [("S1", "one two"), ("S2", "six ten")]
+    assert lines(captions_of([Word("one two\nsix ten", 0, 4)], DIALOGUE)) == [("S1", "one two"), ("S2", "six ten")]
 
 
 def test_a_word_with_an_absurd_end_does_not_block_the_rest():
     captioner = Captioner()
-    captioner.add_words([Word(0, 1e8, "stuck"), *spoken("This one comes through.", 9.0)])
+    captioner.add_words([Word("stuck", 0, 1e8), *spoken("This one comes through.", 9.0)])
     captions = play(captioner, until(script([("S1", 0.0, 20.0)], 20), 12))
     assert [caption.text for caption in captions] == ["stuck", "This one comes through."]
 
 
 def test_waiting_words_are_bounded_and_a_refusal_takes_none():
     captioner = Captioner()
-    captioner.add_words(Word(n, n + 1, "a") for n in range(MAX_WAITING_WORDS - 1))
+    captioner.add_words(Word("a", n, n + 1) for n in range(MAX_WAITING_WORDS - 1))
     with pytest.raises(SettingsError, match="would wait for their audio"):
         captioner.add_words(spoken("two more"))
     assert captioner.waiting == MAX_WAITING_WORDS - 1
@@ -132,9 +131,9 @@ TURNS = [(f"S{n % 3 + 1}", n * 4.0, n * 4.0 + 3.0) for n in range(10)]
 def test_any_words_give_readable_cues_that_lose_nothing_whichever_comes_first(steps):
     words, now = [], 0.0
     for pause, length, text in steps:
-        words.append(Word(now + pause / 10, now := now + (pause + length) / 10, text))
+        words.append(Word(text, now + pause / 10, now := now + (pause + length) / 10))
     ahead = captions_of(words, TURNS, 40)
-    assert "".join(c.text for c in ahead).replace(" ", "") == "".join(w.text for w in words).replace(" ", "")
+    assert "".join(c.text for c in ahead).replace(" ", "") == "".join(w.word for w in words).replace(" ", "")
     assert all(0 <= c.end - c.start <= MAX_CUE_S + 1e-3 and width(c.text) <= 84 and len(c.text) <= 300 for c in ahead)
 
     captioner = Captioner()

@@ -30,7 +30,7 @@ def test_usual_spellings_of_a_word_are_taken():
         {"start": "2.5", "end": "3", "text": "b"},
         {"start": -0.02, "end": 0, "word": 1984},
     ]
-    assert parse_words(items) == [Word(1.0, 2.0, " a"), Word(2.5, 3.0, "b"), Word(0.0, 0.0, "1984")]
+    assert parse_words(items) == [Word(" a", 1.0, 2.0), Word("b", 2.5, 3.0), Word("1984", 0.0, 0.0)]
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,18 @@ def test_words_must_be_a_list():
 def test_small_disorder_keeps_every_word_in_its_place():
     times = [(3, 3.4), (3.5, 3.48), (3.3, 3.6), (None, 3.9), (4, None), (3.8, float("nan")), (5, 6)]
     words = in_order(parse_words([{"start": a, "end": b, "word": str(n)} for n, (a, b) in enumerate(times)]))
-    assert [word.text for word in words] == list("0123456")
-    assert [word[:2] for word in words] == [(3, 3.4), (3.5, 3.5), (3.5, 3.6), (3.9, 3.9), (4, 4), (4, 4), (5, 6)]
+    assert [word.word for word in words] == list("0123456")
+    assert [(word.start, word.end) for word in words] == [
+        (3, 3.4),
+        (3.5, 3.5),
+        (3.5, 3.6),
+        (3.9, 3.9),
+        (4, 4),
+        (4, 4),
+        (5, 6),
+    ]
 
 
 def test_jumbled_words_are_sorted_and_keep_their_times():
-    words = [Word(n / 4, n / 4 + 0.2, str(n)) for n in range(100)]
+    words = [Word(str(n), n / 4, n / 4 + 0.2) for n in range(100)]
     assert in_order(words[::-1]) == in_order(words[50:] + words[:50]) == words

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streamseg import FORMATS, Source, Word
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ..admission.refusal import Refusal
 from ..protocols.query import checked_name, query_of, query_values
@@ -88,10 +88,10 @@ async def diarize(service: Service, request: Request) -> Response:
     recogniser = service.recognition.recogniser(query.get("language")) if captions else None
 
     async def hear(path: Path) -> Response:
-        source, words = Source(path, **audio), list[HeardWord]()
+        source, words = Source(path, **audio), list[RecognisedWord]()
         if recogniser:
             meeting = await transcribe(service, source, recogniser, words.extend, warn, **counts)
-            meeting.words = [Word(word.text.strip(), word.start, word.end, word.speaker) for word in words]
+            meeting.words = [Word(word.word.strip(), word.start, word.end, word.speaker) for word in words]
         else:
             meeting = await service.engine.diarize(
                 source, **counts, on_audio=lambda start_s, _: check_length(source, start_s), on_warning=warn

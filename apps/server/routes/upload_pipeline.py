@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamseg import Meeting, Source, StreamsegError, StreamWarning, Word
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ...captions.afterwards import KeptAudio
 from ...captions.recogniser import Recogniser
@@ -27,7 +29,7 @@ async def transcribe(
     service: Service,
     source: Source,
     recogniser: Recogniser,
-    on_words: Callable[[list[HeardWord]], None],
+    on_words: Callable[[list[RecognisedWord]], None],
     on_warning: Callable[[StreamWarning], None],
     **options: Any,
 ) -> Meeting:
@@ -57,9 +59,9 @@ async def transcribe(
     return meeting
 
 
-def _with_speakers(words: list[HeardWord], meeting: Meeting, offset_s: float) -> list[HeardWord]:
+def _with_speakers(words: list[RecognisedWord], meeting: Meeting, offset_s: float) -> list[RecognisedWord]:
     """On the meeting's clock. A word for which nobody was heard goes with the word before it."""
-    timed = [Word(word.text, word.start + offset_s, word.end + offset_s) for word in words]
+    timed = [Word(word.word, word.start + offset_s, word.end + offset_s) for word in words]
     turns = [
         turn for turn in meeting.turns if timed[0].start - _NEAR_S < turn.end and turn.start < timed[-1].end + _NEAR_S
     ]
@@ -67,5 +69,5 @@ def _with_speakers(words: list[HeardWord], meeting: Meeting, offset_s: float) ->
     for word, placed in zip(words, Meeting(turns=turns).add_words(timed).words, strict=True):
         speaker = placed.speaker or speaker
         name = meeting.names.get(speaker or "")
-        labelled.append(word._replace(start=placed.start, end=placed.end, speaker=speaker, name=name))
+        labelled.append(replace(word, start=placed.start, end=placed.end, speaker=speaker, name=name))
     return labelled

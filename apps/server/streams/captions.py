@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-import streamseg
 from streamseg import Caption, Captioner, Event, MeetingRecorder, SettingsError, Stream, StreamEnded, StreamWarning
 from streamseg.transcript.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 
@@ -48,7 +47,7 @@ class StreamCaptions:
             if self._captioner.timeline.ended:
                 raise SettingsError("The stream has ended. Send words before the end.")
             self._publish(self._captioner.add_words(some))
-            self._recorder.add_words(streamseg.Word(text, start, end) for start, end, text in some)
+            self._recorder.add_words(some)
             self._last_s = some[-1].start
             await asyncio.sleep(0)
             while self._next_turn:
@@ -63,8 +62,8 @@ class StreamCaptions:
             self._stream.publish(report)
         elif isinstance(report, Transcript) and report.final:
             words = report.words
-            self._publish(self._captioner.add_words(Word(word.start, word.end, word.text) for word in words))
-            self._recorder.add_words(streamseg.Word(word.text, word.start, word.end) for word in words)
+            self._publish(self._captioner.add_words(words))
+            self._recorder.add_words(words)
             if report.silence_s or report.flushed:
                 self._publish(self._captioner.flush())
 
@@ -115,7 +114,7 @@ def _slices(words: list[Word]) -> Iterator[list[Word]]:
     """One "word" may be a whole phrase, which costs as much as its words would."""
     first = characters = 0
     for end, word in enumerate(words, 1):
-        characters += len(word.text)
+        characters += len(word.word)
         if end - first == WORDS_PER_TURN or characters >= CHARACTERS_PER_TURN or end == len(words):
             yield words[first:end]
             first, characters = end, 0

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from streamseg import Settings, SettingsError, StreamsegError
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ...captions.recogniser import Recogniser
 from ...captions.transcriber import recogniser_thread
@@ -59,7 +59,7 @@ class Recognition:
         if self.streams + streams > limit:
             raise Refusal("full", f"The server is full: max_transcriptions is {limit}. Try again later.")
 
-    async def hear(self, recogniser: Recogniser, utterance: Utterance, *, draft: bool = False) -> list[HeardWord]:
+    async def hear(self, recogniser: Recogniser, utterance: Utterance, *, draft: bool = False) -> list[RecognisedWord]:
         """Call it while holding `turn`."""
         hear = recogniser.draft if draft else recogniser.hear
         try:

@@ -6,8 +6,10 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from streamseg import Event, Frames, Stream, StreamEnded, StreamsegError, StreamStarted, StreamWarning, Timeline
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ...captions.dictation import Dictation, Result, Transcript
 from ...captions.recogniser import Recogniser
@@ -125,12 +127,12 @@ class Transcription:
             for reader in self.readers:
                 reader(result)
 
-    def _with_speakers(self, words: list[HeardWord]) -> list[HeardWord]:
+    def _with_speakers(self, words: list[RecognisedWord]) -> list[RecognisedWord]:
         """A word for which nobody was heard is taken for the last speaker's."""
         labelled = []
         for word, who in self._timeline.label(words):
             speaker = who.speaker or (self._last_speaker and self._timeline.resolve(self._last_speaker))
-            labelled.append(word._replace(speaker=speaker, name=speaker and self._timeline.name(speaker)))
+            labelled.append(replace(word, speaker=speaker, name=speaker and self._timeline.name(speaker)))
             self._last_speaker = speaker
         return labelled
 

@@ -105,9 +105,9 @@ def _phrases(items: list[Any], last_s: float) -> list[Word]:
     """Whole words from items that may be tokens, words or phrases, as the recogniser's options have it."""
     items = [item for item in items if item != {"text": ""}]
     return [
-        Word(start=round(part.start, 3), end=round(part.end, 3), text=part.text)
+        Word(part.word, round(part.start, 3), round(part.end, 3))
         for word in whole_words(_timed(items, {}, last_s))
-        for part in word_parts(word.start, word.end, word.text)
+        for part in word_parts(word)
     ]
 
 
@@ -139,7 +139,7 @@ def _is_untimed(item: object) -> bool:
 
 def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Word]:
     """`items` as words. Those with no times share the room between their neighbours, or the ends of `segment`."""
-    bounds = Word(last_s, last_s, "")
+    bounds = Word("", last_s, last_s)
     items = _in_common_form(items, segment)
     if any(map(_is_untimed, items)) and is_time(segment.get("start")) and is_time(segment.get("end")):
         bounds = parse_word({**segment, "word": ""})
@@ -151,7 +151,7 @@ def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Wor
     def place_untimed(until_s: float) -> None:
         start = words[-1].end if words else min(bounds.start, until_s)
         each_s = max(0.0, until_s - start) / max(1, len(untimed))
-        words.extend(Word(start + n * each_s, start + (n + 1) * each_s, word.text) for n, word in enumerate(untimed))
+        words.extend(Word(word.word, start + n * each_s, start + (n + 1) * each_s) for n, word in enumerate(untimed))
         untimed.clear()
 
     ends_are_usual = any(isinstance(item, dict) and "end" in item for item in items)

@@ -56,8 +56,8 @@ def _cue_words(start: str, end: str, text: str) -> Iterator[Word]:
     parts = [start, *_WORD_TIME.split(text), end]
     for began, phrase, ended in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
         timed = parse_word({"start": _seconds(began), "end": _seconds(ended), "word": phrase})
-        for part in word_parts(timed.start, timed.end, phrase):
-            yield Word(start=round(part.start, 3), end=round(part.end, 3), text=part.text)
+        for part in word_parts(Word(phrase, timed.start, timed.end)):
+            yield Word(part.word, round(part.start, 3), round(part.end, 3))
 
 
 def _seconds(time: str) -> float:

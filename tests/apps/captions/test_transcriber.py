@@ -19,7 +19,7 @@ EVENTS = script(TURNS, 102)
 
 def spans(utterance):
     """A recogniser whose one word says what it was given, and where it ran."""
-    return [Word(utterance.start, utterance.end, threading.current_thread().name)]
+    return [Word(threading.current_thread().name, utterance.start, utterance.end)]
 
 
 def transcriber(behind, transcribe=spans):
@@ -47,7 +47,7 @@ async def test_a_file_waits_for_the_recogniser_and_loses_nothing():
     assert not following.done()
     words = await read_all(source)
     assert [word.start for word in words] == pytest.approx([start - 0.2 for _, start, _ in TURNS])
-    assert all(word.text.startswith("streamseg-recogniser") for word in words)
+    assert all(word.word.startswith("streamseg-recogniser") for word in words)
 
 
 async def test_utterances_that_wait_share_a_call():

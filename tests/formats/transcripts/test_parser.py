@@ -9,8 +9,8 @@ from streamseg.formats.transcripts import parser as transcripts
 from streamseg.formats.transcripts.parser import TranscriptParser
 from streamseg.transcript.words import Word
 
-WORDS = [Word(0.5, 1.0, " Grüße"), Word(1.0, 1.5, ' "{[\\'), Word(2.0, 2.5, " 世界\u2028")]
-ITEMS = [{"start": start, "end": end, "word": text} for start, end, text in WORDS]
+WORDS = [Word(" Grüße", 0.5, 1.0), Word(' "{[\\', 1.0, 1.5), Word(" 世界\u2028", 2.0, 2.5)]
+ITEMS = [{"start": word.start, "end": word.end, "word": word.word} for word in WORDS]
 SEGMENTS = [
     {"start": 0.5, "end": 1.5, "text": "ignored", "words": ITEMS[:2]},
     {"start": 2.0, "end": 2.5, "text": "ignored", "words": ITEMS[2:]},
@@ -56,7 +56,7 @@ def test_every_shape_gives_the_same_words_however_it_is_saved_and_cut(shape, enc
 
 
 def test_a_line_is_given_as_soon_as_it_ends():
-    assert TranscriptParser("pipe").feed(GOOD.encode() + b'{"start"') == [Word(0, 1, "a")]
+    assert TranscriptParser("pipe").feed(GOOD.encode() + b'{"start"') == [Word("a", 0, 1)]
 
 
 @pytest.mark.parametrize("text", ["", "\n", "\ufeff", "[]", '{"text": "", "segments": []}'])
@@ -82,7 +82,7 @@ def test_an_empty_transcript_has_no_words(text):
 @pytest.mark.parametrize("size", [1, 999])
 def test_a_broken_line_is_named_and_the_next_is_still_read(line, problem, size):
     first, error, last = parse(f"{GOOD}\n".replace("\n", "\r\n").encode() + line + f"\n{GOOD}".encode(), size)
-    assert first == last == Word(0, 1, "a")
+    assert first == last == Word("a", 0, 1)
     assert str(error).startswith("words.json, line 3: ")
     assert problem in str(error)
 
@@ -102,7 +102,7 @@ def test_a_broken_document_names_the_line_or_the_word():
 def test_a_broken_document_is_one_error_and_what_follows_is_still_read(broken, size):
     error, word, last_error = parse(f"{broken}\n{GOOD}42", size)
     last_line = broken.count("\n") + 3
-    assert "not JSON" in str(error) and word == Word(0, 1, "a")
+    assert "not JSON" in str(error) and word == Word("a", 0, 1)
     assert f"line {last_line}:" in str(last_error)
 
 
@@ -120,22 +120,22 @@ def test_words_that_whisperx_could_not_align_lie_between_their_neighbours():
     words += [{"word": "b", "start": 4, "end": 5}, {"word": "4", "start": float("nan"), "end": float("nan")}]
     segments = [{"start": 1, "end": 6, "words": words}, {"start": 7, "end": 8, "text": "ça va", "words": []}]
     assert parse(dump({"segments": segments})) == [
-        (1, 2, "1"),
-        (2, 3, "a"),
-        (3, 3.5, "2"),
-        (3.5, 4, "3"),
-        (4, 5, "b"),
-        (5, 6, "4"),
-        (7, 8, "ça va"),
+        Word("1", 1, 2),
+        Word("a", 2, 3),
+        Word("2", 3, 3.5),
+        Word("3", 3.5, 4),
+        Word("b", 4, 5),
+        Word("4", 5, 6),
+        Word("ça va", 7, 8),
     ]
-    assert parse(GOOD + '{"word": "$20"}') == [(0, 1, "a"), (1, 1, "$20")]
+    assert parse(GOOD + '{"word": "$20"}') == [Word("a", 0, 1), Word("$20", 1, 1)]
 
 
 def test_words_that_whisper_cut_in_two_are_whole_again():
     texts = [" well", "-known", " 10", ",000", " -5", " l", "'eau"]
     words = [{"start": n, "end": n + 1, "word": text} for n, text in enumerate(texts)]
     found = parse(dump({"segments": [{"words": words}]}))
-    assert found == [(0, 2, " well-known"), (2, 4, " 10,000"), (4, 5, " -5"), (5, 7, " l'eau")]
+    assert found == [Word(" well-known", 0, 2), Word(" 10,000", 2, 4), Word(" -5", 4, 5), Word(" l'eau", 5, 7)]
 
 
 def test_times_that_slip_back_between_segments_do_not_reorder_the_text():
@@ -156,4 +156,4 @@ def test_one_word_of_a_list_may_lack_one_of_its_times():
         {"word": "b", "start": float("nan"), "end": 2},
         {"word": "c", "start": 3, "end": 4},
     ]
-    assert parse(dump(words)) == [(1, 1, "a"), (2, 2, "b"), (3, 4, "c")]
+    assert parse(dump(words)) == [Word("a", 1, 1), Word("b", 2, 2), Word("c", 3, 4)]

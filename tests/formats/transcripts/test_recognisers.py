@@ -51,7 +51,7 @@ def read(document, size=1 << 20):
 
 
 def meeting_of(document):
-    words = [{"word": word.text, "start": word.start, "end": word.end} for word in read(document)]
+    words = [{"word": word.word, "start": word.start, "end": word.end} for word in read(document)]
     return Meeting.from_json(Meeting(turns=TURNS).add_words(words).to_json())
 
 
@@ -130,7 +130,7 @@ def test_rolling_captions_give_each_word_once_at_its_own_time():
         (2.01, 3, "so then\nwe<00:00:02.500><c> go</c>"),
     ]
     found = read("WEBVTT\n" + "".join(f"\n00:{a:06.3f} --> 00:{b:06.3f}\n{text}\n" for a, b, text in cues))
-    assert [(word.text, word.start) for word in found] == [("so", 0), ("then", 1.5), ("we", 2.01), ("go", 2.5)]
+    assert [(word.word, word.start) for word in found] == [("so", 0), ("then", 1.5), ("we", 2.01), ("go", 2.5)]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_a_refusal_names_the_place_or_the_formats(document, problem):
 
 def test_a_word_that_the_text_lacks_does_not_cost_the_others_their_punctuation():
     words = items(timed(["one", "um", "two", "three", "four", "five"]))
-    assert join_words(word.text for word in read({"text": "One, two: extra three, four. Five!", "words": words})) == (
+    assert join_words(word.word for word in read({"text": "One, two: extra three, four. Five!", "words": words})) == (
         "One, um two: three, four. Five!"
     )
 

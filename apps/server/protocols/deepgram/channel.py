@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ....captions.dictation import Result, Silence, SpeechBegan, Transcript
 from .options import Options
@@ -68,7 +68,7 @@ class Channel:
         self._last_word_end_s = None
         return [{"type": "UtteranceEnd", "channel": self._index, "last_word_end": round(last_s, 3)}]
 
-    def _results(self, end_s: float, words: list[HeardWord], *, final: bool) -> Message:
+    def _results(self, end_s: float, words: list[RecognisedWord], *, final: bool) -> Message:
         start_s, end_s = self._final_s, max(self._final_s, round(end_s, 3))
         if final:
             self._final_s = end_s

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from streamseg import SettingsError, Source, SourceError
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ...admission.refusal import Refusal
 from ...routes.upload_pipeline import transcribe
@@ -32,7 +32,7 @@ async def listen(service: Service, request: Request) -> Response:
         raise Refusal("query", "This server fetches no URL. Send the file itself as the body, as transcribe_file does.")
 
     async def hear(path: Path) -> Response:
-        channels: list[list[HeardWord]] = []
+        channels: list[list[RecognisedWord]] = []
         duration_s, warn = 0.0, warnings_of(request).add
         for source in await _sources(path, options):
             channels.append([])
@@ -62,7 +62,7 @@ async def _has_channel(path: Path, options: Options, channel: int) -> bool:
 
 
 def _response(
-    path: Path, duration_s: float, channels: list[list[HeardWord]], language: str | None, options: Options
+    path: Path, duration_s: float, channels: list[list[RecognisedWord]], language: str | None, options: Options
 ) -> Response:
     with path.open("rb") as file:
         sha256, request_id = hashlib.file_digest(file, "sha256").hexdigest(), str(uuid.uuid4())
@@ -79,8 +79,8 @@ def _response(
     return Response(msgspec.json.encode(reply), headers={"dg-request-id": request_id}, media_type="application/json")
 
 
-def _parts(words: list[HeardWord], split_s: float, *, by_speaker: bool) -> list[list[HeardWord]]:
-    parts: list[list[HeardWord]] = []
+def _parts(words: list[RecognisedWord], split_s: float, *, by_speaker: bool) -> list[list[RecognisedWord]]:
+    parts: list[list[RecognisedWord]] = []
     for last, word in zip([None, *words], words, strict=False):
         if last is None or word.start - last.end > split_s or (by_speaker and word.speaker != last.speaker):
             parts.append([])
@@ -88,7 +88,7 @@ def _parts(words: list[HeardWord], split_s: float, *, by_speaker: bool) -> list[
     return parts
 
 
-def _utterance(words: list[HeardWord], channel: int, options: Options) -> dict[str, Any]:
+def _utterance(words: list[RecognisedWord], channel: int, options: Options) -> dict[str, Any]:
     return {
         "id": str(uuid.uuid4()),
         "start": round(words[0].start, 3),

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from streamseg import __version__, join_words
-from streamseg.transcript.words import HeardWord, bare
+from streamseg.transcript.words import RecognisedWord, bare
 
 from .options import Options
 
@@ -27,26 +27,26 @@ def request_details(request_id: str, sha256: str, duration_s: float, channels: i
     }
 
 
-def alternative(words: list[HeardWord], options: Options) -> dict[str, Any]:
+def alternative(words: list[RecognisedWord], options: Options) -> dict[str, Any]:
     return {
-        "transcript": join_words(word.text.strip() if options.punctuate else bare(word.text) for word in words),
+        "transcript": join_words(word.word.strip() if options.punctuate else bare(word.word) for word in words),
         "confidence": round(fmean(word.confidence for word in words), 4) if words else 0.0,
         "words": [_word(word, options) for word in words],
     }
 
 
-def speaker_fields(word: HeardWord) -> dict[str, Any]:
+def speaker_fields(word: RecognisedWord) -> dict[str, Any]:
     """Our S1 is Deepgram's 0. `speaker_name` is our own addition."""
     number = int(word.speaker.removeprefix("S")) - 1 if word.speaker else 0
     return {"speaker": number, "speaker_name": word.name} if word.name else {"speaker": number}
 
 
-def _word(word: HeardWord, options: Options) -> dict[str, Any]:
+def _word(word: RecognisedWord, options: Options) -> dict[str, Any]:
     return {
-        "word": bare(word.text),
+        "word": bare(word.word),
         "start": round(word.start, 3),
         "end": round(word.end, 3),
         "confidence": round(word.confidence, 4),
-        **({"punctuated_word": word.text.strip()} if options.punctuate else {}),
+        **({"punctuated_word": word.word.strip()} if options.punctuate else {}),
         **(speaker_fields(word) if options.diarize else {}),
     }

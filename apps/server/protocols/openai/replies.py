@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from streamseg import FORMATS, Meeting, Word, join_words
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ...admission.refusal import Refusal
 from .form import Options
@@ -32,19 +32,19 @@ def whole(segments: Segments, duration_s: float, language: str | None, options: 
         reply |= {"language": language or "unknown", "segments": list(map(_verbose, segments.all))}
         if "word" in options.granularities:
             reply["words"] = [
-                {"word": word.text.strip(), "start": word.start, "end": word.end, "speaker": segment.speaker}
+                {"word": word.word.strip(), "start": word.start, "end": word.end, "speaker": segment.speaker}
                 for segment in segments.all
                 for word in segment.words
             ]
     return JSONResponse(reply)
 
 
-def events_for(word: HeardWord, segments: Segments, options: Options) -> list[Message]:
+def events_for(word: RecognisedWord, segments: Segments, options: Options) -> list[Message]:
     """Add `word` to `segments`. The deltas add up to the whole text, and a segment follows its last delta."""
     last = segments.all[-1] if segments.all else None
-    before = last.words[-1].text.strip() if last else ""
+    before = last.words[-1].word.strip() if last else ""
     segments.add(word)
-    delta = {"type": "transcript.text.delta", "delta": join_words([before, word.text.strip()])[len(before) :]}
+    delta = {"type": "transcript.text.delta", "delta": join_words([before, word.word.strip()])[len(before) :]}
     if options.format != "diarized_json":
         return [delta]
     closed = [_diarized(last)] if last and last is not segments.all[-1] else []
@@ -93,7 +93,7 @@ def _said(segment: Segment) -> Message:
 def _meeting(segments: Segments) -> Meeting:
     return Meeting(
         words=[
-            Word(word.text.strip(), word.start, word.end, segment.speaker)
+            Word(word.word.strip(), word.start, word.end, segment.speaker)
             for segment in segments.all
             for word in segment.words
         ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from streamseg import join_words
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 PAUSE_S = 0.8
 LONGEST_S = 30.0
@@ -17,7 +17,7 @@ _SENTENCE_ENDS = tuple(".!?。！？")
 class Segment:
     number: int
     speaker: str
-    words: list[HeardWord]
+    words: list[RecognisedWord]
 
     @property
     def id(self) -> str:
@@ -25,7 +25,7 @@ class Segment:
 
     @property
     def text(self) -> str:
-        return join_words(word.text.strip() for word in self.words)
+        return join_words(word.word.strip() for word in self.words)
 
 
 class Segments:
@@ -40,7 +40,7 @@ class Segments:
     def text(self) -> str:
         return join_words(segment.text for segment in self.all)
 
-    def add(self, word: HeardWord) -> None:
+    def add(self, word: RecognisedWord) -> None:
         """To the last segment, or to a new one."""
         if self.all and _continues(self.all[-1].words, word):
             self.all[-1].words.append(word)
@@ -51,9 +51,9 @@ class Segments:
         self.all.append(Segment(len(self.all), self._labels[word.speaker], [word]))
 
 
-def _continues(words: list[HeardWord], word: HeardWord) -> bool:
+def _continues(words: list[RecognisedWord], word: RecognisedWord) -> bool:
     last = words[-1]
-    unbroken = word.start - last.end < PAUSE_S and not last.text.rstrip().endswith(_SENTENCE_ENDS)
+    unbroken = word.start - last.end < PAUSE_S and not last.word.rstrip().endswith(_SENTENCE_ENDS)
     return unbroken and word.speaker == last.speaker and word.end - words[0].start <= LONGEST_S
 
 

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from streamseg import Source, StreamWarning
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 
 from ....captions.recogniser import Recogniser
 from ...admission.refusal import Refusal
@@ -75,7 +75,7 @@ async def _hear(
     """Returns the reply, unless it is to be streamed: then its events go to `send`."""
     segments = Segments(options.known)
 
-    def on_words(words: list[HeardWord]) -> None:
+    def on_words(words: list[RecognisedWord]) -> None:
         events = [event for word in words for event in replies.events_for(word, segments, options)]
         if options.stream:
             send(events)

@@ -11,7 +11,7 @@ import webvtt
 
 from streamseg.apps.server.protocols.openai.segments import Segments
 from streamseg.apps.server.routes import bodies
-from streamseg.transcript.words import HeardWord
+from streamseg.transcript.words import RecognisedWord
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import WAIT_S, flac, serving, until
 
@@ -67,7 +67,7 @@ async def test_each_format(transcribing):
 def test_a_segment_ends_at_a_sentence_a_pause_or_another_speaker():
     segments = Segments(taken=["A"])
     for start_s, text, speaker in [(0, "a", 1), (1, "b.", 1), (2, "c", 1), (4, "d", 1), (5, "e", 2), (6, "f", 2)]:
-        segments.add(HeardWord(start_s, start_s + 1, f" {text}", 1.0, f"S{speaker}"))
+        segments.add(RecognisedWord(f" {text}", start_s, start_s + 1, f"S{speaker}"))
     assert [(each.speaker, each.text) for each in segments.all] == [("B", "a b."), ("B", "c"), ("B", "d"), ("C", "e f")]
 
 
@@ -93,7 +93,7 @@ async def test_words_are_streamed_early_and_a_client_that_leaves_frees_its_place
 
     def hear_once(utterance):
         recogniser.hear = wait
-        return [HeardWord(0.5, 1, " First", 1.0)]
+        return [RecognisedWord(" First", 0.5, 1, confidence=1.0)]
 
     recogniser.hear = hear_once
     with recogniser.busy:
@@ -109,7 +109,7 @@ async def test_a_failure_of_the_recogniser_is_an_error_also_in_a_stream(transcri
 
     def hear_once(utterance):
         recogniser.hear = fail
-        return [HeardWord(0.5, 1, " First", 1.0)]
+        return [RecognisedWord(" First", 0.5, 1, confidence=1.0)]
 
     recogniser.hear = hear_once
     first, last = events(await post(transcribing, stream="true"))
