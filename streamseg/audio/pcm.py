@@ -104,9 +104,9 @@ class Converter:
         samples = self._from_array(data) if isinstance(data, np.ndarray) else self._from_bytes(data)
         if not samples.size:
             return []
+        samples = samples.reshape(-1, self.format.channels)
         if channel := self.format.channel:
-            samples = samples[channel - 1 :: self.format.channels]
-        samples = samples.reshape(-1, self._channels)
+            samples = samples[:, channel - 1 : channel]
         if samples.dtype.kind == "f":
             return self._take(self._clean(samples))
         floats = samples.astype(np.float32)
@@ -148,7 +148,7 @@ class Converter:
                 f"The samples have the shape {array.shape}, but the stream has {channels} channel(s). "
                 "Give [samples, channels], and say how many channels there are in the stream's AudioFormat."
             )
-        return array.reshape(-1)
+        return array
 
     def _clean(self, samples: NDArray[Any], *, last: bool = False) -> Floats:
         self._cleaner = self._cleaner or Cleaner(self._channels)

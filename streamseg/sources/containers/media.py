@@ -32,6 +32,7 @@ _LEAST_OFFSET_S = 0.05
 _AMR_PAUSE_BYTES = 7  # a frame of comfort noise, or of no data. Those of speech have 13 or more
 _AMR_FRAME_S = 0.02
 _LISTED_TRACKS = 8
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 """PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8 without this. Later ones lack the option."""
 
@@ -229,33 +230,42 @@ class FrameConverter:
         self._skip = 0  # samples until the next one that is kept
         self._converter: Converter | None = None
         self._kind: tuple[object, ...] = ()
-        self._gathered: list[NDArray[Any]] = []
-        self._gathered_samples = 0
+        self._format = av.AudioFormat("flt")
+        self._planes: list[memoryview] = []  # This has each gathered frame's planes in turn.
+        self._gathered_samples = self._sample_bytes = 0
 
     def add(self, frame: av.AudioFrame) -> list[Piece]:
-        samples, rate, pieces = _samples(frame), frame.sample_rate, []
-        if (every := self._oversampling) > 1:
-            samples, rate = samples[self._skip :: every], rate // every
-            self._skip = (self._skip - frame.samples) % every
-        if (kind := (rate, samples.shape[1], samples.dtype)) != self._kind:
-            pieces = self.flush()
-            self._kind, self._converter = kind, Converter(self._request.stated_format("f32le", rate, samples.shape[1]))
-        self._gathered.append(samples)
-        self._gathered_samples += len(samples)
+        """An hour has 150,000 frames, so this makes no array of one."""
+        pieces, rate, channels, format = [], frame.sample_rate, frame.layout.nb_channels, frame.format
+        if (rate, channels, format.name) != self._kind:
+            pieces, self._kind, self._format = self.flush(), (rate, channels, format.name), format
+            self._converter = Converter(self._request.stated_format("f32le", rate // self._oversampling, channels))
+            self._sample_bytes = format.bytes * (1 if format.is_planar else channels)
+        for plane in frame.planes:
+            self._planes.append(memoryview(plane)[: frame.samples * self._sample_bytes])
+        self._gathered_samples += frame.samples
         return pieces + self._convert() if self._gathered_samples >= self._gather_s * rate else pieces
 
     def flush(self) -> list[Piece]:
         return self._convert() + self._converter.flush() if self._converter else []
 
     def _convert(self) -> list[Piece]:
-        parts, self._gathered, self._gathered_samples = self._gathered, [], 0
-        return self._converter.convert(np.concatenate(parts)) if self._converter and parts else []
+        planes, self._planes, self._gathered_samples = self._planes, [], 0
+        if not self._converter or not planes:
+            return []
+        samples = _samples(planes, self._format, self._converter.format.channels)
+        skip, self._skip = self._skip, (self._skip - len(samples)) % self._oversampling
+        return self._converter.convert(samples[skip :: self._oversampling])
 
 
-def _samples(frame: av.AudioFrame) -> NDArray[Any]:
+def _samples(planes: list[memoryview], format: av.AudioFormat, channels: int) -> NDArray[Any]:
     """[samples, channels], as float or int16."""
-    array: NDArray[Any] = frame.to_ndarray()
-    array = array.T if frame.format.is_planar else array.reshape(-1, frame.layout.nb_channels)
+    dtype = _DTYPES[format.packed.name]
+    if format.is_planar:
+        by_channel = [plane for channel in range(channels) for plane in planes[channel::channels]]
+        array = np.frombuffer(b"".join(by_channel), dtype).reshape(channels, -1).T
+    else:
+        array = np.frombuffer(b"".join(planes), dtype).reshape(-1, channels)
     if array.dtype == np.uint8:
         return array.astype(np.float32) / 128 - 1
     if array.dtype.kind == "i" and array.itemsize > 2:
