@@ -148,7 +148,8 @@ class Monitor(App[None]):
         else:
             if target := self._target():
                 view, lane = target
-                text = f"Store {lane.speaker}'s voiceprint on this computer, as whom? Enter saves, Esc cancels."
+                place = "on this computer" if self._feed.meters() else "on the server"
+                text = f"Store {lane.speaker}'s voiceprint {place}, as whom? Enter saves, Esc cancels."
                 self._ask(_Question(text, lambda name: self._save(view, lane.speaker, name)), lane.title)
         self.redraw()
 
@@ -166,7 +167,7 @@ class Monitor(App[None]):
         except streamseg.StreamsegError as error:
             self.failure = error
         if self.failure or (self.board.current and self.board.current.ended == "error"):
-            self.exit()  # the cause is told as a plain message, once the screen is gone
+            self.exit()  # The cause is printed as a plain message once the screen is gone.
 
     def _target(self) -> tuple[StreamView, Lane] | None:
         view, selected = self.board.view, self.board.selected
@@ -208,6 +209,6 @@ class Monitor(App[None]):
 
     async def _save(self, view: StreamView, speaker: str, name: str) -> None:
         speaker = self.board.follow(view, speaker)
-        await self._feed.save_voice(speaker, name)
+        await self._feed.save_voice(view.name, speaker, name)
         self.board.label(view, speaker, name)
-        self.board.say(f"Saved the voice of {name}. `streamseg voices` lists and removes voices.")
+        self.board.say(f"Saved the voice of {name}. `streamseg voices` lists and removes voices where they are stored.")

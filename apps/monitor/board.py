@@ -10,7 +10,7 @@ import streamseg
 from .view import FRAME_S, StreamView
 
 MAX_STREAMS = 100_000
-"""As many as a server can hold."""
+"""This is as many streams as a server can hold."""
 CROWD_STREAMS = 2000
 GONE_S = 60.0
 """Beyond `CROWD_STREAMS`, those that have ended or sent nothing for this long are dropped."""
@@ -19,8 +19,8 @@ STALL_S = 3.0
 SILENT_S = 3.0
 NO_SPEECH_S = 10.0
 ZOOMS = (4, 8, 15, 30, 60)
-"""Frames to a column."""
-_FOR_THE_WATCHER = ("bad_message", "events_dropped")  # these repeat the stream of whatever event came last
+"""These are the numbers of frames in a column."""
+_FOR_THE_WATCHER = ("bad_message", "events_dropped")  # These repeat the stream of whatever event came last.
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class Notice:
 
 
 class Board:
-    """Takes the events of any number of streams. Past `MAX_STREAMS`, the one that was heard longest ago is dropped."""
+    """Takes the events of any number of streams. Past `MAX_STREAMS`, the least recently updated is dropped."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.zoom = ZOOMS[2]
         self._disconnected: str | None = None
         self._clock = clock
-        self._views: dict[str, StreamView] = {}  # the most recently heard comes last
-        self._heard: dict[str, float] = {}
+        self._views: dict[str, StreamView] = {}  # The most recently updated comes last.
+        self._updated: dict[str, float] = {}
         self._front: str | None = None
         self._chosen = False
         self._frozen: StreamView | None = None
@@ -72,7 +72,7 @@ class Board:
         view = self.current
         if view is None or view.ended:
             return 0.0
-        waited = self._clock() - self._heard[view.name]
+        waited = self._clock() - self._updated[view.name]
         return waited if waited > STALL_S + (view.started.hop if view.started else 0) else 0.0
 
     @property
@@ -89,15 +89,15 @@ class Board:
         view = self._views.pop(event.stream, None)
         if view is None or view.run != event.run:
             view = StreamView(event.stream, event.run)
-        self._views[view.name], self._heard[view.name] = view, self._clock()
+        self._views[view.name], self._updated[view.name] = view, self._clock()
         view.add(event)
         if self._deserves_front(view, event):
             self._front, self._selected = view.name, None
         if len(self._views) > min(CROWD_STREAMS, MAX_STREAMS):
             oldest = next(name for name in self._views if name != self._front)
-            gone = self._views[oldest].ended or self._clock() - self._heard[oldest] > GONE_S
+            gone = self._views[oldest].ended or self._clock() - self._updated[oldest] > GONE_S
             if gone or len(self._views) > MAX_STREAMS:
-                del self._views[oldest], self._heard[oldest]
+                del self._views[oldest], self._updated[oldest]
         if view.name == self._front:
             self._tell(event)
 
@@ -122,7 +122,7 @@ class Board:
             return Notice(f"The input has been silent for {silent_s:.0f} s. Is it muted, or the wrong one?", alarm=True)
         if self.paused:
             return Notice("The picture is paused. Listening goes on.")
-        quiet_s = view.decided_s - max([view.first_frames_s or 0.0, *(lane.heard_s for lane in view.lanes())])
+        quiet_s = view.decided_s - max([view.first_frames_s or 0.0, *(lane.last_speech_s for lane in view.lanes())])
         if view.first_frames_s is not None and quiet_s >= NO_SPEECH_S:
             return Notice(f"Silent: nobody has spoken for {quiet_s:.0f} s.")
         return None

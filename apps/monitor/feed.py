@@ -1,4 +1,4 @@
-"""What the monitor watches. A feed gives events; one in this process also has the audio, and can save a voice."""
+"""What the monitor watches. A feed gives events; one in this process also has the audio."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
@@ -6,26 +6,29 @@ from dataclasses import dataclass
 
 import streamseg
 
-from .view import Track
+from .view import History
 
 
 @dataclass(frozen=True)
 class Meters:
-    """What only the process that hears the audio knows."""
+    """What only the process that receives the audio knows."""
 
     device: str
     level_db: float
     silent_s: float
     hop_time_s: float
     lag_s: float
-    loudness: Track
+    loudness: History
 
 
 class Feed(ABC):
     origin: str
     """Where the events come from, for the title. It holds no secret."""
+    transcribes = False
+    """Whether captions are sure to come, so that their pane is shown from the start."""
+    saves_voices = False
     on_correction: Callable[[streamseg.Event], None] | None = None
-    """Gets a name or a merge that is made once `events` has ended."""
+    """This is called with a name or a merge that is made once `events` has ended."""
 
     @abstractmethod
     def events(self) -> AsyncIterator[streamseg.Event]:
@@ -48,7 +51,9 @@ class Feed(ABC):
 
     def check_saving(self) -> None:
         """Raise `VoiceError` if no voice can be saved from here."""
-        raise streamseg.VoiceError("A watcher gets no audio, so it cannot save a voice. Use `streamseg enroll`.")
+        if not self.saves_voices:
+            raise streamseg.VoiceError("A stream on a broker cannot save a voice.", "Watch it with --server.")
 
-    async def save_voice(self, speaker: str, name: str) -> None:
+    async def save_voice(self, stream: str, speaker: str, name: str) -> None:
+        """Store a speaker's voiceprint where the stream runs. Return when it is stored, or raise."""
         self.check_saving()

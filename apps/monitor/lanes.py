@@ -5,6 +5,7 @@ Everything that colour says is also said by a shape or a label.
 
 import itertools
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from .paint import ALARM, MUTED, RULE, STRONG, TEXT, Line, clock, colour_of, faint, fit, shorten
-from .view import FRAME_S, SPEECH, Lane, StreamView, Track, frame_at
+from .view import FRAME_S, SPEECH, History, Lane, StreamView, frame_at
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 PROVISIONAL = "▒"
@@ -22,7 +23,7 @@ GAP = "╱"
 OVERLAP = "▲"
 FLOOR = "◆"
 _MAX_LANE_ROWS = 6
-_FIXED_ROWS = 3  # floor, overlap, axis
+_FIXED_ROWS = 3  # These are the floor, the overlap and the axis.
 _AUDIBLE = 0.1
 _TICKS_S = (1, 2, 5, 10, 15, 30, 60)
 
@@ -32,6 +33,11 @@ Cell = tuple[str, Style]
 def _join(cells: Iterable[Cell]) -> Line:
     runs = itertools.groupby(cells, key=lambda cell: cell[1])
     return [Segment("".join(glyph for glyph, _ in run), style) for style, run in runs]
+
+
+def _left_to_right(name: str) -> str:
+    """`name` with an invisible mark after it if it runs from right to left, or it would reorder the rest of its row."""
+    return name + "\u200e" * any(unicodedata.bidirectional(character) in ("R", "AL") for character in name)
 
 
 class Chart:
@@ -63,7 +69,7 @@ class Chart:
         self._overlap = (talkers.reshape(-1, zoom).max(axis=1) >= 2).tolist()
         self._ground = self._ground_cells()
 
-    def lines(self, height: int, selected: str | None, loudness: Track | None) -> list[Line]:
+    def lines(self, height: int, selected: str | None, loudness: History | None) -> list[Line]:
         """Exactly `height` lines. Lanes grow into the room there is; with too little, the longest silent give way."""
         room = height - _FIXED_ROWS
         spare = room - max(len(self._lanes), 3)
@@ -76,14 +82,14 @@ class Chart:
         if hidden := len(self._lanes) - len(shown):
             lanes.append([Segment(f"   + {hidden} more, silent for longer: ↑ and ↓ reach them", MUTED)])
         if not self._lanes:
-            lanes = [*[[]] * (rows - 1), [self._caption(""), Segment("Nobody has spoken yet.", MUTED)]]
+            lanes = [*[[]] * (rows - 1), [self._margin(""), Segment("Nobody has spoken yet.", MUTED)]]
         top = self._input(loudness, input_rows) if loudness is not None and input_rows else []
         body = [*top, self._floor(), *lanes, *[[]] * (room - len(lanes)), self._overlaps(), self._axis()]
         return body[: max(height, 0)]
 
     def _most_recent(self, count: int, selected: str | None) -> list[Lane]:
         def rank(lane: Lane) -> tuple[bool, bool, float]:
-            return lane.speaker == selected, lane.speaker in self._speaking, lane.heard_s
+            return lane.speaker == selected, lane.speaker in self._speaking, lane.last_speech_s
 
         kept = {lane.speaker for lane in sorted(self._lanes, key=rank, reverse=True)[:count]}
         return [lane for lane in self._lanes if lane.speaker in kept]
@@ -121,14 +127,14 @@ class Chart:
             lines.append(_join(cells))
         return lines
 
-    def _caption(self, text: str) -> Segment:
+    def _margin(self, text: str) -> Segment:
         return Segment(f"{text:>{self._left - 1}} ", MUTED)
 
     def _lane(self, lane: Lane, rows: int, selected: bool) -> list[Line]:
         colour = colour_of(lane.speaker)
         fainter = faint(colour)
         means = self._means(self._activity[lane.speaker])
-        tallest = 7 if rows == 1 else 8 * rows - (4 if rows == 2 else 8)  # leaves air under the lane above
+        tallest = 7 if rows == 1 else 8 * rows - (4 if rows == 2 else 8)  # This leaves a space under the lane above.
         eighths = np.where(means > _AUDIBLE, np.ceil(means * tallest - 0.25), 0).astype(int).tolist()
         styles = [fainter if provisional else colour for provisional in self._provisional]
         *upper, lowest = self._bars(eighths, styles, rows, hatch=True)
@@ -144,7 +150,7 @@ class Chart:
             Segment(fit(lane.speaker, self._id_width), colour + emphasis),
             Segment(" "),
         ]
-        return [*([self._caption(""), *line] for line in upper), [*label, *lowest, *self._talk(lane, colour)]]
+        return [*([self._margin(""), *line] for line in upper), [*label, *lowest, *self._talk(lane, colour)]]
 
     def _talk(self, lane: Lane, colour: Style) -> Line:
         share = lane.talk_s / self._total_s if self._total_s else 0.0
@@ -154,7 +160,7 @@ class Chart:
             line += [Segment(" " + "━" * filled, colour), Segment("─" * (self._bar_width - filled), RULE)]
         return line
 
-    def _input(self, loudness: Track, rows: int) -> list[Line]:
+    def _input(self, loudness: History, rows: int) -> list[Line]:
         """The input's loudness, in the colour of whoever is speaking."""
         styles, best = [MUTED] * self._columns, np.full(self._columns, 0.25)
         for speaker, values in self._activity.items():
@@ -165,27 +171,28 @@ class Chart:
         styles = [TEXT if overlap else style for style, overlap in zip(styles, self._overlap, strict=True)]
         eighths = np.rint(self._means(loudness.read(self._first, self._end)) * 8 * rows).astype(int).tolist()
         bars = self._bars(eighths, styles, rows, hatch=False)
-        return [[self._caption("input" if line is bars[-1] else ""), *line] for line in bars]
+        return [[self._margin("input" if line is bars[-1] else ""), *line] for line in bars]
 
     def _floor(self) -> Line:
         holders: list[str | None] = [None] * self._columns
         for at_s, speaker in self._view.floors:
             column = max(0, self._column_of(at_s))
             holders[column:] = [self._view.resolve(speaker)] * (self._columns - column)
-        line = [self._caption("floor")]
+        line, titles = [self._margin("floor")], {lane.speaker: lane.title for lane in self._lanes}
         for holder, run in itertools.groupby(holders):
             length = len(list(run))
             if holder is None:
                 line.append(Segment(" " * length))
             else:
-                tag = shorten(holder, self._id_width) if length > self._id_width else ""
+                tag = _left_to_right(shorten(titles.get(holder) or holder, min(self._longest_name, length - 1)))
+                tag = tag if length > self._id_width else ""
                 line.append(Segment(tag + "━" * (length - cell_len(tag)), colour_of(holder)))
         return [*line, Segment(f"  {'talk':>{self._talk_width}} share", MUTED)]
 
     def _overlaps(self) -> Line:
         marks = zip(self._overlap, self._provisional, strict=True)
         cells = [(" ", RULE) if not on else ("△", faint(ALARM)) if early else (OVERLAP, ALARM) for on, early in marks]
-        return [self._caption("overlap"), *_join(cells)]
+        return [self._margin("overlap"), *_join(cells)]
 
     def _axis(self) -> Line:
         column_s = self._zoom * FRAME_S
@@ -196,4 +203,4 @@ class Chart:
             max(0, math.ceil(self._first * FRAME_S / step_s)) * step_s, int(self._view.now_s) + 1, step_s
         ):
             axis = axis.ljust(self._column_of(tick_s)) + "╵" + clock(tick_s)
-        return [self._caption(""), Segment(axis, MUTED)]
+        return [self._margin(""), Segment(axis, MUTED)]

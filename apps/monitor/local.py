@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 import streamseg
 
 from .feed import Feed, Meters
-from .view import FRAME_S, Track, frame_at
+from .view import FRAME_S, History, frame_at
 
 SILENT_DB = -70.0
 _RATE = 16_000
 _FRAME_SAMPLES = round(FRAME_S * _RATE)
-_QUIETEST_DB, _LOUDEST_DB = -50.0, -15.0  # the foot and the top of the input's chart
+_QUIETEST_DB, _LOUDEST_DB = -50.0, -15.0  # These are the foot and the top of the input's chart.
 
 
 class LoudnessMeter:
     """Follows the audio's loudness, frame by frame, and how long it has been silent."""
 
     def __init__(self) -> None:
-        self.loudness = Track()
+        self.loudness = History()
         self.silent_s = 0.0
         self._rest: NDArray[np.float32] = np.zeros(0, np.float32)
 
@@ -38,7 +38,7 @@ class LoudnessMeter:
             self.silent_s = self.silent_s + whole / _RATE if levels_db.max() < SILENT_DB else 0.0
 
 
-class Keeper(Protocol):
+class Saver(Protocol):
     """Saves the meeting."""
 
     recorder: streamseg.MeetingRecorder
@@ -47,15 +47,17 @@ class Keeper(Protocol):
 
 
 class LocalFeed(Feed):
+    saves_voices = True
+
     def __init__(
         self,
         engine: streamseg.Engine,
         stream: streamseg.Stream,
         meter: LoudnessMeter,
         origin: str,
-        keeper: Keeper | None = None,
+        saver: Saver | None = None,
     ) -> None:
-        self.origin, self._keeper, self._corrections = origin, keeper, 0
+        self.origin, self._saver, self._corrections = origin, saver, 0
         self._engine, self._stream, self._meter = engine, stream, meter
 
     def events(self) -> AsyncIterator[streamseg.Event]:
@@ -83,18 +85,18 @@ class LocalFeed(Feed):
         if self._engine.embedder == "none":
             raise streamseg.VoiceError("With --embedder none there is no voiceprint to save.")
 
-    async def save_voice(self, speaker: str, name: str) -> None:
+    async def save_voice(self, stream: str, speaker: str, name: str) -> None:
         await self._stream.save_voice(speaker, name)
         self._correct(streamseg.SpeakerNamed(speaker=speaker, name=name, score=1.0))
 
     def _correct(self, event: streamseg.Event) -> bool:
         """A stream that is over takes no corrections, but its saved meeting does. False if there is no such meeting."""
         last = self._stream.state
-        if not (self._keeper and last.ended):
+        if not (self._saver and last.ended):
             return False
         self._corrections += 1
         event = replace(event, stream=last.stream, run=last.run, seq=last.seq + self._corrections)
-        self._keeper.recorder.add(event)
+        self._saver.recorder.add(event)
         if self.on_correction:
             self.on_correction(event)
         return True
@@ -102,11 +104,11 @@ class LocalFeed(Feed):
 
 @contextlib.asynccontextmanager
 async def listen(
-    settings: streamseg.Settings, source: streamseg.Source, origin: str, keeper: Keeper | None = None
+    settings: streamseg.Settings, source: streamseg.Source, origin: str, saver: Saver | None = None
 ) -> AsyncIterator[LocalFeed]:
     """Load the models and play `source`. Its failure is raised on leaving."""
     meter = LoudnessMeter()
     async with streamseg.Engine(settings) as engine, engine.play(source, on_audio=meter.add) as stream:
-        if keeper:
-            keeper.follow(stream, source)
-        yield LocalFeed(engine, stream, meter, origin, keeper)
+        if saver:
+            saver.follow(stream, source)
+        yield LocalFeed(engine, stream, meter, origin, saver)

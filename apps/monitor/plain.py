@@ -13,6 +13,8 @@ def describe(event: streamseg.Event) -> str | None:
     match event:
         case streamseg.TurnEnded():
             return f"{event.start:8.2f} - {event.end:7.2f} s  {event.speaker}"
+        case streamseg.Caption():
+            return f"{event.start:8.2f} - {event.end:7.2f} s  {event.name or event.speaker or 'Unknown'}: {event.text}"
         case streamseg.SpeakerNamed():
             return f"{event.speaker} is {event.name}"
         case streamseg.SpeakerUnnamed():
@@ -30,7 +32,7 @@ def describe(event: streamseg.Event) -> str | None:
 
 
 async def print_turns(feed: Feed) -> None:
-    """Print each turn as it ends. A watcher's lines begin with the stream's name."""
+    """Print each turn as it ends, and each caption. A watcher's lines begin with the stream's name."""
     watching = feed.meters() is None
     async for event in feed.events():
         if isinstance(event, streamseg.StreamWarning):

@@ -1,4 +1,4 @@
-"""The whole screen as lines: title, meters, who is speaking, the chart, a notice and the keys."""
+"""The whole screen as lines: title, meters, who is speaking, the chart, captions, a notice and the keys."""
 
 import textwrap
 
@@ -6,6 +6,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from .board import Board, Notice
+from .captions import caption_pane
 from .feed import Feed, Meters
 from .lanes import FLOOR, PROVISIONAL, Chart
 from .paint import ACCENT, ALARM, GOOD, MUTED, PANEL, STRONG, TEXT, Line, clock, colour_of, shorten, spread, width_of
@@ -20,7 +21,7 @@ _ON_PANEL = Style(bgcolor=PANEL)
 
 
 def draw(board: Board, feed: Feed, width: int, height: int, question: str | None = None) -> list[Line]:
-    """`height` lines. A `question` takes the place of the notice."""
+    """The screen as `height` lines. A `question` takes the place of the notice."""
     if width < MIN_WIDTH or height < MIN_HEIGHT:
         text = f"Too small: the monitor needs {MIN_WIDTH}x{MIN_HEIGHT}. q quits."
         return [[Segment(row, TEXT)] for row in textwrap.wrap(text, max(width, 1))]
@@ -28,14 +29,15 @@ def draw(board: Board, feed: Feed, width: int, height: int, question: str | None
     air: list[Line] = [[]] if height >= _ROOMY_ROWS else []
     notice = Notice(question) if question else board.notice(meters.silent_s if meters else None)
     top = [_panel(_title(board, feed, width), width), _panel(_meters(view, meters, width), width), *air]
-    bottom = [*_notice(notice, width), _panel(_keys(board, width), width)]
+    bottom = [*_notice(notice, width), _panel(_keys(board, feed, width), width)]
     rows = height - len(top) - len(bottom)
     if view is None:
         middle = [[], [Segment("  Waiting for a stream. None is running yet.", MUTED)], *[[]] * rows][:rows]
     else:
         chart = Chart(view, width, board.zoom)
-        lines = chart.lines(rows - 1 - len(air), board.selected, meters.loudness if meters else None)
-        middle = [_speaking(view, width, known=not board.lost and not board.stalled_s), *air, *lines]
+        pane = caption_pane(view, width, max(3, rows // 3)) if view.has_words or feed.transcribes else []
+        lines = chart.lines(rows - 1 - len(air) - len(pane), board.selected, meters.loudness if meters else None)
+        middle = [_speaking(view, width, known=not board.lost and not board.stalled_s), *air, *lines, *pane]
     return [*top, *middle, *bottom]
 
 
@@ -121,9 +123,10 @@ def _notice(notice: Notice | None, width: int) -> list[Line]:
     return [[Segment((" " * len(mark) if index else mark) + row, style)] for index, row in enumerate(rows)]
 
 
-def _keys(board: Board, width: int) -> Line:
-    """As many as fit, the most needed first."""
+def _keys(board: Board, feed: Feed, width: int) -> Line:
+    """As many keys as fit, with the most needed first."""
     keys = [("q", "quit"), ("p", "resume" if board.paused else "pause"), ("r", "rename"), ("s", "save voice")]
+    keys = keys if feed.saves_voices else keys[:-1]
     keys += [("←→", "stream")] * (len(board.names) > 1) + [("↑↓", "speaker"), ("m", "merge"), ("+-", "zoom")]
     line: Line = []
     for key, action in keys:

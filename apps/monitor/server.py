@@ -17,17 +17,20 @@ from .feed import Feed
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 2.0
 TIMEOUT_S = 5.0
-"""For a handshake, between pings, and for a ping's answer."""
+"""This is the time allowed for a handshake or for a ping's answer, and the time between pings."""
 _REFUSAL_WAIT_S = 0.3
+_ANSWER_WAIT_S = 30.0
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 
 
 class _Unreachable(streamseg.StreamsegError):
-    """Worth another try, unlike a refusal."""
+    """Unlike a refusal, this is worth another try."""
 
 
 class ServerFeed(Feed):
     """Connects on entering, so that a wrong address or token is an error at once. Later it reconnects for ever."""
+
+    saves_voices = True
 
     def __init__(self, url: str, settings: streamseg.Settings, stream: str | None = None) -> None:
         try:
@@ -53,6 +56,8 @@ class ServerFeed(Feed):
         self._url = f"{_SCHEMES.get(parts.scheme, 'ws')}://{place}{path}/v1/events"
         self._url += f"?{urlencode(query, errors='surrogateescape')}" if query else ""
         self._socket: ClientConnection | None = None
+        self._saving: dict[tuple[str, str], asyncio.Future[None]] = {}
+        """The `remember` messages that await their answers, by stream and name."""
 
     async def __aenter__(self) -> "ServerFeed":
         self._socket = await self._connect()
@@ -67,6 +72,7 @@ class ServerFeed(Feed):
             with contextlib.suppress(ConnectionClosed):
                 async for message in self._socket:
                     if event := _decode(message):
+                        self._take_answer(event)
                         yield event
             self._socket = None
             yield streamseg.StreamWarning(code="disconnected", message=f"Trying {self.origin} again.")
@@ -85,11 +91,32 @@ class ServerFeed(Feed):
     async def merge(self, stream: str, speaker: str, into: str) -> None:
         await self._send("merge", stream=stream, speaker=speaker, into=into)
 
+    async def save_voice(self, stream: str, speaker: str, name: str) -> None:
+        answer = self._saving[stream, name] = asyncio.get_running_loop().create_future()
+        try:
+            await self._send("remember", stream=stream, speaker=speaker, name=name)
+            await asyncio.wait_for(answer, _ANSWER_WAIT_S)
+        except TimeoutError:
+            raise streamseg.VoiceError("The server has not said that it saved the voice.", "Try again.") from None
+        finally:
+            self._saving.pop((stream, name), None)
+
+    def _take_answer(self, event: streamseg.Event) -> None:
+        """The server names the speaker once the voice is stored, or else warns of the message."""
+        for (stream, name), answer in self._saving.items():
+            match event:
+                case streamseg.SpeakerNamed() if (event.stream, event.name) == (stream, name) and not answer.done():
+                    answer.set_result(None)
+                case streamseg.StreamWarning(code="bad_message") if not answer.done():
+                    answer.set_exception(streamseg.VoiceError(event.message))
+
     async def _send(self, type: str, **fields: str) -> None:
         with contextlib.suppress(ConnectionClosed):
             if self._socket is not None:
                 return await self._socket.send(json.dumps({"type": type, **fields}))
-        raise streamseg.StreamsegError(f"The {type} was not sent: the connection is lost. Try again when it is back.")
+        raise streamseg.StreamsegError(
+            "Nothing was changed, because the connection is lost.", "Try again when it is back."
+        )
 
     async def _connect(self) -> ClientConnection:
         try:
@@ -109,7 +136,7 @@ class ServerFeed(Feed):
                 remedy = "Set SSL_CERT_FILE to the certificate that signed the server's."
             cause = streamseg.redact(str(error)) or "no answer"
             raise _Unreachable(f"Cannot connect to {self.origin}: {cause}. {remedy}") from None
-        try:  # the server refuses by accepting and then closing with a reason
+        try:  # The server refuses by accepting and then closing with a reason.
             await asyncio.wait_for(socket.wait_closed(), _REFUSAL_WAIT_S)
         except TimeoutError:
             return socket

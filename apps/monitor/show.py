@@ -13,16 +13,16 @@ OnStop: TypeAlias = Callable[[Callable[[], object]], AbstractContextManager[None
 
 
 async def show(feed: Feed, on_stop: OnStop) -> None:
-    """Until the user quits or a signal comes; without a screen, also until the feed ends."""
+    """Show the feed until the user quits or a signal comes. Without a screen, stop when the feed ends too."""
     if has_screen():
-        from .app import Monitor  # Textual takes a while to import
+        from .app import Monitor  # Textual takes a while to import.
 
         monitor = Monitor(feed)
         with whole_terminal(), on_stop(monitor.exit):
             await monitor.run_async(mouse=False)
         if monitor.failure:
             raise monitor.failure
-        if monitor.return_code:  # Textual has printed its traceback
+        if monitor.return_code:  # Textual has printed its traceback.
             raise SystemExit(monitor.return_code)
     else:
         printing = asyncio.create_task(print_turns(feed))

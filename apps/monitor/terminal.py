@@ -44,7 +44,7 @@ def _held_back(descriptor: int) -> Iterator[None]:
     finally:
         os.dup2(original, descriptor)
         os.close(original)
-        collector.join(1)  # a child process may still hold the pipe
+        collector.join(1)  # A child process may still hold the pipe.
         os.write(descriptor, b"".join(held.copy()))
 
 

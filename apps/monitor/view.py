@@ -1,17 +1,20 @@
-"""What the monitor knows of one stream, from its events alone. No I/O and no clock, and every size is bounded."""
+"""What the monitor knows of one stream, from its events alone. It uses no I/O or clock, and all sizes are bounded."""
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import streamseg
 
-HISTORY_FRAMES = 8192  # 138 s
+HISTORY_FRAMES = 8192  # That is 138 s.
 MAX_LANES = 256
 MAX_MARKS = 512
+MAX_CAPTIONS = 40
+MAX_CAPTION_CHARACTERS = 1000
 MAX_TIME_S = 1e9
 SPEECH = 0.5
 FRAME_S = 0.016875
@@ -23,10 +26,10 @@ def frame_at(time_s: float) -> int:
 
 def bounded(time_s: float) -> float:
     """A time that can be drawn. Anyone on a broker can publish any number."""
-    return min(MAX_TIME_S, max(0.0, time_s))  # in this order NaN becomes 0
+    return min(MAX_TIME_S, max(0.0, time_s))  # In this order, NaN becomes 0.
 
 
-class Track:
+class History:
     """A value from 0 to 1 for each of the newest `HISTORY_FRAMES` frames, in a byte. Unwritten frames are 0."""
 
     def __init__(self) -> None:
@@ -64,7 +67,7 @@ class Track:
             values[max(frame_at(start_s) - first, 0) : frame_at(end_s) - first] = value
             self.write(first, values)
 
-    def absorb(self, other: "Track") -> None:
+    def absorb(self, other: "History") -> None:
         end = max(self.end, other.end)
         first = end - HISTORY_FRAMES
         self.write(first, np.maximum(self.read(first, end), other.read(first, end)))
@@ -75,11 +78,25 @@ class Lane:
     """One speaker. `title` is the label given on this screen, or else the name that the stream gives."""
 
     speaker: str
-    heard_s: float = 0.0
-    track: Track = field(default_factory=Track)
+    last_speech_s: float = 0.0
+    history: History = field(default_factory=History)
     label: str = ""
     title: str = ""
     talk_s: float = 0.0
+
+
+class Said(NamedTuple):
+    """A caption or a draft, made safe to draw."""
+
+    start: float
+    end: float
+    speaker: str | None
+    text: str
+
+    @classmethod
+    def of(cls, event: streamseg.Caption | streamseg.CaptionDraft) -> "Said":
+        start, text = bounded(event.start), streamseg.printable(event.text[-MAX_CAPTION_CHARACTERS:])
+        return cls(start, max(start, bounded(event.end)), event.speaker, text)
 
 
 class StreamView:
@@ -90,10 +107,14 @@ class StreamView:
         self.started: streamseg.StreamStarted | None = None
         self.node: str | None = None
         self.orphaned: str | None = None
-        """Says that its node has gone offline, until frames come again."""
+        """This holds the warning that its node has gone offline, until frames come again."""
         self.first_frames_s: float | None = None
         self.floors: deque[tuple[float, str]] = deque(maxlen=MAX_MARKS)
         self.gaps: deque[tuple[float, float]] = deque(maxlen=MAX_MARKS)
+        self.captions: deque[Said] = deque(maxlen=MAX_CAPTIONS)
+        self.draft: Said | None = None
+        self.has_words = False
+        """Whether any caption or draft has come."""
         self._state = streamseg.StreamState()
         self._lanes: dict[str, Lane] = {}
         self._end_reason = "end"
@@ -136,13 +157,13 @@ class StreamView:
 
     def activity(self, lane: Lane, first: int, end: int) -> NDArray[np.float64]:
         """The speaker's probability in each of these frames: final where there is one, else provisional."""
-        values = lane.track.read(first, end)
+        values = lane.history.read(first, end)
         decided = max(0, frame_at(self.decided_s) - first)
         for speaker, guess in self._guesses().items():
             if self._state.provisional and self.resolve(speaker) == lane.speaker:
-                track = Track()
-                track.write(frame_at(self._state.provisional.start), guess)
-                values[decided:] = np.maximum(values, track.read(first, end))[decided:]
+                history = History()
+                history.write(frame_at(self._state.provisional.start), guess)
+                values[decided:] = np.maximum(values, history.read(first, end))[decided:]
         return values
 
     def label(self, speaker: str, name: str) -> None:
@@ -160,16 +181,22 @@ class StreamView:
             case streamseg.Gap():
                 self.gaps.append((bounded(event.start), bounded(event.end)))
             case streamseg.StreamEnded():
-                self._end_reason = event.reason
+                self._end_reason, self.draft = event.reason, None
+            case streamseg.Caption():
+                self.has_words = True
+                self.captions.append(Said.of(event))
+            case streamseg.CaptionDraft():
+                self.has_words, self.draft = True, Said.of(event) if event.text else None
             case streamseg.SpeakerMerged() if changed:
                 self._join_merged_lanes()
             case streamseg.Revised() if changed:
                 self._revise(event)
+                self._revise_captions(event)
             case streamseg.FloorChanged() | streamseg.State() if self.floor and self.floor != floor:
                 self.floors.append((bounded(event.at), self.floor))
         if isinstance(event, streamseg.State) and changed:
             self.node = event.node
-            for speaker in talked.keys() - event.talk_time.keys():  # merged while we were not listening
+            for speaker in talked.keys() - event.talk_time.keys():  # These were merged while we were not connected.
                 self._lanes.pop(speaker, None)
 
     def _guesses(self) -> dict[str, list[float]]:
@@ -186,7 +213,7 @@ class StreamView:
 
     def _rank(self, lane: Lane) -> tuple[bool, float]:
         """The lane of the lowest rank makes room: the one silent longest, and one with a label or a name only last."""
-        return bool(lane.label) or lane.speaker in self._state.names, lane.heard_s
+        return bool(lane.label) or lane.speaker in self._state.names, lane.last_speech_s
 
     def _add_frames(self, event: streamseg.Frames) -> None:
         self.orphaned = None
@@ -194,26 +221,32 @@ class StreamView:
             self.first_frames_s = bounded(event.start)
         for speaker, values in event.speakers.items() if event.final else ():
             lane = self._lane(speaker)
-            lane.track.write(frame_at(event.start), values)
+            lane.history.write(frame_at(event.start), values)
             if max(values, default=0) > SPEECH:
-                lane.heard_s = self.decided_s
+                lane.last_speech_s = self.decided_s
 
     def _revise(self, event: streamseg.Revised) -> None:
         for lane in self._lanes.values():
-            lane.track.fill(event.start, event.end, 0)
+            lane.history.fill(event.start, event.end, 0)
         for turn in event.turns:
             lane = self._lane(turn.speaker)
-            lane.heard_s = max(lane.heard_s, bounded(turn.end))
+            lane.last_speech_s = max(lane.last_speech_s, bounded(turn.end))
             if turn.end > self.decided_s - HISTORY_FRAMES * FRAME_S:
-                lane.track.fill(turn.start, turn.end, 1)
-        if event.start <= 0 or isinstance(
-            event.talk_change, dict
-        ):  # talk time has followed, so it shows who is left with nothing
+                lane.history.fill(turn.start, turn.end, 1)
+        # If the talk time has followed the revision, it shows who is left with nothing.
+        if event.start <= 0 or isinstance(event.talk_change, dict):
             talking = self._state.talk_time
             self._lanes = {speaker: lane for speaker, lane in self._lanes.items() if speaker in talking or lane.label}
+
+    def _revise_captions(self, event: streamseg.Revised) -> None:
+        timeline = streamseg.Timeline(MAX_TIME_S)
+        timeline.add(event)
+        for index, said in enumerate(self.captions.copy()):
+            if event.start <= (said.start + said.end) / 2 <= event.end:
+                self.captions[index] = said._replace(speaker=timeline.who(said.start, said.end).speaker or said.speaker)
 
     def _join_merged_lanes(self) -> None:
         for speaker in [speaker for speaker in self._lanes if self.resolve(speaker) != speaker]:
             gone, kept = self._lanes.pop(speaker), self._lane(speaker)
-            kept.track.absorb(gone.track)
-            kept.label, kept.heard_s = kept.label or gone.label, max(kept.heard_s, gone.heard_s)
+            kept.history.absorb(gone.history)
+            kept.label, kept.last_speech_s = kept.label or gone.label, max(kept.last_speech_s, gone.last_speech_s)

@@ -1,5 +1,6 @@
 """Words from one decoded JSON value, in the shape that any of the common recognisers gives it."""
 
+import math
 import re
 from collections.abc import Iterator
 from statistics import median
@@ -89,8 +90,8 @@ def _with_offsets(item: Any) -> Any:
     match item:
         case {"text": str(text)} if _NOT_SPEECH.fullmatch(text.strip()):
             return {"text": ""}
-        case {"offsets": {"from": int(start_ms), "to": int(end_ms)}}:
-            return item | {"start": start_ms / 1000, "end": end_ms / 1000}
+        case {"offsets": {"from": start, "to": end}}:
+            return _from_milliseconds(item, start, end)
     return item
 
 
@@ -114,7 +115,7 @@ def _phrases(items: list[Any], last_s: float) -> list[Word]:
 def _in_common_form(items: list[Any], document: dict[str, Any]) -> list[Any]:
     """`items` with Deepgram's punctuation in `word`, and with AssemblyAI's milliseconds as seconds."""
     if _are_in_milliseconds(items, document):
-        return [item | {"start": item["start"] / 1000, "end": item["end"] / 1000} for item in items]
+        return [_from_milliseconds(item, item["start"], item["end"]) for item in items]
     return [
         item | {"word": item["punctuated_word"]} if isinstance(item, dict) and item.get("punctuated_word") else item
         for item in items
@@ -123,14 +124,23 @@ def _in_common_form(items: list[Any], document: dict[str, Any]) -> list[Any]:
 
 def _are_in_milliseconds(items: list[Any], document: dict[str, Any]) -> bool:
     """Whether the words have AssemblyAI's keys, and whole-numbered times that would be too long as seconds."""
-    lengths, is_reply = [], "audio_duration" in document
-    for item in items:
-        match item:
-            case {"text": _, "start": int(start), "end": int(end)} if is_reply or "confidence" in item:
-                lengths.append(end - start)
-            case _:
-                return False
-    return bool(lengths) and median(lengths) >= _SHORTEST_WORD_MS
+    keys = {"text", "start", "end"} if "audio_duration" in document else {"text", "start", "end", "confidence"}
+    if not (items and all(isinstance(item, dict) and keys <= item.keys() for item in items)):
+        return False
+    lengths = [length for item in items if (length := _number(item["end"]) - _number(item["start"])).is_integer()]
+    return 2 * len(lengths) > len(items) and median(lengths) >= _SHORTEST_WORD_MS
+
+
+def _from_milliseconds(item: dict[str, Any], start: Any, end: Any) -> dict[str, Any]:
+    return item | {"start": _number(start) / 1000, "end": _number(end) / 1000}
+
+
+def _number(value: Any) -> float:
+    """The value as a number, or NaN, which stands for a missing time."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def _is_untimed(item: object) -> bool:

@@ -121,7 +121,6 @@ numbers = st.floats(-1, 30) | st.floats(allow_nan=False, allow_infinity=False)
 
 def events_of(kind):
     table = {
-        str | msgspec.UnsetType: st.text(),
         str: texts,
         float: numbers,
         int: st.integers(-1, 9),
@@ -134,9 +133,7 @@ def events_of(kind):
         dict[str, list[float]]: st.dictionaries(texts, st.lists(numbers)),
     }
     table[list[RevisedTurn]] = st.lists(st.builds(RevisedTurn, table[str], table[float], table[float]), max_size=3)
-    table |= {
-        plain | msgspec.UnsetType: table[plain] | st.just(msgspec.UNSET) for plain in (float, bool, dict[str, float])
-    }
+    table |= {plain | msgspec.UnsetType: values | st.just(msgspec.UNSET) for plain, values in table.items()}
     fields = {field.name: table[field.type] for field in msgspec.structs.fields(kind)}
     return st.builds(kind, **fields | {"stream": st.sampled_from(["room", "\x1b[2J"]), "run": st.just("r1")})
 
@@ -225,3 +222,8 @@ def test_a_name_typed_for_an_earlier_run_is_refused():
     board.add(conversation(TURNS, 1, run="r2")[0])
     with pytest.raises(streamseg.SettingsError, match="started again"):
         board.follow(earlier, "S1")
+
+
+def test_the_floor_row_shows_a_name_where_the_speaker_has_one():
+    rows = picture(board_of(conversation(TURNS, 9, then=[named("Ada")])))
+    assert re.search("floor +Ada━+S2━+", "".join(rows))

@@ -18,7 +18,7 @@ from streamseg import (
     TurnStarted,
 )
 from streamseg.apps.monitor import view as views
-from streamseg.apps.monitor.view import StreamView, Track, frame_at
+from streamseg.apps.monitor.view import History, StreamView, frame_at
 from streamseg.timebase import FRAME_S
 from tests.support.monitor_screen import conversation
 
@@ -102,14 +102,14 @@ def test_the_end_closes_everything():
 
 
 @given(st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 3000)), max_size=8))
-def test_a_track_holds_its_newest_frames(writes):
-    track, plain = Track(), []
+def test_a_history_holds_its_newest_frames(writes):
+    history, plain = History(), []
     for index, (skip, count) in enumerate(writes):
         value = (index + 1) * 25 / 255
-        track.write(len(plain) + skip, [value] * count)
+        history.write(len(plain) + skip, [value] * count)
         plain += [0] * skip + [value] * count
     first = max(0, len(plain) - views.HISTORY_FRAMES)
-    assert track.read(0, len(plain) + 2).tolist() == [0] * first + plain[first:] + [0, 0]
+    assert history.read(0, len(plain) + 2).tolist() == [0] * first + plain[first:] + [0, 0]
 
 
 def test_memory_is_flat_over_hours_and_over_endless_new_ids():

@@ -1,6 +1,7 @@
 """The monitor on a real server and a real broker."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,7 @@ from streamseg.apps.server.protocols.codec import Start
 from tests.support import free_port
 from tests.support.broker import Broker
 from tests.support.monitor_screen import board_of, lane, shown
-from tests.support.scripted_pipeline import script_every_engine, voices
+from tests.support.scripted_pipeline import script_every_engine, scripted, voices
 from tests.support.server import serving, silence, until
 
 
@@ -122,3 +123,23 @@ async def test_a_merge_is_sent_to_the_server(no_networks):
             await pilot.press("down", "m", "enter")
             await shown(pilot, "S2 was S1 all along")
         assert list(stream.state.talk_time) == ["S1"]
+
+
+async def test_a_voice_is_saved_on_the_server_or_its_refusal_is_shown(monkeypatch, tmp_path):
+    store = tmp_path / "voices"
+    monkeypatch.setitem(streamseg.Engine.__init__.__kwdefaults__, "pipeline", partial(scripted, embedder="builtin"))
+    async with (
+        serving(voices=store) as server,
+        ServerFeed(f"127.0.0.1:{server.port}", streamseg.Settings()) as feed,
+    ):
+        stream = (await server.service.streams.open("room", Start(["room"]), "test")).stream
+        async with Monitor(feed, board_of([])).run_test() as pilot:
+            await stream.write(voices((1, 0, 8), (2, 8, 9), seconds=11))
+            await shown(pilot, " 0:10 ")
+            await pilot.press("s", *"Ada")
+            await shown(pilot, "voiceprint on the server")
+            await pilot.press("enter")
+            await shown(pilot, "Saved the voice of Ada")
+            await pilot.press("down", "s", *"Bo", "enter")
+            assert "Bo S2" not in "".join(await shown(pilot, " ! "))
+    assert [voice.name for voice in streamseg.Voices(store)] == ["Ada"]

@@ -102,6 +102,7 @@ DOCUMENTS = {
         "results": {"channels": [{"alternatives": [{"words": part}]} for part in (DEEPGRAM[7:], DEEPGRAM[:7])]}
     },
     "assemblyai": {"audio_duration": 15, "text": TEXT, "words": items(WORDS, "text", ms)},
+    "assemblyai through a spreadsheet": {"audio_duration": 15, "words": items(WORDS, "text", lambda s: f"{ms(s)}.0")},
     "assemblyai's words": [item | {"confidence": 0.9} for item in items(WORDS, "text", ms)],
     "srt": SRT,
     "srt with doubled line ends": "\ufeff\r\n" + SRT.replace("\n", "\r\r\n"),
