@@ -127,7 +127,7 @@ async def _through_socket(player, url):
 
 async def _through_engine(player, engine):
     stream = engine.open(player.name, live=True)
-    player.send, player.end = stream.write, stream.end
+    player.send, player.end = stream.try_write, stream.end
     async for event in stream:
         player.hear(event.__struct_config__.tag, event)
 
@@ -151,10 +151,7 @@ async def _pace(players, plan, began, join):
                 packet = player.next_packet()
                 player.sent.append(time.monotonic())
                 player.late.append(player.sent[-1] - at)
-                try:
-                    await player.send(packet)
-                except Exception:  # its reader reports why
-                    player.send = None
+                player.send(packet)
     for player in players:
         if player.send:
             player.end()

@@ -28,14 +28,20 @@ class Socket(asyncio.Protocol):
         if not (status := await self.opened).startswith(b"HTTP/1.1 101"):
             raise ConnectionError(status[:40])
 
-    async def send(self, data):
-        """From 126 bytes to 64 KiB."""
-        self._transport.write(struct.pack("!BBH4x", BINARY, MASKED | 126, len(data)) + data)
+    def send(self, message):
+        """Send up to 64 KiB, unless the socket has closed."""
+        kind, data = (TEXT, message.encode()) if isinstance(message, str) else (BINARY, message)
+        size = (
+            struct.pack("!BH4x", MASKED | 126, len(data))
+            if len(data) >= 126
+            else bytes((MASKED | len(data), 0, 0, 0, 0))
+        )
+        if not self._transport.is_closing():
+            self._transport.write(bytes((kind,)) + size + data)
 
     def end(self):
         """Send the empty message that ends a stream."""
-        if not self._transport.is_closing():
-            self._transport.write(struct.pack("!BB4x", BINARY, MASKED))
+        self.send(b"")
 
     def data_received(self, data):
         data, at = self._unread + data, 0
