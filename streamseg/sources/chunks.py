@@ -38,6 +38,10 @@ def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
     heard_at = 0
 
     def fetch() -> bytes:
+        nonlocal heard_at
+        for piece in worker.gathered():  # A chunk's frames are converted together, and none waits for the next chunk.
+            heard_at = reader.position
+            worker.put(piece)
         if reader.position - heard_at > MAX_BYTES_WITHOUT_AUDIO:
             raise SourceError(
                 f"{MAX_BYTES_WITHOUT_AUDIO >> 20} MiB came without any audio. Send WebM, Ogg, fragmented MP4 or WAV."
@@ -74,7 +78,7 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
         recording = media.Recording(container, request)
         if recording.codec not in _CODECS:
             raise SourceError(f"The codec {recording.codec} is not accepted. Send Opus, Vorbis, FLAC, AAC, MP3 or PCM.")
-        yield from recording.pieces(worker)
+        yield from recording.pieces(worker, gather_s=2)
     if demuxer == "mov" and recording.duration and not recording.decoded_s:
         raise SourceError("The audio is an MP4 file whose index comes last. Send fragmented MP4, or a whole file.")
     if recording.failure is not None and reader.peek(1):

@@ -17,6 +17,7 @@ POLL_S = 0.05
 """The longest that a thread waits before it looks whether it should stop."""
 THREAD_NAME = "streamseg-source"
 _JOIN_S = 0.5
+_CHUNK_WAIT_S = 0.003
 
 
 class Stopped(Exception):
@@ -36,12 +37,14 @@ class Worker:
         self.offset = 0.0
         """How long after the start of its file the sound begins."""
         self.tracks = 1
+        self.gathered: Callable[[], list[Piece]] = list
+        """This gives up the audio that `work` has decoded and not yet yielded."""
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._lock = threading.Condition()
         self._pieces: list[Piece] = []
         self._samples = 0
-        self._is_open = self._stopped = self._finished = self._wants_chunk = False
+        self._is_open = self._stopped = self._finished = self._wants_chunk = self._loop_waits = False
         self._chunk = b""
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, args=(work,), name=THREAD_NAME, daemon=True)
@@ -71,9 +74,16 @@ class Worker:
         return None
 
     def give_chunk(self, chunk: bytes) -> None:
+        """The loop stands still for a moment, in which the thread can decode a live chunk.
+
+        FFmpeg gives up the interpreter several times for each frame, and a busy loop would keep it for 5 ms each time.
+        """
         with self._lock:
-            self._chunk, self._wants_chunk = chunk, False
+            self._chunk, self._wants_chunk, self._loop_waits = chunk, False, True
             self._lock.notify_all()
+            self._lock.wait_for(lambda: self._wants_chunk or self._finished, _CHUNK_WAIT_S)
+            self._loop_waits = False
+        self._changed.set()
 
     async def stop(self) -> None:
         with self._lock:
@@ -112,6 +122,7 @@ class Worker:
         """Bytes that only the loop can fetch; it gives them to `give_chunk`."""
         with self._lock:
             self._wants_chunk = True
+            self._lock.notify_all()
             self._wake()
             self._lock.wait_for(lambda: self._stopped or not self._wants_chunk)
         self.raise_if_stopped()
@@ -120,7 +131,7 @@ class Worker:
     def _run(self, work: Callable[["Worker"], Iterable[Piece]]) -> None:
         try:
             for piece in work(self):
-                self._put(piece)
+                self.put(piece)
         except Stopped:
             pass
         except Exception as error:
@@ -128,7 +139,7 @@ class Worker:
         self._finished = True
         self._wake()
 
-    def _put(self, piece: Piece) -> None:
+    def put(self, piece: Piece) -> None:
         with self._lock:
             while not self._stopped and (self._samples >= QUEUE_SAMPLES or len(self._pieces) >= QUEUE_PIECES):
                 self._lock.wait()
@@ -139,8 +150,9 @@ class Worker:
                 self.set_open()
 
     def _wake(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._changed.set)
+        if not self._loop_waits:  # Otherwise the loop looks for itself as soon as it goes on.
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._changed.set)
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:

@@ -115,6 +115,7 @@ class Recording:
     def pieces(self, worker: Worker, gather_s: float = 0.0) -> Iterator[Piece]:
         """The audio, `gather_s` of it at a time: converting a frame alone can cost more than decoding it."""
         frames = FrameConverter(self._request, gather_s, _oversampling(self._stream.codec_context.extradata))
+        worker.gathered = frames.convert
         for frame, after_damage in self._frames(worker):
             if not self.decoded_s:
                 yield from self._introduce(worker, frame)
@@ -244,12 +245,13 @@ class FrameConverter:
         for plane in frame.planes:
             self._planes.append(memoryview(plane)[: frame.samples * self._sample_bytes])
         self._gathered_samples += frame.samples
-        return pieces + self._convert() if self._gathered_samples >= self._gather_s * rate else pieces
+        return pieces + self.convert() if self._gathered_samples >= self._gather_s * rate else pieces
 
     def flush(self) -> list[Piece]:
-        return self._convert() + self._converter.flush() if self._converter else []
+        return self.convert() + self._converter.flush() if self._converter else []
 
-    def _convert(self) -> list[Piece]:
+    def convert(self) -> list[Piece]:
+        """The audio that has been gathered."""
         planes, self._planes, self._gathered_samples = self._planes, [], 0
         if not self._converter or not planes:
             return []
