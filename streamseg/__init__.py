@@ -11,7 +11,7 @@ The names in `__all__` are public and stay. Submodules are not.
 from streamseg import startup  # noqa: F401
 from streamseg.audio.items import Loss, Notice
 from streamseg.audio.pcm import AudioFormat
-from streamseg.blocking import diarize
+from streamseg.blocking import Diarizer, diarize, embed, identify
 from streamseg.config import load_settings
 from streamseg.diagnosis import diagnose
 from streamseg.engine.engine import Engine
@@ -26,6 +26,7 @@ from streamseg.errors import (
     SourceError,
     StreamsegError,
     UnknownFormatError,
+    VoiceConflictError,
     VoiceError,
 )
 from streamseg.files import check_overwrite, write_file
@@ -70,6 +71,8 @@ from streamseg.transcript.text import join_words
 from streamseg.transcript.words import RecognisedWord, Word
 from streamseg.tuning import Tuner
 from streamseg.voices.choice import settle_embedder
+from streamseg.voices.identity import Candidate, Identity
+from streamseg.voices.people import People
 from streamseg.voices.store import Voices
 
 __version__ = "0.1.0"
@@ -79,16 +82,19 @@ __all__ = [
     "Attribution",
     "AudioFormat",
     "BrokerError",
+    "Candidate",
     "Caption",
     "CaptionDraft",
     "CaptionWriter",
     "Captioner",
     "DeviceError",
+    "Diarizer",
     "Engine",
     "Event",
     "FloorChanged",
     "Frames",
     "Gap",
+    "Identity",
     "Loss",
     "Meeting",
     "MeetingRecorder",
@@ -96,6 +102,7 @@ __all__ = [
     "Models",
     "MqttSink",
     "Notice",
+    "People",
     "RecognisedWord",
     "Revised",
     "RevisedTurn",
@@ -122,6 +129,7 @@ __all__ = [
     "TurnEnded",
     "TurnStarted",
     "UnknownFormatError",
+    "VoiceConflictError",
     "VoiceError",
     "Voices",
     "Word",
@@ -132,9 +140,11 @@ __all__ = [
     "decode_text",
     "diagnose",
     "diarize",
+    "embed",
     "encode_event",
     "fit_stream_name",
     "format_of",
+    "identify",
     "join_words",
     "load_settings",
     "microphones",

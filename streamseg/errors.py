@@ -37,5 +37,11 @@ class VoiceError(StreamsegError):
     """A voice cannot be enrolled, or the store of voices cannot be used."""
 
 
+class VoiceConflictError(VoiceError):
+    """One name is one voice. `known_as` is the name that this voice has, or None if another voice has the name."""
+
+    known_as: str | None = None
+
+
 class BrokerError(StreamsegError):
     """The MQTT broker cannot be reached, or refuses us."""

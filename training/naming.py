@@ -10,7 +10,7 @@ from streamseg.diarization.memory import clean_frames
 from streamseg.timebase import FRAME_S
 from training.regression import logistic_regression
 
-SPOKEN_S = (1.2, 2, 3, 5, 10, 30)
+SPOKEN_S = (0.6, 1.2, 2, 3, 5, 10, 30)
 ENROLLED_S = (3, 20)
 
 

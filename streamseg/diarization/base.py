@@ -47,6 +47,12 @@ class Voiceprint(NamedTuple):
         length = math.sqrt(np.einsum("i,i", total, total))
         return cls(total / np.float32(length), seconds) if length else None
 
+    @classmethod
+    def joined(cls, parts: Sequence["Voiceprint"]) -> "Voiceprint":
+        """One person's voiceprint from those of several stretches of their speech."""
+        total = np.sum([part.vector * np.float32(part.seconds) for part in parts], axis=0)
+        return cls.of(total, sum(part.seconds for part in parts)) or parts[0]
+
 
 class Decision(NamedTuple):
     """One hop's result.
@@ -74,6 +80,8 @@ class Found(NamedTuple):
     turns: list[tuple[int, int, int]]
     names: dict[int, tuple[str, float]]
     """The name and its score, for each person who is a known voice."""
+    voiceprints: dict[int, Voiceprint]
+    """Those of the people who spoke alone."""
 
 
 class Speakers(Protocol):

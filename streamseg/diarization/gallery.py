@@ -24,7 +24,7 @@ class Gallery:
 
     def __init__(self, weights: DiarizerWeights, voices: Mapping[str, Voiceprint]) -> None:
         self._tensors = weights.tensors
-        self._names, self._places = list(voices), {name: place for place, name in enumerate(voices)}
+        self.names, self._places = list(voices), {name: place for place, name in enumerate(voices)}
         self._vectors = np.array([self._project(each) for each in voices.values()], np.float32).reshape(-1, DIMENSIONS)
         self._lines = self._line(self._vectors)
         self._seconds = np.array([each.seconds for each in voices.values()], np.float32)
@@ -43,24 +43,25 @@ class Gallery:
 
     def probabilities(self, voiceprint: Voiceprint) -> Floats:
         """For each known voice, the probability that it is that voice rather than a stranger's."""
-        odds = self._odds(voiceprint)
+        odds = self.odds(voiceprint)
         return odds / (odds + np.float32(1))
 
     def match(self, voiceprint: Voiceprint) -> Match | None:
         """The known voice that this surely is. One that is like two of them is neither."""
-        if voiceprint.seconds < LEAST_NAMING_S or not self._names:
+        if voiceprint.seconds < LEAST_NAMING_S or not self.names:
             return None
-        odds = self._odds(voiceprint)
+        odds = self.odds(voiceprint)
         rival, best = np.sort(np.append(odds, 0))[-2:].tolist()
         if best / (best + 1) < NAMING or best < RIVAL_ODDS * rival:
             return None
-        return Match(self._names[odds.argmax()], round(best / (best + 1), 3))
+        return Match(self.names[odds.argmax()], round(best / (best + 1), 3))
 
     def rules_out(self, voiceprint: Voiceprint, name: str) -> bool:
         """Whether it is more likely a stranger than the known voice of that name, if there still is one."""
-        return name in self._places and bool(self._odds(voiceprint)[self._places[name]] < 1)
+        return name in self._places and bool(self.odds(voiceprint)[self._places[name]] < 1)
 
-    def _odds(self, voiceprint: Voiceprint) -> Floats:
+    def odds(self, voiceprint: Voiceprint) -> Floats:
+        """For each of the `names`, the likelihood ratio of that voice against a stranger's."""
         odds: Floats = np.exp(np.einsum("f,fv->v", self._tensors["naming"], self.features(voiceprint)).clip(-50, 50))
         return odds
 

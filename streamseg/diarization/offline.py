@@ -41,7 +41,7 @@ class OfflineDiarizer:
 
     def diarize(self, memory: int, counts: SpeakerCounts, gallery: Gallery | None) -> Task[Found]:
         if not len(self.clips):
-            return Found([], {})
+            return Found([], {}, {})
         yield from self._store(memory)
         persons, weight = np.zeros(len(self.clips), np.int64), self.clips["length"] * (1.01 - self.clips["overlap"])
         for _ in range(2 if max(map(len, self._rows)) > MOST_KEYS else 1):
@@ -50,7 +50,10 @@ class OfflineDiarizer:
             weight = graph.weight
             order = np.lexsort((-weight, ~np.isin(np.arange(len(weight)), np.concatenate(anchors))))
             persons, matches = cluster(graph, self._prior(), counts, order)
-        return Found(self._turns(Labels(persons, matches)), self._names(persons, gallery) if gallery else {})
+        voiceprints = self._voiceprints(persons)
+        return Found(
+            self._turns(Labels(persons, matches)), _names(voiceprints, gallery) if gallery else {}, voiceprints
+        )
 
     def _store(self, memory: int) -> Task[None]:
         for rows in self._rows:
@@ -97,17 +100,22 @@ class OfflineDiarizer:
         frames = np.concatenate([np.arange(each.start, each.start + each.final) for each in self._channels[0]])
         return [(person - 1, start, stop) for person, start, stop in turns(np.concatenate(ids), frames, count).tolist()]
 
-    def _names(self, persons: Indices, gallery: Gallery) -> dict[int, tuple[str, float]]:
-        """A name goes to the person whom it fits best."""
+    def _voiceprints(self, persons: Indices) -> dict[int, Voiceprint]:
         frames = np.array([clean_frames(self.clips, row) for row in range(len(persons))], np.float32)
-        everyone, matches = np.arange(persons.max() + 1), []
+        everyone, voiceprints = np.arange(persons.max() + 1), {}
         for person in everyone.tolist():
             total = np.zeros(self._embeddings.shape[1], np.float32)
             seconds = add_voice(total, self._embeddings, persons, frames, everyone == person) * self._frame_s
-            if (voiceprint := Voiceprint.of(total, seconds)) and (match := gallery.match(voiceprint)):
-                matches.append((match.score, match.name, person))
-        best = {name: (person, score) for score, name, person in sorted(matches)}
-        return {person: (name, score) for name, (person, score) in best.items()}
+            if voiceprint := Voiceprint.of(total, seconds):
+                voiceprints[person] = voiceprint
+        return voiceprints
+
+
+def _names(voiceprints: dict[int, Voiceprint], gallery: Gallery) -> dict[int, tuple[str, float]]:
+    """A name goes to the person whom it fits best."""
+    matches = {person: match for person, voiceprint in voiceprints.items() if (match := gallery.match(voiceprint))}
+    best = {matches[person].name: person for person in sorted(matches, key=lambda person: matches[person].score)}
+    return {person: matches[person] for person in best.values()}
 
 
 def _anchors(rows: Indices, persons: Indices, weight: Floats) -> Indices:

@@ -10,23 +10,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import UTC, datetime
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from msgspec.structs import replace
 
 from streamseg.audio.pcm import AudioFormat, Converter
 from streamseg.config import load_settings, override
-from streamseg.diarization.base import SpeakerCounts, Voiceprint
+from streamseg.diarization.base import SpeakerCounts
+from streamseg.diarization.gallery import Gallery
 from streamseg.engine.lane import Lane
 from streamseg.engine.readers import Readers
 from streamseg.engine.recording import diarize_source, speaker_counts
 from streamseg.engine.reviser import Reviser
 from streamseg.engine.run import Run, Setup
-from streamseg.engine.sample import hear_sample
+from streamseg.engine.sample import Known, OnWarning, Samples
 from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
+from streamseg.engine.stream_options import Options, tuned
 from streamseg.engine.subscription import Subscription
-from streamseg.errors import SettingsError, SourceError, StreamsegError, VoiceError
+from streamseg.errors import SettingsError, StreamsegError, VoiceError
 from streamseg.loading import open_pipeline
 from streamseg.meeting.events import Event, StreamWarning
 from streamseg.meeting.meeting import Meeting
@@ -36,7 +38,9 @@ from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name
 from streamseg.timebase import Floats
 from streamseg.voices import enrolment
+from streamseg.voices.identity import Identity, identity_of
 from streamseg.voices.naming import KnownVoices, open_voices
+from streamseg.voices.people import People
 
 if TYPE_CHECKING:
     from streamseg.diarization.pipeline import Pipeline
@@ -49,6 +53,11 @@ log = logging.getLogger(__name__)
 
 def _log_warning(warning: StreamWarning) -> None:
     log.warning("%s", warning.message)
+
+
+def _main_source(source: Audio, rate: int | None, known: Known | None) -> Source:
+    """`rate` may be meant for the arrays in `known` alone."""
+    return as_source(source, None if known and not hasattr(source, "__array__") else rate)
 
 
 class _Started(NamedTuple):
@@ -171,23 +180,22 @@ class Engine:
         *,
         format: AudioFormat | None = None,
         live: bool = False,
-        hop: float | None = None,
-        latency: float | None = None,
-        max_speakers: int | None = None,
-        speakers: int | None = None,
-        revise: bool | None = None,
         backlog: int = BACKLOG_EVENTS,
-        on_audio: Callable[[float, Floats], None] | None = None,
+        **options: Unpack[Options],
     ) -> Stream:
         """Start a stream for audio that you write yourself, by default 16 kHz mono.
 
         A `live` stream skips ahead when the device is behind; any other makes its writer wait. `backlog` is how many
-        of its events may be unread. `on_audio` is as for `play`.
+        of its events may be unread. The first `write` hears the samples of `known`, and raises if one is not usable.
         """
-        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers, revise=revise)
-        converter = Converter(format or AudioFormat())
-        stream = self._start(name, settings, converter, live=live, backlog=backlog)
-        stream._run.on_audio = on_audio
+        settings, format = tuned(self.settings, options), format or AudioFormat()
+        stream = self._start(name, settings, Converter(format), live=live, backlog=backlog)
+        stream._run.on_audio, lane = options.get("on_audio"), self._context.scheduler.runs[stream._run]
+
+        async def hear_known() -> None:
+            lane.gallery, stream._before_audio = await self._gallery(options.get("known"), format.rate), None
+
+        stream._before_audio = hear_known if options.get("known") else None
         return stream
 
     def play(
@@ -196,60 +204,35 @@ class Engine:
         *,
         rate: int | None = None,
         name: str | None = None,
-        hop: float | None = None,
-        latency: float | None = None,
-        max_speakers: int | None = None,
-        speakers: int | None = None,
-        revise: bool | None = None,
-        on_audio: Callable[[float, Floats], None] | None = None,
+        **options: Unpack[Options],
     ) -> AbstractAsyncContextManager[Stream]:
         """A stream that `source` feeds in the background and ends. Leaving the block ends it too.
 
         If the source or the device fails, the stream ends with the reason `error`, and leaving raises the failure.
-        `on_audio(start, samples)` sees the audio, as 16 kHz mono that it must not change.
         """
-        source = as_source(source, rate)
-        settings = self._tuned(hop=hop, latency=latency, max_speakers=max_speakers, speakers=speakers, revise=revise)
+        source, settings = _main_source(source, rate, options.get("known")), tuned(self.settings, options)
         wanted = source.name if name is None else name
 
         async def enter(stack: AsyncExitStack) -> Stream:
+            gallery = await self._gallery(options.get("known"), rate)
             await stack.enter_async_context(source)
             if (last := self._streams.get(wanted)) and last.ended:
                 await last._finished()
             converter, bulk = Converter(AudioFormat()), not source.paced
             stream = self._start(wanted, settings, converter, live=source.live, bulk=bulk, offset=source.offset)
-            stream._run.on_audio = on_audio
+            stream._run.on_audio, self._context.scheduler.runs[stream._run].gallery = options.get("on_audio"), gallery
             stream._feed_in_background(source, stack)
             return stream
 
         return _StreamContext(enter)
 
     def listen(
-        self,
-        source: Audio,
-        *,
-        rate: int | None = None,
-        name: str | None = None,
-        hop: float | None = None,
-        latency: float | None = None,
-        max_speakers: int | None = None,
-        speakers: int | None = None,
-        revise: bool | None = None,
+        self, source: Audio, *, rate: int | None = None, name: str | None = None, **options: Unpack[Options]
     ) -> AsyncGenerator[Event]:
         """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, a `Source` or an array."""
 
         async def events() -> AsyncGenerator[Event]:
-            playing = self.play(
-                source,
-                rate=rate,
-                name=name,
-                hop=hop,
-                latency=latency,
-                max_speakers=max_speakers,
-                speakers=speakers,
-                revise=revise,
-            )
-            async with playing as stream:
+            async with self.play(source, rate=rate, name=name, **options) as stream:
                 # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
                 stream._abandoned = lambda: reference() is None
                 async for event in stream:
@@ -279,29 +262,45 @@ class Engine:
         speakers: int | None = None,
         min_speakers: int | None = None,
         max_speakers: int | None = None,
-        known: Mapping[str, Audio] | None = None,
+        known: Known | None = None,
+        people: People | None = None,
         on_audio: Callable[[float, Floats], None] | None = None,
-        on_warning: Callable[[StreamWarning], None] = _log_warning,
+        on_warning: OnWarning = _log_warning,
     ) -> Meeting:
         """Who spoke when in a whole recording. Running streams go first.
 
         `known` has a sample of one person for each name. For this call alone, they replace the stored voices.
+        With the same `people` for several recordings, a person has one id in all of them.
         `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work.
         """
         if speakers is min_speakers is max_speakers is None:
             speakers = self.settings.speakers
         counts = speaker_counts(speakers, min_speakers, max_speakers, self.settings.max_speakers)
-        scheduler, _, voices = self._context
-        if self._closing:
-            raise StreamsegError("The engine has stopped. Use it inside its `async with`.")
-        voices.refresh()
-        gallery = voices.gallery
-        if known:
-            samples = {
-                check_speaker_name(name): await self._known(name, known[name], rate, on_warning) for name in known
-            }
-            gallery = voices.only(samples).gallery
-        return await diarize_source(as_source(source, rate), counts, gallery, scheduler, on_audio, on_warning)
+        if people:
+            self._context.voices.require_embedder()
+        source, gallery = _main_source(source, rate, known), await self._gallery(known, rate, on_warning)
+        scheduler = self._context.scheduler
+        return await diarize_source(source, counts, gallery, scheduler, on_audio, on_warning, people or People())
+
+    async def identify(
+        self,
+        source: Audio,
+        *,
+        rate: int | None = None,
+        known: Known | None = None,
+        on_warning: OnWarning = _log_warning,
+    ) -> Identity:
+        """Which known voice the nearest voice in a clip is, if any. `known` is as for `diarize`."""
+        source, gallery = _main_source(source, rate, known), await self._gallery(known, rate, on_warning)
+        if not known:
+            self._context.voices.require_store()
+        return identity_of(await self._samples(on_warning).of_nearest(source), gallery())
+
+    async def embed(self, source: Audio, *, rate: int | None = None, on_warning: OnWarning = _log_warning) -> Floats:
+        """The voiceprint of the nearest voice in a clip, as a unit vector. `known` takes it in place of a sample."""
+        if voiceprint := await self._samples(on_warning).of_nearest(as_source(source, rate)):
+            return voiceprint.vector
+        raise VoiceError("The clip holds no speech.", "Give a second or more of someone talking.")
 
     async def enroll(
         self,
@@ -311,48 +310,62 @@ class Engine:
         rate: int | None = None,
         add: bool = False,
         replace: bool = False,
-        on_warning: Callable[[StreamWarning], None] = _log_warning,
+        meeting: Meeting | None = None,
+        speaker: str | None = None,
+        on_warning: OnWarning = _log_warning,
     ) -> float:
         """Store the voice in `source` under `name`. Returns the seconds of speech used.
 
         If that voice is stored under `name` already, this sample takes the place of the earlier ones or, with `add`,
         joins them. Five seconds of one person's speech are enough. `VoiceError` refuses less, a second person, a voice
         that has another name and, without `replace`, a name that another voice has.
+
+        With a `meeting`, the source is its recording, and the voice is that of its `speaker`, an id or a name.
         """
         name, source, voices = check_speaker_name(name), as_source(source, rate), self._context.voices
-        voices.require_embedder()
-        heard, speech_s = await self._hear_sample(source, on_warning)
-        await asyncio.to_thread(voices.save, name, enrolment.check_enough(heard, speech_s), add=add, replace=replace)
+        voices.require_store()
+        if meeting is None and speaker is None:
+            voiceprint, speech_s = await self._samples(on_warning).of_one_person(source)
+        elif meeting is None or speaker is None or source.live:
+            raise SettingsError(
+                "A meeting's speaker needs the meeting, the speaker and the recording.", "Give all three."
+            )
+        else:
+            voiceprint = await self._samples(on_warning).of_speaker(source, meeting, speaker)
+            speech_s = round(voiceprint.seconds, 2)
+        voiceprint = enrolment.check_enough(voiceprint, speech_s)
+        await asyncio.to_thread(voices.save, name, voiceprint, add=add, replace=replace)
         return speech_s
 
-    async def _known(
-        self, name: str, sample: Audio, rate: int | None, on_warning: Callable[[StreamWarning], None]
-    ) -> Voiceprint | None:
-        try:
-            source = as_source(sample, rate if hasattr(sample, "__array__") else None)
-            return (await self._hear_sample(source, on_warning))[0]
-        except (SourceError, VoiceError) as error:
-            raise VoiceError(f"The sample of {name!r} is not usable. {error}") from None
+    async def _gallery(
+        self, known: Known | None, rate: int | None, on_warning: OnWarning = _log_warning
+    ) -> Callable[[], Gallery | None]:
+        """The voices of one call: those that are `known`, or else the stored ones as they are at each moment."""
+        if known:
+            gallery = await self._samples(on_warning).of_known(known, rate)
+            return lambda: gallery
+        voices = self._running().voices
+        voices.refresh()
+        return voices.gallery
 
-    async def _hear_sample(
-        self, source: Source, on_warning: Callable[[StreamWarning], None]
-    ) -> tuple[Voiceprint | None, float]:
-        settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
-        converter = Converter(AudioFormat())
-        return await hear_sample(
-            source, lambda: self._start(None, settings, converter, live=False), self.diarize, on_warning
-        )
+    def _samples(self, on_warning: OnWarning) -> Samples:
+        def start() -> Stream:
+            settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
+            return self._start(None, settings, Converter(AudioFormat()), live=False)
+
+        scheduler, _, voices = self._running()
+        return Samples(scheduler, voices, start, self.diarize, on_warning)
+
+    def _running(self) -> _Started:
+        if (failure := self._context.scheduler.failure) or self._closing:
+            raise failure or StreamsegError("The engine has stopped. Use it inside its `async with`.")
+        return self._context
 
     @property
     def _context(self) -> _Started:
         if self._started is None:
             raise StreamsegError("The engine has not started. Use it in `async with streamseg.Engine() as engine:`.")
         return self._started
-
-    def _tuned(self, **tuning: object) -> Settings:
-        """The settings of one stream. Its own `max_speakers` replaces the engine's `speakers`."""
-        speakers = None if tuning["max_speakers"] else self.settings.speakers
-        return override(replace(self.settings, speakers=speakers), tuning)
 
     def _start(
         self,
@@ -372,9 +385,7 @@ class Engine:
                 if other.ended
                 else f"A stream named {name} is running. End it, or choose another name."
             )
-        scheduler, readers, voices = self._context
-        if scheduler.failure or self._closing:
-            raise scheduler.failure or StreamsegError("The engine has stopped. Use it inside its `async with`.")
+        scheduler, readers, voices = self._running()
         voices.refresh()  # a file can be over before the next regular look, and must not get a forgotten name
         readers = readers if name else Readers(scheduler.wake)
         pipeline = scheduler.pipeline

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from streamseg.audio.items import Loss, Notice
 from streamseg.audio.mixing import fit_channels
-from streamseg.diarization.base import Found, SpeakerCounts, speaker_id
+from streamseg.diarization.base import Found, SpeakerCounts
 from streamseg.diarization.gallery import Gallery
 from streamseg.engine.scheduler import Scheduler
 from streamseg.engine.whole_file import WholeFile
@@ -21,6 +21,7 @@ from streamseg.meeting.meeting import Meeting
 from streamseg.options import MAX_SPEAKERS
 from streamseg.sources.source import Source
 from streamseg.timebase import SAMPLE_RATE, Floats, seconds
+from streamseg.voices.people import People
 
 SILENCE_SAMPLES = 10 * SAMPLE_RATE
 """`on_audio` gets missing audio as silence, this much at a time."""
@@ -49,6 +50,7 @@ async def diarize_source(
     scheduler: Scheduler,
     on_audio: Callable[[float, Floats], None] | None,
     on_warning: Callable[[StreamWarning], None],
+    people: People,
 ) -> Meeting:
     if source.live:
         raise SettingsError("A live source has no end to look back from. Use `streamseg run SOURCE --save FILE`.")
@@ -57,7 +59,9 @@ async def diarize_source(
         async with source:
             samples, gaps = await _observe(source, recording, scheduler, on_audio, on_warning)
         found = await recording.diarize(counts, gallery(), scheduler.in_spare_time)
-    meeting = _meeting(found, samples, gaps, scheduler.pipeline.geometry.frame_samples, source.offset)
+    ids = people.link(found, scheduler.pipeline.weights)
+    names = {id: name for id, name in people.names.items() if id in ids.values()}
+    meeting = _meeting(found, ids, names, samples, gaps, scheduler.pipeline.geometry.frame_samples, source.offset)
     if meeting.gaps:
         on_warning(_missing_audio(meeting))
     return meeting
@@ -117,18 +121,24 @@ async def _observe(
     return position, gaps
 
 
-def _meeting(found: Found, samples: int, gaps: list[Gap], frame_samples: int, offset_s: float) -> Meeting:
-    """Ids go by first appearance, and times by the player's clock."""
-    ids: dict[int, str] = {}
+def _meeting(
+    found: Found,
+    ids: dict[int, str],
+    names: dict[str, str],
+    samples: int,
+    gaps: list[Gap],
+    frame_samples: int,
+    offset_s: float,
+) -> Meeting:
+    """Times go by the player's clock."""
     turns = [
         Turn(
-            ids.setdefault(person, speaker_id(len(ids) + 1)),
+            ids[person],
             seconds(start * frame_samples) + offset_s,
             seconds(min(stop * frame_samples, samples)) + offset_s,
         )
         for person, start, stop in found.turns
     ]
-    names = {ids[person]: name for person, (name, _) in found.names.items() if person in ids}
     gaps = [replace(gap, start=gap.start + offset_s, end=gap.end + offset_s) for gap in gaps]
     return Meeting(seconds(samples) + offset_s, turns, names, gaps=gaps)
 

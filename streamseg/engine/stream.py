@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -53,6 +53,7 @@ class Stream:
         self._on_event: Callable[[Event], None] | None = None
         self._feeders: set[asyncio.Task[None]] = set()
         self._abandoned: Callable[[], bool] = lambda: False
+        self._before_audio: Callable[[], Awaitable[None]] | None = None
         run.on_progress = self._on_progress
         if converter.format.split_channels:
             run.split(converter.format.channels)
@@ -115,6 +116,8 @@ class Stream:
             audio = bytes(audio)
         elif not isinstance(audio, bytes | np.ndarray):
             raise SourceError(f"The audio is a {type(audio).__name__}. Give bytes or a NumPy array.")
+        if self._before_audio:
+            await self._before_audio()
         if self._run.ended:
             raise self._scheduler.failure or StreamsegError(f"The stream {self.name} has ended. Open a new one.")
         format = self._converter.format
@@ -138,6 +141,8 @@ class Stream:
 
     async def feed(self, source: Source) -> None:
         """Append all of `source`, or as much as comes before the stream is ended. The stream itself stays open."""
+        if self._before_audio:
+            await self._before_audio()
         async with source:
             if self._run.ended:
                 return
@@ -149,6 +154,14 @@ class Stream:
                     await asyncio.wait([feeder])
             if not feeder.cancelled():
                 feeder.result()
+
+    async def drain(self) -> None:
+        """Wait until the audio that has been written has given all the events that it can without more."""
+        while self._run.inbox and not self._run.finished:
+            await self._next_progress()
+        async with self._scheduler.between_batches():
+            if self._scheduler.failure:
+                raise self._scheduler.failure
 
     def gap(self, seconds: float, reason: str) -> None:
         """Say that audio is missing here. Speakers keep their ids and the clock runs on."""
@@ -195,7 +208,7 @@ class Stream:
     async def save_voice(self, speaker: str, name: str, *, replace: bool = False) -> None:
         """Store a speaker's voiceprint under `name`, as `Engine.enroll` would, and name the speaker."""
         name, run = check_speaker_name(name), self._run
-        self._voices.require_embedder()
+        self._voices.require_store()
         async with self._scheduler.between_batches():
             voiceprint = check_enough(run.voiceprint(speaker), self.state.talk_time.get(speaker, 0.0))
         await asyncio.to_thread(self._voices.save, name, voiceprint, replace=replace)

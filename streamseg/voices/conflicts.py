@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from streamseg.diarization.base import Voiceprint
 from streamseg.diarization.constants import NAMING
 from streamseg.diarization.gallery import Gallery
-from streamseg.errors import VoiceError
+from streamseg.errors import VoiceConflictError
 from streamseg.models.diarizer import DiarizerWeights
 
 ADDING = 0.5
@@ -27,15 +27,18 @@ def check_conflicts(
         return float(Gallery(weights, {other: known[other]}).probabilities(voiceprint)[0])
 
     if name in known and not replace and same_speaker(name) < (ADDING if add else NAMING):
-        raise VoiceError(
-            f"{name!r} is the name of a known voice, and this does not sound like it. Choose another name. "
-            'To store it all the same, give --replace ("replace": true in a message, replace=1 in a URL).'
+        raise VoiceConflictError(
+            f"{name!r} is the name of a known voice, and this does not sound like it.",
+            "Choose another name. "
+            'To store it all the same, give --replace ("replace": true in a message, replace=1 in a URL).',
         )
     if known:
         nearest = list(known)[Gallery(weights, known).probabilities(voiceprint).argmax()]
         # Among many voices, one may be alike by chance.
         if nearest != name and same_speaker(nearest) >= max(NAMING, len(known) / (len(known) + 1)):
-            raise VoiceError(
-                f"This voice is known as {nearest!r}, and a voice with two names is given neither. To call it "
-                f"{name!r}, use `streamseg voices rename OLD NEW`, or remove that voice first."
+            error = VoiceConflictError(
+                f"This voice is known as {nearest!r}, and a voice with two names is given neither.",
+                f"To call it {name!r}, use `streamseg voices rename OLD NEW`, or remove that voice first.",
             )
+            error.known_as = nearest
+            raise error

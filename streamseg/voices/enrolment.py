@@ -1,12 +1,14 @@
 """What a sample must hold to be enrolled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from streamseg.diarization.base import Voiceprint
 from streamseg.errors import VoiceError
 from streamseg.meeting.events import State
+from streamseg.meeting.meeting import Meeting
 from streamseg.options import MAX_SPEAKERS
 from streamseg.timebase import Floats
 
@@ -19,6 +21,9 @@ LONGEST_S = {True: 60.0, False: 1800.0}
 OPENING_S = 30.0
 SECOND_SPEAKER_SHARE = 0.25
 """With hindsight, less than this may be one person's mutters or laughter."""
+MARGIN_S = 0.2
+"""So close to another person's turn, a meeting's labels may be off."""
+CLEAREST_S = 30.0
 
 
 class Opening:
@@ -68,3 +73,47 @@ def check_enough(voiceprint: Voiceprint | None, speech_s: float) -> Voiceprint:
             f"There is too little speech to enrol: {speech_s:.1f} s. Give at least five seconds of one person talking."
         )
     return voiceprint
+
+
+def clearest_spans(meeting: Meeting, speaker: str) -> list[tuple[float, float]]:
+    """The longest stretches in which a speaker of a meeting talks alone, in order, up to `CLEAREST_S` in all."""
+    ids, spans = meeting.ids_of(speaker), []
+    edges = []  # Each has a time, and the changes in how many turns of the speaker and of others are open.
+    for turn in meeting.turns:
+        if turn.speaker in ids:
+            edges += [(turn.start, 1, 0), (turn.end, -1, 0)]
+        else:
+            edges += [(turn.start - MARGIN_S, 0, 1), (turn.end + MARGIN_S, 0, -1)]
+    own = others = 0
+    for (start, own_change, others_change), (end, _, _) in pairwise(sorted(edges)):
+        own, others = own + own_change, others + others_change
+        if own and not others:
+            spans.append((start, end))
+    chosen, left_s = [], CLEAREST_S
+    for start, end in sorted(spans, key=lambda span: span[0] - span[1]):
+        if left_s > 0:
+            chosen.append((start, min(end, start + left_s)))
+            left_s -= end - start
+    return sorted(chosen)
+
+
+def check_alone(spans: Sequence[tuple[float, float]]) -> None:
+    if (alone_s := _length_s(spans)) < LEAST_SPEECH_S:
+        raise VoiceError(
+            f"There is too little speech to enrol: this speaker talks alone for {alone_s:.1f} s.",
+            "Use a meeting in which they talk for at least five seconds.",
+        )
+
+
+def check_recording(voiceprint: Voiceprint | None, spans: Sequence[tuple[float, float]]) -> Voiceprint:
+    """Return the `voiceprint` of a recording's `spans`, if one voice fills at least half of them."""
+    if voiceprint is None or voiceprint.seconds < _length_s(spans) / 2:
+        raise VoiceError(
+            "The recording does not have one voice at the times at which this speaker talks.",
+            "Give the whole recording that the meeting was made from, or correct the meeting's speakers.",
+        )
+    return voiceprint
+
+
+def _length_s(spans: Sequence[tuple[float, float]]) -> float:
+    return sum(end - start for start, end in spans)

@@ -1,10 +1,7 @@
 """The store of voices as the diarizer needs it."""
 
-import copy
 import logging
 import time
-from collections.abc import Mapping
-from typing import Self
 
 import numpy as np
 
@@ -20,7 +17,6 @@ from streamseg.voices.store import Entry, Model, OtherModelError, Voices
 log = logging.getLogger(__name__)
 
 REFRESH_S = 1.0
-_NO_EMBEDDER = "Voices need an embedder, and it is set to none. Use --embedder auto."
 
 
 class KnownVoices:
@@ -49,13 +45,18 @@ class KnownVoices:
 
     def require_embedder(self) -> Model:
         if self._model is None:
-            raise SettingsError(_NO_EMBEDDER)
-        if not self._gallery:
-            self._store._entries(self._model)  # refuses another embedder's store before anyone has to speak
+            raise SettingsError("Voices need an embedder, and it is set to none.", "Use --embedder auto.")
         return self._model
 
+    def require_store(self) -> Model:
+        """Refuse a store that is damaged or another embedder's, before anyone has to speak."""
+        model = self.require_embedder()
+        if not self._gallery:
+            self._store._entries(model)
+        return model
+
     def save(self, name: str, voiceprint: Voiceprint, *, add: bool = False, replace: bool = False) -> None:
-        model, is_first = self.require_embedder(), False
+        model, is_first = self.require_store(), False
 
         def check(entries: list[Entry]) -> None:
             nonlocal is_first
@@ -70,19 +71,6 @@ class KnownVoices:
                 BUILTIN,
                 BACK_TO_CAMPPLUS,
             )
-
-    def only(self, voiceprints: Mapping[str, Voiceprint | None]) -> Self:
-        """These voices instead of the store's, which is neither read nor written."""
-        if self._model is None:
-            raise SettingsError(_NO_EMBEDDER)
-        voices = {}
-        for name, voiceprint in voiceprints.items():
-            if voiceprint is None:
-                raise VoiceError(f"The sample of {name!r} has too little speech. Give two seconds or more.")
-            voices[name] = voiceprint
-        twin = copy.copy(self)
-        twin._model, twin._gallery = None, Gallery(self._weights, voices)
-        return twin
 
     def refresh(self) -> None:
         """Read the store again if it has changed."""

@@ -31,7 +31,7 @@ def loads(monkeypatch):
     )
     monkeypatch.setattr(blocking, "_backgrounds", [background := blocking._Background()])
     yield loads
-    background.wait_for(background._stack.aclose())
+    background.wait_for(background.close_idle())
 
 
 async def test_files_and_arrays_give_the_same_inside_a_running_loop_and_load_once(loads, tmp_path):
