@@ -30,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--speakers", dest="speaker_count", type=int, metavar="N", help="exactly this many people speak")
     group.add_argument("--min-speakers", type=int, metavar="N", help="at least this many")
     group.add_argument("--max-speakers", dest="most_speakers", type=int, metavar="N", help="at most this many")
+    group.add_argument(
+        "--same-people",
+        dest="people",
+        action="store_const",
+        const=streamseg.People(),
+        help="give each person one id in all the recordings",
+    )
     words = parser.add_argument_group("words").add_mutually_exclusive_group()
     words.add_argument(
         "--words", metavar="FILE", help="a recogniser's timed words for the one recording, as for captions"
@@ -109,7 +116,12 @@ async def _hear(
 
             counts = {"speakers": args.speaker_count, "min_speakers": args.min_speakers}
             meeting = await engine.diarize(
-                source, **counts, max_speakers=args.most_speakers, on_audio=on_audio, on_warning=warnings.append
+                source,
+                **counts,
+                max_speakers=args.most_speakers,
+                people=args.people,
+                on_audio=on_audio,
+                on_warning=warnings.append,
             )
             show(1, 1)
         for warning in warnings:  # only now, or they would tear the bar

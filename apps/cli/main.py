@@ -24,6 +24,7 @@ COMMANDS = {
     "serve": ("run a server for many streams, with a page for browsers", "--port 8765"),
     "captions": ("write live captions with speakers", "talk.mp4 --format vtt > talk.vtt"),
     "enroll": ("save a voice under a name", "Ada ada.wav"),
+    "identify": ("say which saved voice a short clip is", "command.wav --json"),
     "voices": ("list, rename or remove the saved voices", "remove Ada"),
     "evaluate": ("measure error rates on recordings with RTTM files", "labelled --collar 0.25"),
     "tune": ("fit the diarizer to recordings with RTTM files", "labelled --output tuned.json"),

@@ -9,7 +9,7 @@ from streamseg.diarization.gallery import Gallery
 from streamseg.models.diarizer import DiarizerWeights
 
 SAME_PERSON_ODDS = 3.0
-"""A speaker must be so many times as likely to be someone earlier as to be new. Ids are easier to merge than to part."""
+"""A speaker must be so many times as likely to be someone earlier as to be new. Merging ids later is easy."""
 
 
 class People:
