@@ -67,6 +67,7 @@ from streamseg.sources.network.sender_clock import SenderClock
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name, decode_text, fit_stream_name, printable, redact
 from streamseg.transcript.cues import Captioner
+from streamseg.transcript.grouping import PARAGRAPHS, Grouping
 from streamseg.transcript.text import join_words
 from streamseg.transcript.words import RecognisedWord, Word
 from streamseg.tuning import Tuner
@@ -79,6 +80,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CAPTION_FORMATS",
     "FORMATS",
+    "PARAGRAPHS",
     "Attribution",
     "AudioFormat",
     "BrokerError",
@@ -94,6 +96,7 @@ __all__ = [
     "FloorChanged",
     "Frames",
     "Gap",
+    "Grouping",
     "Identity",
     "Loss",
     "Meeting",

@@ -51,8 +51,8 @@ def _require_whole(key: str, value: object, least: int, most: int) -> None:
 class AudioFormat:
     """How to read bytes. Channels are interleaved, and are mixed unless `channel` (from 1) picks one.
 
-    With `split_channels`, each is heard apart. The encoding `container` is WebM, Ogg, fragmented MP4 or WAV, which
-    state their own rate and channels.
+    With `split_channels`, each is diarized apart. The encoding `container` is WebM, Ogg, fragmented MP4, FLAC or WAV,
+    which state their own rate and channels.
     """
 
     encoding: str = "s16le"

@@ -10,15 +10,12 @@ from typing import NamedTuple
 from streamseg.formats.view import MeetingView
 from streamseg.meeting.events import Gap
 from streamseg.text import printable
-from streamseg.transcript.text import is_closing, join_words, split_words
+from streamseg.transcript.grouping import PARAGRAPHS
+from streamseg.transcript.text import join_words, split_words
 from streamseg.transcript.words import Word
 
-PAUSE_S = 3.0
-LONG_WORDS = 80
-"""A paragraph of more words ends with its next sentence, and at three times as many in any case."""
 LISTED_GAP_S = 0.5
 """A shorter gap, such as a lost packet, counts in the total but gets no line of its own."""
-_SENTENCE_ENDS = tuple(".!?。！？")
 
 
 class Passage(NamedTuple):
@@ -30,14 +27,9 @@ class Passage(NamedTuple):
 
 def paragraphs(words: list[Word]) -> list[Passage]:
     """What one person says without a long pause."""
-    groups: list[list[Word]] = []
-    for word in words:
-        if groups and _continues(groups[-1], word):
-            groups[-1].append(word)
-        elif word.word:
-            groups.append([word])
     return [
-        Passage(group[0].start, max(word.end for word in group), group[0].speaker, _text(group)) for group in groups
+        Passage(group[0].start, max(word.end for word in group), group[0].speaker, _text(group))
+        for group in PARAGRAPHS.split(words)
     ]
 
 
@@ -73,14 +65,6 @@ def gap_text(gap: Gap) -> str:
 def gaps_summary(gaps: Sequence[Gap]) -> str:
     missing_s = sum(gap.end - gap.start for gap in gaps)
     return f"{missing_s:.2f} s of audio missing in {len(gaps)} gap{'s' * (len(gaps) != 1)}"
-
-
-def _continues(group: list[Word], word: Word) -> bool:
-    last = group[-1]
-    if is_closing(word.word) or not word.word:
-        return len(group) < 4 * LONG_WORDS
-    most = LONG_WORDS if last.word.endswith(_SENTENCE_ENDS) else 3 * LONG_WORDS
-    return word.speaker == group[0].speaker and word.start - last.end <= PAUSE_S and len(group) < most
 
 
 def _text(words: list[Word]) -> str:

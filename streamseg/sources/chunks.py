@@ -15,7 +15,7 @@ from streamseg.sources.worker import Worker
 MAX_BYTES_WITHOUT_AUDIO = 4 << 20
 """Bounds what a header or a single block can make the demuxer hold."""
 
-_DEMUXERS = {headers.MATROSKA: "matroska", headers.OGG: "ogg", b"RIFF": "wav"}
+_DEMUXERS = {headers.MATROSKA: "matroska", headers.OGG: "ogg", b"RIFF": "wav", b"fLaC": "flac"}
 _CODECS = ("opus", "vorbis", "flac", "aac", "mp3float", "pcm_f32le", "pcm_s16le", "pcm_s24le", "pcm_mulaw", "pcm_alaw")
 _OPTIONS = {"codec_whitelist": ",".join(_CODECS), "max_streams": "16", "analyzeduration": "1", "probesize": "32"}
 _FROM_THE_START = "Send a recording from its first byte: start a new recorder for each stream."
@@ -33,7 +33,7 @@ async def convert_chunks(chunks: AsyncIterable[bytes], format: AudioFormat) -> A
 
 
 def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
-    """WebM, Ogg, MP4 or WAV from `worker.request_chunk`. Nothing is guessed, so no other demuxer sees the bytes."""
+    """Read WebM, Ogg, MP4, FLAC or WAV from `worker.request_chunk`. No other demuxer sees the bytes."""
     worker.set_open()
     heard_at = 0
 
@@ -44,7 +44,8 @@ def read_container(request: Request, worker: Worker) -> Iterator[Piece]:
             worker.put(piece)
         if reader.position - heard_at > MAX_BYTES_WITHOUT_AUDIO:
             raise SourceError(
-                f"{MAX_BYTES_WITHOUT_AUDIO >> 20} MiB came without any audio. Send WebM, Ogg, fragmented MP4 or WAV."
+                f"{MAX_BYTES_WITHOUT_AUDIO >> 20} MiB came without any audio.",
+                "Send WebM, Ogg, fragmented MP4, FLAC or WAV.",
             )
         return worker.request_chunk()
 
@@ -63,7 +64,7 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Piece]
     if not (signature := reader.peek(4)):
         return
     if not (demuxer := "mov" if headers.is_mp4(reader) else _DEMUXERS.get(signature)):
-        raise UnknownFormatError("The audio does not start with a WebM, Ogg, MP4 or WAV header.", _FROM_THE_START)
+        raise UnknownFormatError("The audio does not start with a WebM, Ogg, MP4, FLAC or WAV header.", _FROM_THE_START)
     if (wav := headers.wav_header(reader)) and wav.encoding:
         yield from decode(worker, reader, replace(request, from_stranger=True))
         return

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from streamseg.errors import SettingsError
 from streamseg.meeting.events import Caption, Event
 from streamseg.meeting.timeline import Timeline
-from streamseg.transcript.text import cut, is_closing, join_words, needs_dictionary, split_words, width
+from streamseg.transcript.text import cut, ends_sentence, is_closing, join_words, needs_dictionary, split_words, width
 from streamseg.transcript.words import RecognisedWord, Word
 
 LINE_COLUMNS = 42
@@ -26,9 +26,7 @@ _Word = TypeVar("_Word", bound=Word)
 _SENTENCE_COLUMNS = 20  # a shorter sentence shares its cue with the next
 _CLAUSE_COLUMNS = 44
 _NAME_COLUMNS = 6
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।][\"'”’»」』)]*$")
 _CLAUSE_END = re.compile(r"[,;:、，；：،]$")
-_ABBREVIATION = re.compile(r"(?:^| )(?:Mrs?|Ms|Dr|Prof|St|vs|(?:\w\.)*[A-Z]|(?:\w\.)+\w)\.$")
 
 
 class _Cue(NamedTuple):
@@ -182,8 +180,8 @@ def _most_columns(text: str) -> int:
 
 
 def _ends_thought(text: str) -> bool:
-    if _SENTENCE_END.search(text):
-        return width(text) >= _SENTENCE_COLUMNS and not _ABBREVIATION.search(text)
+    if ends_sentence(text):
+        return width(text) >= _SENTENCE_COLUMNS
     return width(text) >= _CLAUSE_COLUMNS and bool(_CLAUSE_END.search(text))
 
 

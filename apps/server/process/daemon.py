@@ -9,12 +9,14 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
+import websockets.http11
 from msgspec.structs import replace
 from starlette.types import ASGIApp
 
 from streamseg import BrokerError, Settings
 
 from ..app import create_app, inner_app
+from ..protocols.query import MAX_QUERY_BYTES
 from ..service import Service
 from ..streams.connection import MAX_MESSAGE_BYTES, first_of
 from .peers import Peers
@@ -23,6 +25,8 @@ from .websocket import DirectWebSocket
 
 FAULT_NOTICE_S = 1.0
 """After a device fault the port stays open this long, for a health check to see why."""
+# By default a handshake with a long query would be dropped without a reason.
+websockets.http11.MAX_LINE_LENGTH = max(websockets.http11.MAX_LINE_LENGTH, 2 * MAX_QUERY_BYTES)
 logger = logging.getLogger("streamseg.server")
 
 

@@ -7,8 +7,8 @@ from starlette.datastructures import QueryParams
 from .codec import Warn
 
 HEAD_BYTES = 8
-_CONTAINERS = {b"\x1a\x45\xdf\xa3": "WebM", b"OggS": "Ogg", b"RIFF": "WAV"}
-_FILES = {b"fLaC": "FLAC", b"ID3\x03": "MP3", b"ID3\x04": "MP3"}
+_CONTAINERS = {b"\x1a\x45\xdf\xa3": "WebM", b"OggS": "Ogg", b"RIFF": "WAV", b"fLaC": "FLAC"}
+_FILES = {b"ID3\x03": "MP3", b"ID3\x04": "MP3"}
 _OTHER_SPELLINGS = {
     "rate": "rate samplerate sampleratehz sampleratehertz samplingrate sr fs hz",
     "channels": "channels numchannels nchannels channelcount audiochannelcount",
@@ -38,5 +38,5 @@ def container_warning(head: bytes) -> Warn | None:
         return None
     remedy = "Connect with encoding=container."
     if kind in _FILES.values():
-        remedy = "Send WebM, Ogg, MP4 or WAV with encoding=container, or the whole file to /v1/diarize."
+        remedy = "Send WebM, Ogg, MP4, FLAC or WAV with encoding=container, or the whole file to /v1/diarize."
     return Warn("looks_encoded", f"The audio starts as {kind} does, but is read as headerless samples. {remedy}")

@@ -12,7 +12,8 @@ from streamseg import SettingsError, check_stream_name
 
 from ..admission.refusal import Refusal
 
-MAX_QUERY_BYTES = 2048
+MAX_QUERY_BYTES = 16_384
+"""Deepgram's clients may send 500 tokens of keyterms, each percent-encoded and under its own key."""
 _MAX_NUMBER_CHARACTERS = 32
 _REMEDIES = {int: "a whole number", float: "a number", bool: "1 or 0"}
 

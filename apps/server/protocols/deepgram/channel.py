@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from streamseg.transcript.words import RecognisedWord
+from streamseg import RecognisedWord
 
 from ....captions.dictation import Result, Silence, SpeechBegan, Transcript
 from .options import Options

@@ -20,9 +20,11 @@ from ..query import query_of
 from .channel import Channel, Message
 from .errors import error_message
 from .options import Options, live_format, read_options
+from .opus import OggWriter
 from .transcripts import request_details
 
 _CONTAINER_CHANNELS = 2
+_WEBM_FIRST_BYTE = b"\x1a"  # Chrome's recorder may send it as a message of its own.
 _MAX_CONTROL_CHARACTERS = 1 << 16
 
 
@@ -56,19 +58,21 @@ class DeepgramCodec(Codec):
         self._channels = [Channel(index, tracks, request_id, options) for index in range(tracks)]
         self._is_headerless, self._begun = format.encoding != "container", False
         self._rest = b""
+        self._may_be_packets = options.encoding == "opus"
+        self._opus_channels = min(max(tracks, options.channels or 1), _CONTAINER_CHANNELS)
+        self._ogg: OggWriter | None = None
         self._hash = hashlib.sha256()
 
     def decode(self, message: bytes | str) -> list[Command]:
         if isinstance(message, str):
             return self._control(message)
-        if not message:  # how older clients close
+        if not message:  # This is how older clients close.
             return self._close()
-        # Many clients stream a WAV file as linear16. Its header is only a click.
-        if self._is_headerless and not self._begun and (kind := encoded_as(message)) not in (None, "WAV"):
-            remedy = "Send WebM, Ogg or fragmented MP4 without an encoding, or POST the file."
-            raise Refusal("audio", f"The audio starts as {kind} does, but its encoding is for bare samples. {remedy}")
-        self._begun = True
+        if not self._begun:
+            self._begin(message)
         self._hash.update(message)
+        if self._ogg:
+            return [Audio(self._ogg.wrap(message))]
         tracks = self._split(message) if self._is_headerless and len(self._channels) > 1 else [message]
         return [
             Audio(audio[at : at + SLICE_BYTES], track)
@@ -85,6 +89,16 @@ class DeepgramCodec(Codec):
         details = request_details(self._request_id, self._hash.hexdigest(), duration_s, len(self._channels))
         last = [message for channel in self._channels for message in channel.end(duration_s)]
         return _texts([*last, {"type": "Metadata", **details}])
+
+    def _begin(self, head: bytes) -> None:
+        """Look at the first bytes of the audio, as clients often send a container under the name of its codec."""
+        self._begun, kind = True, encoded_as(head)
+        if self._may_be_packets and kind is None and head != _WEBM_FIRST_BYTE:
+            self._ogg = OggWriter(self._opus_channels)
+        # Many clients stream a WAV file as linear16. Its header is only a click.
+        if self._is_headerless and kind not in (None, "WAV"):
+            remedy = "Send WebM, Ogg, FLAC or fragmented MP4 without an encoding, or POST the file."
+            raise Refusal("audio", f"The audio starts as {kind} does, but its encoding is for bare samples.", remedy)
 
     def _split(self, data: bytes) -> list[bytes]:
         """A message may end inside a sample."""
@@ -137,6 +151,11 @@ async def answer_deepgram(service: Service, connection: Connection) -> None:
     await Producer(service, connection, codec).serve(start)
     if not codec.closed and not connection.gone:
         service.check_running()
+
+
+async def refuse_flux(service: Service, connection: Connection) -> None:
+    """Deepgram's JavaScript SDK reconnects for ever to a socket that is accepted and then closed."""
+    raise Refusal("missing", "This server does not speak Deepgram's /v2/listen (Flux).", "Connect to /v1/listen.")
 
 
 def _ignored(text: str, why: str) -> list[Command]:

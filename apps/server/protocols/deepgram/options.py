@@ -1,5 +1,6 @@
 """What a request's query asks for. Keys that only tune Deepgram's own recognisers are ignored, as is `model`."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,13 +12,16 @@ from ...admission.refusal import Refusal
 from ..query import query_values
 
 _HEADERLESS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
-_SWITCHES = "detect_language diarize interim_results multichannel punctuate smart_format utterances vad_events"
+_ENCODED = ("opus", "ogg-opus", "flac")
+_SWITCHES = ("detect_language", "diarize", "interim_results", "multichannel", "utterances", "vad_events")
+_PUNCTUATING = ("paragraphs", "punctuate", "smart_format")
+_BOOST = re.compile(r":\s*([+-]?[\d.]+)$")
 _KINDS = {
-    **dict.fromkeys(_SWITCHES.split(), bool),
+    **dict.fromkeys((*_SWITCHES, *_PUNCTUATING), bool),
     **dict.fromkeys(("channels", "sample_rate", "utterance_end_ms"), int),
     "utt_split": float,
 }
-_REFUSED = {  # to ignore these would do harm
+_REFUSED = {  # To ignore these would do harm.
     "callback": "This server calls no URL. Leave callback out, and read the reply.",
     "redact": "This server cannot redact. Leave redact out.",
 }
@@ -28,18 +32,22 @@ _UTTERANCE_SPLIT_S = 0.8
 class Options(NamedTuple):
     encoding: str
     format: AudioFormat | None
-    """None unless the query describes headerless audio in full."""
+    """This is None unless the query describes headerless audio in full."""
     channels: int | None
     multichannel: bool
     language: str | None
+    multilingual: bool
+    """Whether each word is to say which language it is in."""
+    vocabulary: str | None
     diarize: bool
     punctuate: bool
+    paragraphs: bool
     interim: bool
     speech_started: bool
     endpointing_s: float | None
     utterance_end_s: float | None
     utterance_split_s: float | None
-    """None unless utterances are wanted."""
+    """This is None unless utterances are wanted."""
 
 
 def read_options(query: QueryParams) -> Options:
@@ -51,7 +59,7 @@ def read_options(query: QueryParams) -> Options:
         given |= query_values(query, {"endpointing": int})
     for key, value in given.items():
         if not 0 <= value < 1e9:
-            raise Refusal("query", f"{key} is {query[key][:32]!r}. Give a number from 0 to a billion.")
+            raise Refusal("query", f"{key} is {query[key][:32]!r}.", "Give a number from 0 to a billion.")
     encoding, language = query.get("encoding", "").lower(), query.get("language")
     return Options(
         encoding=encoding,
@@ -59,8 +67,11 @@ def read_options(query: QueryParams) -> Options:
         channels=given.get("channels"),
         multichannel=given.get("multichannel", False),
         language="auto" if given.get("detect_language") or language == "multi" else language,
+        multilingual=language == "multi",
+        vocabulary=vocabulary_of([*query.getlist("keyterm"), *_keywords(query)]),
         diarize=bool(given.get("diarize") or query.get("diarize_model")),
-        punctuate=bool(given.get("punctuate") or given.get("smart_format")),
+        punctuate=any(map(given.get, _PUNCTUATING)),
+        paragraphs=bool(given.get("paragraphs") or given.get("smart_format")),
         interim=given.get("interim_results", False),
         speech_started=given.get("vad_events", False),
         endpointing_s=None if endpointing == "false" else given.get("endpointing", _ENDPOINTING_MS) / 1000,
@@ -74,11 +85,21 @@ def live_format(options: Options) -> AudioFormat:
     if options.format:
         return options.format
     if options.encoding in _HEADERLESS:
-        raise Refusal("query", f"The encoding {options.encoding} needs sample_rate. Give it, such as 16000.")
-    if options.encoding not in ("", "opus", "ogg-opus"):
-        remedy = f"Give one of {', '.join(_HEADERLESS)}, or none for WebM, Ogg, fragmented MP4 or WAV."
-        raise Refusal("query", f"encoding is {options.encoding[:32]!r}. {remedy}")
+        raise Refusal("query", f"The encoding {options.encoding} needs sample_rate.", "Give it, such as 16000.")
+    if options.encoding not in ("", *_ENCODED):
+        remedy = f"Give one of {', '.join([*_HEADERLESS, *_ENCODED])}, or none for WebM, Ogg, fragmented MP4 or WAV."
+        raise Refusal("query", f"encoding is {options.encoding[:32]!r}.", remedy)
     return AudioFormat("container")
+
+
+def vocabulary_of(terms: list[str]) -> str | None:
+    return ", ".join(filter(None, map(str.strip, terms))) or None
+
+
+def _keywords(query: QueryParams) -> list[str]:
+    """The keywords without their boosts. A negative boost asks that a word is not recognised, so it is left out."""
+    keywords = map(_BOOST.split, query.getlist("keywords"))
+    return [word for word, *boost in keywords if not (boost and boost[0].startswith("-"))]
 
 
 def _format(encoding: str, rate: int | None, channels: int) -> AudioFormat | None:

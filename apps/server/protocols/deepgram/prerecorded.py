@@ -12,8 +12,7 @@ import numpy as np
 from starlette.requests import Request
 from starlette.responses import Response
 
-from streamseg import SettingsError, Source, SourceError
-from streamseg.transcript.words import RecognisedWord
+from streamseg import RecognisedWord, SettingsError, Source, SourceError
 
 from ...admission.refusal import Refusal
 from ...routes.upload_pipeline import transcribe
@@ -22,16 +21,19 @@ from ...routes.uploads import work_on_upload
 from ...service import Service
 from ..query import query_of
 from .options import Options, read_options
-from .transcripts import alternative, request_details, speaker_fields
+from .passages import paragraphs, utterances
+from .transcripts import alternative, request_details
 
 
 async def listen(service: Service, request: Request) -> Response:
     options = read_options(query_of(request.scope))
     recogniser = service.recognition.recogniser(options.language)
     if request.headers.get("content-type", "").lower().startswith("application/json"):
-        raise Refusal("query", "This server fetches no URL. Send the file itself as the body, as transcribe_file does.")
+        raise Refusal(
+            "query", "This server fetches no URL.", "Send the file itself as the body, as transcribe_file does."
+        )
 
-    async def hear(path: Path) -> Response:
+    async def respond(path: Path) -> Response:
         channels: list[list[RecognisedWord]] = []
         duration_s, warn = 0.0, warnings_of(request).add
         for source in await _sources(path, options):
@@ -39,7 +41,7 @@ async def listen(service: Service, request: Request) -> Response:
             duration_s = (await transcribe(service, source, recogniser, channels[-1].extend, warn)).duration
         return await asyncio.to_thread(_response, path, duration_s, channels, recogniser.language, options)
 
-    return await work_on_upload(service, request, hear, options.format)
+    return await work_on_upload(service, request, respond, options.format)
 
 
 async def _sources(path: Path, options: Options) -> list[Source]:
@@ -52,7 +54,7 @@ async def _sources(path: Path, options: Options) -> list[Source]:
 
 
 async def _has_channel(path: Path, options: Options, channel: int) -> bool:
-    """Of the main track. Split channels would count those of all tracks, and give no warning of the others."""
+    """Whether the main track has it. Split channels would count those of all tracks, without a warning."""
     with contextlib.suppress(SourceError, SettingsError):
         async with Source(path, format=options.format, channel=channel) as source:
             async for piece in source:
@@ -67,33 +69,13 @@ def _response(
     with path.open("rb") as file:
         sha256, request_id = hashlib.file_digest(file, "sha256").hexdigest(), str(uuid.uuid4())
     detected = {"detected_language": language} if options.language == "auto" and language else {}
-    results = {"channels": [{"alternatives": [alternative(words, options)], **detected} for words in channels]}
-    if (split_s := options.utterance_split_s) is not None:
-        utterances = [
-            _utterance(part, channel, options)
-            for channel, words in enumerate(channels)
-            for part in _parts(words, split_s, by_speaker=options.diarize)
-        ]
-        results["utterances"] = sorted(utterances, key=lambda utterance: utterance["start"])
+    results: dict[str, Any] = {"channels": [_channel(words, options) | detected for words in channels]}
+    if options.utterance_split_s is not None:
+        results["utterances"] = utterances(channels, options.utterance_split_s, options)
     reply = {"metadata": request_details(request_id, sha256, duration_s, len(channels)), "results": results}
     return Response(msgspec.json.encode(reply), headers={"dg-request-id": request_id}, media_type="application/json")
 
 
-def _parts(words: list[RecognisedWord], split_s: float, *, by_speaker: bool) -> list[list[RecognisedWord]]:
-    parts: list[list[RecognisedWord]] = []
-    for last, word in zip([None, *words], words, strict=False):
-        if last is None or word.start - last.end > split_s or (by_speaker and word.speaker != last.speaker):
-            parts.append([])
-        parts[-1].append(word)
-    return parts
-
-
-def _utterance(words: list[RecognisedWord], channel: int, options: Options) -> dict[str, Any]:
-    return {
-        "id": str(uuid.uuid4()),
-        "start": round(words[0].start, 3),
-        "end": round(words[-1].end, 3),
-        "channel": channel,
-        **alternative(words, options),
-        **(speaker_fields(words[0]) if options.diarize else {}),
-    }
+def _channel(words: list[RecognisedWord], options: Options) -> dict[str, Any]:
+    best = alternative(words, options) | ({"paragraphs": paragraphs(words, options)} if options.paragraphs else {})
+    return {"alternatives": [best]}

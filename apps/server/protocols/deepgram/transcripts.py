@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any
 
-from streamseg import __version__, join_words
-from streamseg.transcript.words import RecognisedWord, bare
+from streamseg import RecognisedWord, __version__, join_words
+from streamseg.transcript.words import bare
 
+from ..languages import languages_of
 from .options import Options
 
 MODEL_INFO = {"name": "streamseg", "version": __version__, "arch": "whisper"}
@@ -28,11 +29,19 @@ def request_details(request_id: str, sha256: str, duration_s: float, channels: i
 
 
 def alternative(words: list[RecognisedWord], options: Options) -> dict[str, Any]:
+    languages = languages_of(words) if options.multilingual else []
     return {
-        "transcript": join_words(word.word.strip() if options.punctuate else bare(word.word) for word in words),
+        "transcript": text_of(words, options),
         "confidence": round(fmean(word.confidence for word in words), 4) if words else 0.0,
         "words": [_word(word, options) for word in words],
+        **({"languages": languages} if languages else {}),  # Clients take the first without looking for one.
     }
+
+
+def text_of(words: list[RecognisedWord], options: Options) -> str:
+    if options.punctuate:
+        return join_words(word.word for word in words)
+    return join_words(" " * word.word.startswith(" ") + bare(word.word) for word in words)
 
 
 def speaker_fields(word: RecognisedWord) -> dict[str, Any]:
@@ -48,5 +57,6 @@ def _word(word: RecognisedWord, options: Options) -> dict[str, Any]:
         "end": round(word.end, 3),
         "confidence": round(word.confidence, 4),
         **({"punctuated_word": word.word.strip()} if options.punctuate else {}),
-        **(speaker_fields(word) if options.diarize else {}),
+        **({"language": word.language} if options.multilingual and word.language else {}),
+        **(speaker_fields(word) | {"speaker_confidence": round(word.speaker_confidence, 4)} if options.diarize else {}),
     }

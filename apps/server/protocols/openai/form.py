@@ -17,9 +17,10 @@ class Options(NamedTuple):
     format: str
     stream: bool
     language: str | None
+    vocabulary: str | None
     granularities: list[str]
     known: dict[str, bytes]
-    """A media file for each name."""
+    """This holds a media file for each name."""
 
 
 def read_options(form: FormData) -> Options:
@@ -29,7 +30,8 @@ def read_options(form: FormData) -> Options:
         raise Refusal("query", f"stream is {stream[:32]!r}. Give true or false.")
     languages = _all(form, "languages")
     language = _one(form, "language") or (languages[0] if len(languages) == 1 else None)
-    return Options(format, stream == "true", language, _all(form, "timestamp_granularities"), _known(form))
+    vocabulary = ", ".join(filter(None, [*_all(form, "keywords"), _one(form, "prompt").strip()])) or None
+    return Options(format, stream == "true", language, vocabulary, _all(form, "timestamp_granularities"), _known(form))
 
 
 def _known(form: FormData) -> dict[str, bytes]:

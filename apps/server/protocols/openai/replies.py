@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from streamseg import FORMATS, Meeting, Word, join_words
-from streamseg.transcript.words import RecognisedWord
+from streamseg import FORMATS, Meeting, RecognisedWord, Word, join_words
 
 from ...admission.refusal import Refusal
 from .form import Options
@@ -44,7 +43,7 @@ def events_for(word: RecognisedWord, segments: Segments, options: Options) -> li
     last = segments.all[-1] if segments.all else None
     before = last.words[-1].word.strip() if last else ""
     segments.add(word)
-    delta = {"type": "transcript.text.delta", "delta": join_words([before, word.word.strip()])[len(before) :]}
+    delta = {"type": "transcript.text.delta", "delta": join_words([before, word.word])[len(before) :]}
     if options.format != "diarized_json":
         return [delta]
     closed = [_diarized(last)] if last and last is not segments.all[-1] else []
@@ -93,8 +92,6 @@ def _said(segment: Segment) -> Message:
 def _meeting(segments: Segments) -> Meeting:
     return Meeting(
         words=[
-            Word(word.word.strip(), word.start, word.end, segment.speaker)
-            for segment in segments.all
-            for word in segment.words
+            Word(word.word, word.start, word.end, segment.speaker) for segment in segments.all for word in segment.words
         ]
     )

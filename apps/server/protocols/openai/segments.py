@@ -5,12 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from streamseg import join_words
-from streamseg.transcript.words import RecognisedWord
+from streamseg import Grouping, RecognisedWord, join_words
 
-PAUSE_S = 0.8
-LONGEST_S = 30.0
-_SENTENCE_ENDS = tuple(".!?。！？")
+_SEGMENTS = Grouping(pause_s=0.8, sentence_after=1, longest_s=30.0)
 
 
 @dataclass
@@ -25,7 +22,7 @@ class Segment:
 
     @property
     def text(self) -> str:
-        return join_words(word.word.strip() for word in self.words)
+        return join_words(word.word for word in self.words)
 
 
 class Segments:
@@ -38,11 +35,11 @@ class Segments:
 
     @property
     def text(self) -> str:
-        return join_words(segment.text for segment in self.all)
+        return join_words(word.word for segment in self.all for word in segment.words)
 
     def add(self, word: RecognisedWord) -> None:
-        """To the last segment, or to a new one."""
-        if self.all and _continues(self.all[-1].words, word):
+        """Add a word to the last segment, or to a new one."""
+        if self.all and _SEGMENTS.continues(self.all[-1].words, word):
             self.all[-1].words.append(word)
             return
         if word.speaker not in self._labels:
@@ -51,13 +48,7 @@ class Segments:
         self.all.append(Segment(len(self.all), self._labels[word.speaker], [word]))
 
 
-def _continues(words: list[RecognisedWord], word: RecognisedWord) -> bool:
-    last = words[-1]
-    unbroken = word.start - last.end < PAUSE_S and not last.word.rstrip().endswith(_SENTENCE_ENDS)
-    return unbroken and word.speaker == last.speaker and word.end - words[0].start <= LONGEST_S
-
-
 def _letters() -> Iterator[str]:
-    """A to Z, then AA, AB and so on."""
+    """The letters A to Z, and then AA, AB and so on."""
     for length in itertools.count(1):
         yield from map("".join, itertools.product(ascii_uppercase, repeat=length))

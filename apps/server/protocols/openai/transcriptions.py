@@ -11,8 +11,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from streamseg import Source, StreamWarning
-from streamseg.transcript.words import RecognisedWord
+from streamseg import RecognisedWord, Source, StreamWarning
 
 from ....captions.recogniser import Recogniser
 from ...admission.refusal import Refusal

@@ -124,7 +124,7 @@ async def test_bad_values_are_refused_by_name(server):
         "a?max_speakers=0": "max_speakers",
         "a?live=perhaps": "live is 'perhaps'. Give 1 or 0.",
         f"a?encoding={'%F0%9F%8E%A4' * 100}": "encoding",
-        f"a?note={'x' * 3000}": "too long",
+        f"a?note={'x' * 17_000}": "too long",
         "status": "reserved",
         "": "1 to 64",
         "a/b": "1 to 64",

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -194,11 +195,34 @@ async def test_finalize_takes_a_channel(transcribing):
 
 @pytest.mark.parametrize(
     ("query", "options"),
-    [("", "-c:a libopus -f webm"), ("encoding=mulaw&sample_rate=8000", "-ar 8000 -f mulaw")],
+    [
+        ("", "-c:a libopus -f webm"),
+        ("encoding=opus", "-c:a libopus -f webm"),
+        ("encoding=flac&sample_rate=16000", "-f flac"),
+        ("encoding=mulaw&sample_rate=8000", "-ar 8000 -f mulaw"),
+    ],
 )
 async def test_other_encodings(transcribing, query, options):
     audio = transcode(tones(*TURNS), *options.split())
     assert said(await listen(transcribing, f"/v1/listen?punctuate=true&{query}", audio)) == WORDS
+
+
+@pytest.mark.parametrize(("frame_ms", "query"), [(20, ""), (60, "&channels=2"), (120, "&multichannel=true")])
+async def test_bare_opus_packets(transcribing, frame_ms, query):
+    audio = tones((1, 0.5, 2), (2, 3, 4)) + silence(0.5)
+    ogg = transcode(audio, "-ac", "2", "-c:a", "libopus", "-frame_duration", str(frame_ms), "-f", "ogg")
+    with av.open(io.BytesIO(ogg)) as container:
+        packets = [bytes(packet) for packet in container.demux() if packet.size]
+    client = await transcribing.connect(f"/v1/listen?punctuate=true&encoding=opus&sample_rate=16000{query}")
+    await client.send(*packets, CLOSE)
+    messages = await client.rest()
+    assert said(messages, channel="multi" in query) == words_between(0.5, 2) + words_between(3, 4)
+    assert messages[-1]["duration"] == pytest.approx(len(packets) * frame_ms / 1000, abs=0.001)
+
+
+async def test_flux_is_refused_at_the_handshake(transcribing):
+    status, reason = await denial(transcribing, "/v2/listen?model=flux-general-en")
+    assert (status, "/v1/listen" in reason) == (404, True)
 
 
 async def test_a_known_voice_is_named(recogniser, known_tones):
@@ -243,8 +267,9 @@ async def test_keep_alive_holds_off_the_idle_timeout(recogniser):
         ("/v1/listen", tones((1, 0, 1)), "give encoding and sample_rate"),
         (LIVE, b"OggS" + bytes(100), "without an encoding"),
         ("/v1/listen?multichannel=true", as_file(np.zeros((16000, 3)), "WAV"), "channels=3"),
+        ("/v1/listen?encoding=opus", b"\xff" * 3200, "one whole packet"),
     ],
-    ids=["headerless", "container", "channels"],
+    ids=["headerless", "container", "channels", "opus"],
 )
 async def test_audio_that_is_not_as_described(transcribing, path, audio, remedy):
     client = await transcribing.connect(path)
@@ -331,6 +356,24 @@ async def test_a_file(transcribing):
     utterances = [(each["speaker"], each["start"], each["end"]) for each in reply["results"]["utterances"]]
     assert utterances == [(0, 0.5, 2.5), (1, 2.5, 4), (1, 6, 15)]
     assert (reply["metadata"]["duration"], reply["metadata"]["sha256"]) == (15, hashlib.sha256(file).hexdigest())
+
+
+async def test_paragraphs_have_their_sentences_and_speakers(transcribing):
+    file = flac((1, 0.5, 1.5), (2, 2.5, 3.5), (2, 7, 8))
+    _, reply = await post(transcribing, "diarize=true&paragraphs=true", file)
+    paragraphs = reply["results"]["channels"][0]["alternatives"][0]["paragraphs"]
+    assert paragraphs["transcript"] == "\nSpeaker 0: W1. W2.\n\nSpeaker 1: W5. W6.\n\nW14. W15."
+    sentences = [{"text": "W5.", "start": 2.5, "end": 3}, {"text": "W6.", "start": 3, "end": 3.5}]
+    assert paragraphs["paragraphs"][1] == {
+        "sentences": sentences,
+        "speaker": 1,
+        "num_words": 2,
+        "start": 2.5,
+        "end": 3.5,
+    }
+    _, reply = await post(transcribing, "smart_format=true", file)
+    paragraphs = reply["results"]["channels"][0]["alternatives"][0]["paragraphs"]
+    assert paragraphs["transcript"] == "\nW1. W2. W5. W6.\n\nW14. W15."
 
 
 @pytest.mark.parametrize("headerless", [False, True])

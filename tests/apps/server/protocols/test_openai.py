@@ -64,6 +64,13 @@ async def test_each_format(transcribing):
     assert " ".join(caption.text for caption in captions) == TEXT
 
 
+async def test_the_models_are_listed_without_the_folder_of_ours(recogniser, server):
+    assert (await server.get("/v1/models")).json() == {"object": "list", "data": []}
+    async with serving(server_asr_model="/private/scripted") as transcribing:
+        models = (await transcribing.get("/v1/models")).json()["data"]
+    assert [model["id"] for model in models] == ["scripted", "whisper-1", "gpt-4o-transcribe-diarize"]
+
+
 def test_a_segment_ends_at_a_sentence_a_pause_or_another_speaker():
     segments = Segments(taken=["A"])
     for start_s, text, speaker in [(0, "a", 1), (1, "b.", 1), (2, "c", 1), (4, "d", 1), (5, "e", 2), (6, "f", 2)]:

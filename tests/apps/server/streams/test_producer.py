@@ -65,7 +65,7 @@ async def test_a_container_cannot_name_a_file_or_an_address(server, tmp_path):
             assert (events[-1]["duration"], events[-1]["reason"]) == (0, "error")
             code, reason = server.clients[-1].closed_with
             assert code == 1008
-            assert "WebM, Ogg, MP4 or WAV header" in reason
+            assert "WebM, Ogg, MP4, FLAC or WAV header" in reason
     assert visits == []
 
 
