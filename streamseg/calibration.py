@@ -60,13 +60,14 @@ def load_calibration(settings: Settings) -> Calibration:
             data = file.read(MAX_FILE_BYTES)
         calibration = msgspec.json.decode(decode_text(data), type=Calibration)
     except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
+        raise SettingsError(f"Cannot read {path}: {error.strerror}.", remedy) from None
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{path} is no calibration of this release ({error}). {remedy}") from None
+        raise SettingsError(f"{path} is no calibration of this release ({error}).", remedy) from None
     if calibration.embedder != settings.embedder:
         raise SettingsError(
             f"{path} was tuned for the embedder {printable(calibration.embedder[:40])}, "
-            f"but {settings.embedder} is in use. Choose that one with --embedder, or run `streamseg tune` again."
+            f"but {settings.embedder} is in use.",
+            "Choose that one with --embedder, or run `streamseg tune` again.",
         )
     if calibration.version == 1:
         log.warning(

@@ -23,7 +23,7 @@ def write_file(path: str | os.PathLike[str], data: bytes, *, overwrite: bool = T
             place = Path(os.path.realpath(place))
             replace_file(place, data, place.with_name(f".streamseg-{secrets.token_hex(4)}.new"))
     except OSError as error:
-        raise StreamsegError(f"Cannot write {path}: {error.strerror}. Make room, or name another file.") from None
+        raise StreamsegError(f"Cannot write {path}: {error.strerror}.", "Make room, or name another file.") from None
 
 
 def check_overwrite(path: str | os.PathLike[str], *, overwrite: bool) -> None:
@@ -33,9 +33,9 @@ def check_overwrite(path: str | os.PathLike[str], *, overwrite: bool) -> None:
         return
     with contextlib.suppress(OSError), open(place, "rb") as file:
         if _STORE_OF_VOICES.match(file.read(256)):
-            raise SettingsError(f"{path} is a store of voices, and is never replaced. Name another file.")
+            raise SettingsError(f"{path} is a store of voices, and is never replaced.", "Name another file.")
     if not overwrite:
-        raise SettingsError(f"{path} exists already. Give --overwrite to replace it, or name another file.")
+        raise SettingsError(f"{path} exists already.", "Give --overwrite to replace it, or name another file.")
 
 
 def replace_file(path: Path, data: bytes, draft: Path, *, private: bool = False) -> None:

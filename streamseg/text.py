@@ -31,7 +31,7 @@ def check_stream_name(name: str) -> str:
         shown = name if len(name) <= 24 else f"{name[:24]}..."  # The message has to fit a WebSocket's close frame.
         raise SettingsError(f"The stream name {shown!r} is not usable.", "Use 1 to 64 of A-Z, a-z, 0-9, _ and -.")
     if name == "status":
-        raise SettingsError("The stream name 'status' is reserved. Choose another.")
+        raise SettingsError("The stream name 'status' is reserved.", "Choose another.")
     return name
 
 
@@ -51,9 +51,9 @@ def check_speaker_name(name: str) -> str:
     if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise SettingsError(f"A name takes 1 to {MAX_NAME_CHARACTERS} characters; this one has {len(name)}.")
     if any(unicodedata.category(c) == "Cs" for c in name):
-        raise SettingsError("The name is not valid Unicode. Give it in UTF-8.")
+        raise SettingsError("The name is not valid Unicode.", "Give it in UTF-8.")
     if not is_visible(name):
-        raise SettingsError("The name has only control or invisible characters. Give one that can be read.")
+        raise SettingsError("The name has only control or invisible characters.", "Give one that can be read.")
     return name
 
 

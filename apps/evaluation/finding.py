@@ -43,7 +43,7 @@ def list_folder(folder: Path) -> Listing:
     def unopened(error: OSError) -> None:
         if error.filename == os.fspath(folder):
             raise streamseg.SettingsError(
-                f"Cannot open the folder {folder}: {error.strerror}. Name a folder of recordings."
+                f"Cannot open the folder {folder}: {error.strerror}.", "Name a folder of recordings."
             ) from error
         listing.passed_over.append((Path(error.filename), UNOPENED))
 

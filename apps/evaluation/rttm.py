@@ -54,7 +54,7 @@ def read_labels(path: Path) -> Labels:
         try:
             parsed = _parse(_without_comment(fields, _ends_record))
         except ValueError as error:
-            raise RttmError(f"{path}, line {number}: {error}. A line reads: {_LAYOUT}") from error
+            raise RttmError(f"{path}, line {number}: {error}.", f"A line reads: {_LAYOUT}") from error
         if parsed is not None:
             recording, record = file_key(parsed[0]), parsed[1]
             if recording not in recordings:
@@ -66,7 +66,8 @@ def read_labels(path: Path) -> Labels:
         first, second, *_ = recordings
         raise RttmError(
             f"{path}, line {first_lines[1]}: the file id changes from {first[:80]!r} to {second[:80]!r}, and no line "
-            f"has {name!r}. Give each recording an RTTM file of its own name."
+            f"has {name!r}.",
+            "Give each recording an RTTM file of its own name.",
         )
     records = [each for each in recordings.get(name, next(iter(recordings.values()), [])) if each.end > each.start]
     # In `Bob 1 <NA>`, the 1 is part of the name unless other lines show that Bob has confidences.
@@ -77,7 +78,9 @@ def read_labels(path: Path) -> Labels:
         if speaker is not None
     ]
     if len({turn.speaker for turn in turns}) > MAX_SPEAKERS:
-        raise RttmError(f"{path} names more than {MAX_SPEAKERS} speakers. Check that the eighth field is the speaker.")
+        raise RttmError(
+            f"{path} names more than {MAX_SPEAKERS} speakers.", "Check that the eighth field is the speaker."
+        )
     return Labels(turns, [(each.start, each.end) for each in records if each.speaker is None])
 
 
@@ -93,7 +96,7 @@ def read_uem(path: Path) -> dict[str, list[Span]]:
             if end < start:
                 raise ValueError("it ends before it starts")
         except ValueError as error:
-            raise RttmError(f"{path}, line {number}: {error}. A line reads: <file> 1 <start> <end>") from error
+            raise RttmError(f"{path}, line {number}: {error}.", "A line reads: <file> 1 <start> <end>") from error
         regions.setdefault(file_key(" ".join(fields[:-3])), []).append((start, end))
     return regions
 
@@ -140,7 +143,7 @@ def _ends_region(before: list[str], after: list[str]) -> bool:
 def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise RttmError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Check that it holds labels.")
+            raise RttmError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.", "Check that it holds labels.")
         data = path.read_bytes()
     except OSError as error:
         raise RttmError(f"Cannot read {path}: {error.strerror}.") from error

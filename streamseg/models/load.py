@@ -100,10 +100,12 @@ def _locate(model: str, folder: Path | None) -> Path | None:
 def _contents(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
-            raise ModelError(f"The model file {path} is not a file of at most {MAX_FILE_BYTES >> 20} MiB. Replace it.")
+            raise ModelError(
+                f"The model file {path} is not a file of at most {MAX_FILE_BYTES >> 20} MiB.", "Replace it."
+            )
         return path.read_bytes()
     except OSError as error:
-        raise ModelError(f"Cannot read the model file {path}: {error.strerror}. Make it readable.") from error
+        raise ModelError(f"Cannot read the model file {path}: {error.strerror}.", "Make it readable.") from error
 
 
 def _read(model: str, path: Path, build: Callable[[Tensors], _Weights]) -> _Weights:
@@ -114,7 +116,7 @@ def _read(model: str, path: Path, build: Callable[[Tensors], _Weights]) -> _Weig
             weights = build(parse(data, path.suffix))
     except BadWeightsError as error:
         remedy = f"Replace it with the {file.size} bytes at {redact(file.url)}" if file else "Install streamseg again."
-        raise ModelError(f"The model file {path} is not usable: {printable(str(error))}. {remedy}") from error
+        raise ModelError(f"The model file {path} is not usable: {printable(str(error))}.", remedy) from error
     if file and not file.matches(data):
         log.warning("%s is not the published file. Unless these are weights of your own, it is damaged.", path)
     return weights

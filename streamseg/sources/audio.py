@@ -19,7 +19,11 @@ def as_source(source: Audio, rate: int | None) -> Source:
         chunks, format = array_chunks(source, rate)
         return Source(chunks, format=format)
     if not isinstance(source, str | os.PathLike | Source):
-        raise SettingsError(f"The audio is a {type(source).__name__}. Give a path, a URL, a Source or a NumPy array.")
+        raise SettingsError(
+            f"The audio is a {type(source).__name__}.", "Give a path, a URL, a Source or a NumPy array."
+        )
     if rate is not None:
-        raise SettingsError("rate is for an array. For a headerless file, give Source(path, format=AudioFormat(...)).")
+        raise SettingsError(
+            "rate is for an array.", "For a headerless file, give Source(path, format=AudioFormat(...))."
+        )
     return source if isinstance(source, Source) else Source(source if isinstance(source, str) else Path(source))

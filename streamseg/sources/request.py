@@ -21,7 +21,7 @@ class Request:
     def stated_format(self, encoding: str, rate: int, channels: int) -> AudioFormat:
         """The format that the source itself states, with the user's choice of channel."""
         if self.channel is not None and self.channel > channels:
-            raise SettingsError(f"channel is {self.channel}, but {self.label} has only {channels}. Count from 1.")
+            raise SettingsError(f"channel is {self.channel}, but {self.label} has only {channels}.", "Count from 1.")
         try:
             format = AudioFormat(encoding, rate, channels, self.channel)
         except SettingsError:
@@ -32,7 +32,7 @@ class Request:
 
     def require_track(self, tracks: int) -> None:
         if self.track is not None and self.track > tracks:
-            raise SettingsError(f"track is {self.track}, but {self.label} has only {tracks}. Count from 1.")
+            raise SettingsError(f"track is {self.track}, but {self.label} has only {tracks}.", "Count from 1.")
 
     def truncated(self) -> Notice:
         return Notice("truncated", f"{self.label} is cut short. What it holds was read.")
@@ -41,4 +41,4 @@ class Request:
         return Notice("missing_audio", f"{self.label} lacks {what}: {reason}. What is said there is not in the result.")
 
     def no_audio(self) -> SourceError:
-        return SourceError(f"{self.label} holds no audio. Check the program that made it.")
+        return SourceError(f"{self.label} holds no audio.", "Check the program that made it.")

@@ -70,7 +70,7 @@ class Source:
             split_channels=split_channels or checked.split_channels,
         )
         if track is not None and (type(track) is not int or track < 1):
-            raise SettingsError(f"track is {track!r:.40}. Give a whole number from 1.")
+            raise SettingsError(f"track is {track!r:.40}.", "Give a whole number from 1.")
         self._format = format and checked
         self._channel, self._split, self._track = checked.channel, checked.split_channels, track
         self._file: Path | None = None
@@ -108,7 +108,7 @@ class Source:
     async def __aenter__(self) -> Self:
         """Raises SourceError if it cannot be opened. A pipe or a listening socket is open before its audio comes."""
         if self._pieces is not None:
-            raise SettingsError("This source is already open. Make a Source for each stream.")
+            raise SettingsError("This source is already open.", "Make a Source for each stream.")
         if self._parts:
             pieces = self._side_by_side()
         elif self._work is None:
@@ -147,15 +147,17 @@ class Source:
 
     def __aiter__(self) -> AsyncIterator[Piece]:
         if self._pieces is None:
-            raise SettingsError("This source is not open. Read it inside `async with source`.")
+            raise SettingsError("This source is not open.", "Read it inside `async with source`.")
         return self._pieces
 
     def _gather(self, specs: "Sequence[Spec | Source]", live: bool | None) -> tuple[str, bool]:
         """Make a part of each spec. Returns a name for them all, and whether they are lined up by the clock."""
         if not 0 < len(specs) <= MAX_SPLIT_CHANNELS:
-            raise SettingsError(f"There are {len(specs)} sources. Give 1 to {MAX_SPLIT_CHANNELS}.")
+            raise SettingsError(f"There are {len(specs)} sources.", f"Give 1 to {MAX_SPLIT_CHANNELS}.")
         if specs.count("-") > 1:
-            raise SettingsError("stdin is given twice. Give it once, with --split-channels if it has several channels.")
+            raise SettingsError(
+                "stdin is given twice.", "Give it once, with --split-channels if it has several channels."
+            )
         part = partial(
             Source, format=self._format, channel=self._channel, split_channels=self._split, track=self._track
         )
@@ -184,7 +186,7 @@ class Source:
                 self._work = partial(chunks.read_container, self._request("The audio"))
             return "stream", False
         if not isinstance(spec, str | os.PathLike) or spec == "":
-            raise SettingsError("The source is not usable. Give a media file, a URL, mic, or - for stdin.")
+            raise SettingsError("The source is not usable.", "Give a media file, a URL, mic, or - for stdin.")
         if spec == "-":
             self._work = partial(files.read_stdin, self._request("stdin"))
             return "stdin", False

@@ -35,8 +35,8 @@ class Guard:
         exposed = not is_loopback(settings.host)
         if exposed and not settings.token and not settings.no_token:
             raise SettingsError(
-                f"Other machines can reach {settings.host!r}, so the server needs a token. "
-                "Set STREAMSEG_TOKEN, or give --no-token to let anyone in."
+                f"Other machines can reach {settings.host!r}, so the server needs a token.",
+                "Set STREAMSEG_TOKEN, or give --no-token to let anyone in.",
             )
         self._token = _digest(settings.token.encode(errors="surrogateescape")) if settings.token else None
         self.loopback_only = False
@@ -57,11 +57,13 @@ class Guard:
         headers = Headers(scope=scope)
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         if not self._any_host and not self._is_ours(_host_name(host)):
-            raise Refusal("host", f"The Host {host[:50]!r} is not allowed. Start the server with --allow-host.")
+            raise Refusal("host", f"The Host {host[:50]!r} is not allowed.", "Start the server with --allow-host.")
         if origin is None or "*" in self.origins or origin.lower() in self.origins:
             return
         if _without_default_port(origin.lower().partition("://")[2]) != _without_default_port(host.lower()):
-            raise Refusal("origin", f"The Origin {origin[:50]!r} is not allowed. Start the server with --allow-origin.")
+            raise Refusal(
+                "origin", f"The Origin {origin[:50]!r} is not allowed.", "Start the server with --allow-origin."
+            )
 
     def check_voices(self, scope: Scope, *, from_peer: bool = False) -> None:
         """For a request that has been admitted. A host of our app may listen where the settings do not say."""
@@ -128,7 +130,7 @@ def _origin(text: str) -> str:
     """An allowed origin as a browser would write it."""
     origin = text.lower().rstrip("/")
     if origin not in ("*", "null") and not re.fullmatch(r"[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", origin):
-        raise SettingsError(f"allow_origin has {text!r}. Give a scheme and a host, such as https://app.example.com.")
+        raise SettingsError(f"allow_origin has {text!r}.", "Give a scheme and a host, such as https://app.example.com.")
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 

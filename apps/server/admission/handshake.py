@@ -31,4 +31,4 @@ class PendingGreetings:
                 finally:
                     self._deadlines.pop(deadline, None)
         except TimeoutError:
-            raise Refusal("idle", f"No {greeting} came in time. Send it within {GREETING_WAIT_S:g} s.") from None
+            raise Refusal("idle", f"No {greeting} came in time.", f"Send it within {GREETING_WAIT_S:g} s.") from None

@@ -40,7 +40,7 @@ class JobQueue:
 
     def check_room(self) -> None:
         if len(self.waiting) >= MAX_WAITING:
-            raise Refusal("full", f"The server is full: {MAX_WAITING} {self._jobs} are waiting. Try again later.")
+            raise Refusal("full", f"The server is full: {MAX_WAITING} {self._jobs} are waiting.", "Try again later.")
 
     @contextlib.asynccontextmanager
     async def turn(self, length_s: float) -> AsyncIterator[None]:

@@ -70,7 +70,9 @@ class Overload:
     def check(self) -> None:
         """Before any new stream."""
         if self.since is not None:
-            raise Refusal("overload", "The server is overloaded: it cannot keep up with its streams. Try again later.")
+            raise Refusal(
+                "overload", "The server is overloaded: it cannot keep up with its streams.", "Try again later."
+            )
 
     def check_live(self, demand: Demand, instead_of: ServedStream | None = None) -> None:
         """Before a live stream starts or grows. One that is not live gives way if the device is short of time."""
@@ -78,9 +80,9 @@ class Overload:
             return
         if (weight := self._weight(demand)) > (capacity := self._capacity()):
             cost = f"This stream costs as much as {weight:.0f}, and the CPU holds {capacity:.0f}."
-            raise Refusal("overload", f"{cost} Use fewer channels, a longer hop, or no live=1.")
+            raise Refusal("overload", cost, "Use fewer channels, a longer hop, or no live=1.")
         if self._load(instead_of) + weight > capacity:
-            raise Refusal("overload", "This live stream would overload the server's CPU. Try again later.")
+            raise Refusal("overload", "This live stream would overload the server's CPU.", "Try again later.")
 
     @contextlib.asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:

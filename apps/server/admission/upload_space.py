@@ -43,7 +43,7 @@ class Claim:
         space = self._space
         if space.disk + disk > MAX_DISK_BYTES or space.memory + memory > MAX_MEMORY_BYTES:
             limits = f"{MAX_DISK_BYTES >> 30} GiB of files or {MAX_MEMORY_BYTES >> 20} MiB of memory"
-            raise Refusal("full", f"The server is full: its uploads hold {limits}. Try again later.")
+            raise Refusal("full", f"The server is full: its uploads hold {limits}.", "Try again later.")
         for total in (self, space):
             total.disk += disk
             total.memory += memory

@@ -17,14 +17,15 @@ def check_listening(settings: Settings) -> None:
     Guard(settings)
     if not settings.tls_cert:
         if settings.tls_key:
-            raise SettingsError("tls_key is set without tls_cert. Give both.")
+            raise SettingsError("tls_key is set without tls_cert.", "Give both.")
         return
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, password="")
     except OSError as error:
         raise SettingsError(
             f"Cannot use the certificate {settings.tls_cert} with the key {settings.tls_key or 'in it'}: "
-            f"{error.strerror}. Give --tls-cert and --tls-key as PEM files that match, without a password."
+            f"{error.strerror}.",
+            "Give --tls-cert and --tls-key as PEM files that match, without a password.",
         ) from None
 
 
@@ -40,7 +41,7 @@ def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
     except (OSError, TypeError) as error:
         listener.close()
         raise SettingsError(
-            f"Cannot listen on {host!r}, port {port}: {error}. Choose another --host or --port."
+            f"Cannot listen on {host!r}, port {port}: {error}.", "Choose another --host or --port."
         ) from None
     return listener
 

@@ -115,7 +115,9 @@ class _Worker:
             self._pipe.close()
             self._gone.set()
             self._peers.set_count(Count.STREAMS, 0)  # or the others would wait for its streams to end
-            message = None if self._stop_all.is_set() else DeviceError("A worker process has died. Restart the server.")
+            message = (
+                None if self._stop_all.is_set() else DeviceError("A worker process has died.", "Restart the server.")
+            )
         if isinstance(message, logging.LogRecord):
             if self.ready.is_set() or message.msg not in self._notices:
                 logging.getLogger(message.name).handle(message)

@@ -71,7 +71,7 @@ class Callers:
         try:
             self._networks = [ipaddress.ip_network(text, strict=False) for text in settings.audiosocket_allow]
         except ValueError as error:
-            raise SettingsError(f"audiosocket_allow: {error}. Give addresses or networks, as 10.0.0.0/24.") from None
+            raise SettingsError(f"audiosocket_allow: {error}.", "Give addresses or networks, as 10.0.0.0/24.") from None
         self._anyone = settings.no_token and not settings.token and not self._networks
         self.host = settings.host if self._anyone or self._networks or is_loopback(settings.host) else "127.0.0.1"
         """Where to listen."""
@@ -103,7 +103,7 @@ async def audiosocket_port(service: Service) -> AsyncIterator[None]:
             answer, callers.host, settings.audiosocket_port, reuse_port=bool(service.peers.others)
         )
     except OSError as error:
-        raise SettingsError(f"Cannot listen for AudioSocket: {error}. Choose another audiosocket_port.") from None
+        raise SettingsError(f"Cannot listen for AudioSocket: {error}.", "Choose another audiosocket_port.") from None
     logger.info("AudioSocket on %s:%d", callers.host, server.sockets[0].getsockname()[1])
     if callers.host != settings.host:
         logger.warning(

@@ -58,8 +58,8 @@ def parse(text: str) -> Message | None:
         return None if bytes(msgspec.json.decode(text, type=_Anything).type) == b"null" else _decoder.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise SettingsError(
-            f"A text message was ignored: {str(error)[:200]}. "
-            "Send audio in binary frames. Text takes JSON of the type end, name, unname, remember, merge or words."
+            f"A text message was ignored: {str(error)[:200]}.",
+            "Send audio in binary frames. Text takes JSON of the type end, name, unname, remember, merge or words.",
         ) from None
 
 

@@ -28,7 +28,7 @@ class Outbox:
     def check_room(self) -> None:
         """Before more is taken from the client."""
         if self._unsent.qsize() > MAX_UNSENT:
-            raise Refusal("unread", f"Over {MAX_UNSENT} replies have not been read. Read while you send.")
+            raise Refusal("unread", f"Over {MAX_UNSENT} replies have not been read.", "Read while you send.")
 
     async def send_all(self, connection: Connection, tracks: list[ServedStream]) -> None:
         """Returns when all tracks have ended and the client has been sent everything."""

@@ -85,7 +85,7 @@ class TwilioCodec(Codec):
         if message.start:
             return [self._start(message.start, message.stream_sid)]
         if message.event in ("media", "start"):
-            raise Refusal("message", "The call has not been described. Send a whole start message before any media.")
+            raise Refusal("message", "The call has not been described.", "Send a whole start message before any media.")
         return [KeepAlive()]
 
     def _start(self, start: _Start, stream_sid: str) -> Start:
@@ -94,7 +94,7 @@ class TwilioCodec(Codec):
         if not self._is_token(str(parameters.get("token", "")).encode(errors="replace")):
             raise Refusal("token", _NO_TOKEN)
         if start.media_format != _MediaFormat():
-            raise Refusal("audio", f"The mediaFormat is not Twilio's. Send {_ENCODING} at {RATE} Hz, one channel.")
+            raise Refusal("audio", "The mediaFormat is not Twilio's.", f"Send {_ENCODING} at {RATE} Hz, one channel.")
         call = fit_stream_name(
             str(parameters.get("name") or start.call_sid or start.stream_sid or stream_sid or "call")
         )
@@ -109,7 +109,7 @@ class TwilioCodec(Codec):
         try:
             audio = binascii.a2b_base64(media.payload, strict_mode=True)
         except ValueError:
-            raise Refusal("audio", "A media payload is not base64. Send Twilio's messages unchanged.") from None
+            raise Refusal("audio", "A media payload is not base64.", "Send Twilio's messages unchanged.") from None
         call_s, now = media.timestamp / 1000, time.monotonic()
         commands: list[Command] = [Audio(audio, track.index)]
         if (missing_s := call_s - track.clock_s) > JITTER_S:

@@ -81,7 +81,7 @@ class Connection:
         data: bytes | str = message["text"] if message.get("bytes") is None else message["bytes"]
         size = len(data if isinstance(data, bytes) or data.isascii() else data.encode(errors="replace"))
         if size > MAX_MESSAGE_BYTES and self.checks_size:
-            raise Refusal("size", f"A message of {size} bytes is too big. Send at most {MAX_MESSAGE_BYTES}.")
+            raise Refusal("size", f"A message of {size} bytes is too big.", f"Send at most {MAX_MESSAGE_BYTES}.")
         return data
 
     async def receive_until(self, take: Callable[[bytes | str | None], bool]) -> None:

@@ -61,13 +61,15 @@ async def _obey(
     if message is None:
         return
     if not isinstance(message, messages.Relabel):
-        raise SettingsError("/v1/events takes only name, unname, remember and merge. Send audio to /v1/streams/NAME.")
+        raise SettingsError(
+            "/v1/events takes only name, unname, remember and merge.", "Send audio to /v1/streams/NAME."
+        )
     if not (name := message.stream or name):
-        raise SettingsError('The message names no stream. Give one as "stream".')
+        raise SettingsError("The message names no stream.", 'Give one as "stream".')
     if served := service.streams.get(check_stream_name(name)):
         await relabel(served.stream, message, service.guard, sender)
     elif (owner := service.peers.owner(name)) in links:
         with contextlib.suppress(ConnectionClosed):
             await links[owner].send(data)
     else:
-        raise SettingsError(f"No stream {name} is running. /v1/streams lists those that are.")
+        raise SettingsError(f"No stream {name} is running.", "/v1/streams lists those that are.")

@@ -35,7 +35,7 @@ def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool 
 
 def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -> Iterator[Piece]:
     if not reader.peek(1):
-        raise SourceError(f"{request.label} is empty. Check the program that should give the audio.")
+        raise SourceError(f"{request.label} is empty.", "Check the program that should give the audio.")
     if request.format is not None:
         if not headers.has_signature(reader):
             request.require_track(1)
@@ -58,7 +58,7 @@ def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -
         yield from recording.pieces(worker, gather_s=0 if reader.size is None else 2)
     if is_mp4 and reader.size is None and not recording.decoded_s:
         raise SourceError(
-            f"{request.label} is an MP4 file whose index comes last. Give it as a file, not through a pipe."
+            f"{request.label} is an MP4 file whose index comes last.", "Give it as a file, not through a pipe."
         )
     if (is_ogg and headers.ogg_is_cut(reader.tail)) or recording.is_cut:
         yield request.truncated()
@@ -91,7 +91,7 @@ def _wav_slices(worker: Worker, reader: Reader, request: Request, first: headers
             while data := audio.read():
                 yield from converter.convert(data)
         elif request.from_stranger:
-            raise SourceError(f"{request.label} goes on as WAV of another encoding. Keep to 16-bit, float or G.711.")
+            raise SourceError(f"{request.label} goes on as WAV of another encoding.", "Keep to 16-bit, float or G.711.")
         else:
             from streamseg.sources.containers import media
 

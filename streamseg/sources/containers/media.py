@@ -83,11 +83,11 @@ class Recording:
     def __init__(self, container: InputContainer, request: Request, *, datagrams: bool = False) -> None:
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         if not streams:
-            raise SourceError(f"{request.label} has no sound track that can be decoded. Give a source with audio.")
+            raise SourceError(f"{request.label} has no sound track that can be decoded.", "Give a source with audio.")
         request.require_track(len(container.streams.audio))
         best = container.streams.audio[request.track - 1] if request.track else container.streams.best("audio")
         if request.track and best not in streams:
-            raise SourceError(f"Track {request.track} of {request.label} cannot be decoded. Choose another.")
+            raise SourceError(f"Track {request.track} of {request.label} cannot be decoded.", "Choose another.")
         self._stream = next((stream for stream in streams if stream is best), streams[0])
         for stream in container.streams:
             if stream is not self._stream:

@@ -15,12 +15,12 @@ def array_chunks(audio: Any, rate: float | None) -> tuple[AsyncIterator[bytes], 
     """The bytes and the format of an array or tensor. Of two dimensions, the shorter is the channels."""
     array = np.asarray(audio)
     if rate is None:
-        raise SettingsError("An array does not say its sample rate. Give it, as in rate=16000.")
+        raise SettingsError("An array does not say its sample rate.", "Give it, as in rate=16000.")
     is_int16 = array.dtype.kind == "i" and array.itemsize == 2
     if array.dtype.kind != "f" and not is_int16:
-        raise SourceError(f"The samples are {array.dtype}. Give floats from -1 to 1, or int16.")
+        raise SourceError(f"The samples are {array.dtype}.", "Give floats from -1 to 1, or int16.")
     if array.ndim not in (1, 2) or not array.size:
-        raise SourceError(f"The samples have the shape {array.shape}. Give [samples] or [samples, channels].")
+        raise SourceError(f"The samples have the shape {array.shape}.", "Give [samples] or [samples, channels].")
     array = array.reshape(len(array), -1)
     array = array.T if array.shape[0] < array.shape[1] else array
 

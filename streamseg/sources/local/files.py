@@ -19,7 +19,7 @@ _STDIN = 0
 
 def read_stdin(request: Request, worker: Worker) -> Iterator[Piece]:
     if os.isatty(_STDIN):
-        raise SourceError("stdin is a terminal. Pipe audio into it, or give a file, a URL or mic.")
+        raise SourceError("stdin is a terminal.", "Pipe audio into it, or give a file, a URL or mic.")
     yield from _read(_STDIN, request, worker, headerless_by_default=True)
 
 
@@ -27,11 +27,13 @@ def require_file(path: Path, request: Request) -> None:
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
-        raise SourceError(f"{request.label} does not exist. Give a media file, a URL, mic, or - for stdin.") from None
+        raise SourceError(
+            f"{request.label} does not exist.", "Give a media file, a URL, mic, or - for stdin."
+        ) from None
     except (OSError, ValueError) as error:
         raise _unreadable(request, error) from None
     if stat.S_ISDIR(mode):
-        raise SourceError(f"{request.label} is a folder. Give one recording in it.")
+        raise SourceError(f"{request.label} is a folder.", "Give one recording in it.")
 
 
 def read_file(path: Path, request: Request, worker: Worker) -> Iterator[Piece]:
@@ -63,4 +65,4 @@ def _read(descriptor: int, request: Request, worker: Worker, *, headerless_by_de
 
 def _unreadable(request: Request, error: Exception) -> SourceError:
     reason = getattr(error, "strerror", None) or error
-    return SourceError(f"{request.label} cannot be read: {reason}. Check the path and its permissions.")
+    return SourceError(f"{request.label} cannot be read: {reason}.", "Check the path and its permissions.")

@@ -50,7 +50,7 @@ def microphones() -> list[Microphone]:
         answer = {"error": "PortAudio does not answer"}
     if "error" in answer:
         remedy = answer.get("remedy", "Check the sound system.")
-        raise SourceError(f"Microphones cannot be listed: {printable(answer['error'])}. {remedy}")
+        raise SourceError(f"Microphones cannot be listed: {printable(answer['error'])}.", remedy)
     return [Microphone(*(mic[field] for field in Microphone._fields)) for mic in answer["microphones"]]
 
 

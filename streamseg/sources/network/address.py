@@ -35,7 +35,7 @@ def parse_address(url: str) -> Address:
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower()
     if scheme not in SCHEMES:
-        raise SettingsError(f"URLs that start with {scheme[:20]}:// are not supported. Use {', '.join(SCHEMES)}.")
+        raise SettingsError(f"URLs that start with {scheme[:20]}:// are not supported.", f"Use {', '.join(SCHEMES)}.")
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or 0
@@ -44,13 +44,13 @@ def parse_address(url: str) -> Address:
             raise ValueError
     except ValueError:
         raise SettingsError(
-            f"The {scheme} URL is not valid. Check its host and port, and percent-encode any / ? # in a password."
+            f"The {scheme} URL is not valid.", "Check its host and port, and percent-encode any / ? # in a password."
         ) from None
     listen = scheme in ("udp", "rtp") or parse_qs(parts.query, keep_blank_values=True).get("listen", ["0"]) != ["0"]
     if listen and scheme in ("rtsp", "http", "https"):
         listen = False
     if (not host and not listen) or (not port and scheme in ("tcp", "udp", "rtp")):
-        raise SettingsError(f"The {scheme} URL is not complete. Give it as {scheme}://HOST:PORT.")
+        raise SettingsError(f"The {scheme} URL is not complete.", f"Give it as {scheme}://HOST:PORT.")
 
     label, name = f"{scheme}://{parts.netloc.rpartition('@')[2]}", f"{host or scheme}-{port}" if port else host
     file = PurePosixPath(unquote(parts.path))

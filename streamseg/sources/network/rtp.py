@@ -81,7 +81,7 @@ class Sequencer:
         elif self._last is None and len(datagram) > 32 and datagram[4:8] != _STUN and datagram[0] >> 6 != 2:
             self._strays += 1
             if self._strays >= _USELESS_PACKETS:
-                raise SourceError(f"What arrives at {self._label} is not RTP. For plain datagrams, use udp://.")
+                raise SourceError(f"What arrives at {self._label} is not RTP.", "For plain datagrams, use udp://.")
 
     def take(self, now: float) -> Iterator[tuple[Packet, int | None]]:
         """The packets that are due, each with how many were lost before it, or None if its sender is new."""
@@ -174,8 +174,9 @@ class Receiver:
             if self._unknown >= _USELESS_PACKETS:
                 raise SourceError(
                     f"{self._request.label} receives RTP of payload type {packet.type}, which does not say what it "
-                    "holds. Give the sender's .sdp file as the source, or --encoding (mulaw, alaw, or s16le for L16) "
-                    "and --rate."
+                    "holds.",
+                    "Give the sender's .sdp file as the source, or --encoding (mulaw, alaw, or s16le for L16) "
+                    "and --rate.",
                 )
         speech, begins_pause = without_silence_frames(payload, packet.data)
         self.pauses = begins_pause or (self.pauses and lost is not None)
