@@ -38,11 +38,11 @@ class Utterance(NamedTuple):
     """The built-in embedder is not trained on this speaker, who can therefore test it and train its diarizer."""
 
 
-def speech(corpora):
-    """Every utterance, without its silences."""
+def speech(corpora, shards=SHARDS):
+    """Every utterance, without its silences. Fewer `shards` give an even part of them."""
     folder = pack(corpora)
     with ThreadPoolExecutor() as pool:
-        shards = pool.map(lambda shard: _read(folder / f"speech-{shard}"), range(SHARDS))
+        shards = pool.map(lambda shard: _read(folder / f"speech-{shard}"), range(shards))
         return [Utterance(audio=audio, **about) for shard in shards for about, audio in shard]
 
 

@@ -75,8 +75,9 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
             methods=["POST"],
         ),
         Route("/v1/models", _http_route(service, openai.list_models, refuse=openai.error_response)),
-        Route("/v1/voices", _http_route(service, voices.list_voices)),
-        Route("/v1/voices/{name:any_text}", _http_route(service, voices.change_voice), methods=["PUT", "DELETE"]),
+        Route("/v1/identify", _http_route(service, voices.identify), methods=["POST"]),
+        Route("/v1/voices", _http_route(service, voices.answer), methods=["GET", "PUT", "PATCH", "DELETE"]),
+        Route("/v1/voices/{name:any_text}", _http_route(service, voices.answer), methods=["PUT", "PATCH", "DELETE"]),
         Route("/metrics", _http_route(service, reports.metrics)),
         Route("/healthz", _http_route(service, reports.health, token=False)),
     ]
@@ -86,7 +87,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
     cors = Middleware(
         CORSMiddleware,
         allow_origins=service.guard.origins,
-        allow_methods=["GET", "POST", "PUT", "DELETE"],
+        allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
         allow_headers=["*"],  # other services' clients add headers of their own
         expose_headers=["Retry-After", "Streamseg-Run", "Streamseg-Warnings"],
     )
@@ -135,7 +136,7 @@ async def _close_with_reason(connection: Connection, refusal: Refusal) -> None:
 
 
 def _error_response(refusal: Refusal) -> Response:
-    return JSONResponse({"error": str(refusal)}, refusal.status)
+    return JSONResponse(refusal.body, refusal.status)
 
 
 @dataclass(frozen=True)

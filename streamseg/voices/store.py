@@ -17,7 +17,7 @@ import msgspec
 import platformdirs
 from msgspec.structs import replace
 
-from streamseg.errors import VoiceError
+from streamseg.errors import VoiceConflictError, VoiceError
 from streamseg.files import give_to_owner, replace_file
 from streamseg.text import check_speaker_name
 
@@ -97,7 +97,9 @@ class Voices:
         with self._locked():
             if contents := self._read():
                 if new != old and any(entry.name == new for entry in contents.voices):
-                    raise VoiceError(f"Another voice is named {new!r}. Choose another name, or remove that one first.")
+                    raise VoiceConflictError(
+                        f"Another voice is named {new!r}.", "Choose another name, or remove that one first."
+                    )
                 entries = [replace(entry, name=new) if entry.name == old else entry for entry in contents.voices]
                 self._write(contents.model, entries)
 

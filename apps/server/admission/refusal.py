@@ -3,7 +3,7 @@
 import re
 from typing import Self
 
-from streamseg import StreamsegError
+from streamseg import StreamsegError, VoiceConflictError
 
 POLICY = 1008
 TRY_LATER = 1013
@@ -18,6 +18,8 @@ _STATUS = {
     "size": 413,
     "audio": 415,
     "sample": 422,
+    "name_taken": 422,
+    "known_as": 422,
     "store": 500,
     "recogniser": 500,
     "conversion": 500,
@@ -37,6 +39,8 @@ class Refusal(Exception):
     @classmethod
     def of(cls, cause: str, error: StreamsegError, remedy: str | None = None) -> Self:
         """Pass on the library's `error`, with another `remedy` if its own is of no use to a client."""
+        if isinstance(error, VoiceConflictError):
+            cause = "known_as" if error.known_as else "name_taken"
         refusal = cls(cause, error.reason, error.remedy if remedy is None else remedy)
         refusal.error = error
         return refusal
@@ -50,6 +54,12 @@ class Refusal(Exception):
     def status(self) -> int:
         """The HTTP status."""
         return 503 if self.code == TRY_LATER else _STATUS.get(self.cause, 400)
+
+    @property
+    def body(self) -> dict[str, str]:
+        """The JSON of our own routes' errors."""
+        known_as = self.error.known_as if isinstance(self.error, VoiceConflictError) else None
+        return {"error": str(self)} | ({"known_as": known_as} if known_as else {})
 
     @property
     def headers(self) -> dict[str, str]:

@@ -39,6 +39,40 @@ async def test_a_real_voice_is_put_listed_recognised_and_forgotten(models, tmp_p
         assert ((await server.get("/v1/voices")).json(), list(Voices(tmp_path))) == ([], [])
 
 
+async def test_a_clip_is_identified_and_silence_is_nobody(known_tones):
+    async def identify(body):
+        return (await server.request("POST", "/v1/identify", body)).json()
+
+    async with serving(voices=known_tones) as server:
+        assert await identify(flac((1, 0, 1))) == {"name": None, "candidates": []}
+        for name, voice in ("Ada", 1), ("Bo", 2):
+            await server.request("PUT", f"/v1/voices/{name}", flac((voice, 0, 6)))
+        found, stranger = await identify(flac((2, 0, 1))), await identify(flac((3, 0, 1)))
+        assert (found["name"], [each["name"] for each in found["candidates"]]) == ("Bo", ["Bo", "Ada"])
+        assert stranger["name"] is None and sum(each["probability"] for each in stranger["candidates"]) < 0.5
+        assert await identify(flac((1, 1, 1))) == {"name": None, "candidates": []}
+        assert (await server.request("POST", "/v1/identify", b"no audio")).status_code == 415
+        Voices(known_tones).path.write_text("{")
+        assert (await server.request("POST", "/v1/identify", flac((1, 0, 1)))).status_code == 500
+
+
+async def test_a_voice_is_renamed_and_any_name_can_be_given_in_the_query(known_tones):
+    async with serving(voices=known_tones) as server:
+        for name, voice in ("..", 1), ("Bo", 2):
+            await server.request("PUT", f"/v1/voices?name={name}", flac((voice, 0, 6)))
+        assert (await server.request("PUT", "/v1/voices/Cy", flac((2, 0, 6)))).json()["known_as"] == "Bo"
+        for path, body, status in [
+            ("?name=..", b'{"name": "Bo"}', 422),
+            ("/Cy", b'{"name": "Di"}', 404),
+            ("/Bo", b'{"name": " "}', 400),
+            ("/Bo", b"Di", 400),
+            ("/Bo", b'{"name": "Di"}', 204),
+        ]:
+            assert (await server.request("PATCH", f"/v1/voices{path}", body)).status_code == status
+        assert (await server.request("DELETE", "/v1/voices?name=..")).status_code == 204
+    assert [voice.name for voice in Voices(known_tones)] == ["Di"]
+
+
 async def test_a_bad_sample_or_store_is_refused_with_its_cause(known_tones):
     async with serving(voices=known_tones) as server:
         for path, body, status, cause in [
@@ -123,8 +157,8 @@ async def test_without_a_token_the_routes_need_loopback_alone(settings, address,
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as in_process:  # no socket is opened
         assert (await in_process.get(f"http://{address}/v1/voices?token=x")).status_code == status
         if status == 403:
-            for method in "PUT", "DELETE":
-                assert "STREAMSEG_TOKEN" in (await in_process.request(method, f"http://{address}{PATH}")).text
+            for method, path in ("PUT", PATH), ("PATCH", PATH), ("DELETE", PATH), ("POST", "/v1/identify"):
+                assert "STREAMSEG_TOKEN" in (await in_process.request(method, f"http://{address}{path}")).text
 
 
 async def test_without_a_token_remember_needs_loopback_alone_but_name_does_not(known_tones):
