@@ -1,6 +1,8 @@
-"""Compiles the diarizer's loops with Numba, and keeps the machine code in the user's cache folder."""
+"""Compiles the numerical loops with Numba, and keeps the machine code in the user's cache folder."""
 
+import functools
 import hashlib
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -9,23 +11,29 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core import event
+from numba.extending import register_jitable
+
+log = logging.getLogger(__name__)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-SOURCES = "jit.py", "options.py", "timebase.py", "models/diarizer.py"
-"""The files outside `diarization/` that the machine code depends on."""
+SOURCES = "jit.py", "options.py", "timebase.py", "models/diarizer.py", "models/filterbank.py", "models/weights.py"
+"""The files outside a function's own folder that its machine code may depend on."""
 FUNCTIONS: list[Any] = []
 """Numba's dispatcher for each compiled function that has been imported."""
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-def _cache_folder() -> Path:
-    """A folder for this installation and this state of the source.
+@functools.cache
+def cache_folder(source_folder: Path) -> Path:
+    """Where the machine code of a source folder goes, for this installation and this state of the source.
 
     Numba only notices changes to a function's own file, but machine code also holds the constants and the functions
     of other files.
     """
     package = Path(__file__).parent
-    sources = [package / name for name in SOURCES] + sorted(package.glob("diarization/*.py"))
+    sources = [package / name for name in SOURCES] + sorted(source_folder.glob("*.py"))
     digest = hashlib.sha256(repr((package, sys.implementation.cache_tag, numba.__version__)).encode())
     for source in sources:
         digest.update(source.read_bytes())
@@ -33,13 +41,11 @@ def _cache_folder() -> Path:
     return Path(root, digest.hexdigest()[:16])
 
 
-FOLDER = _cache_folder()
-
-
 def compiled(function: _Function) -> _Function:
     """A decorator. The function is compiled at its first call, and runs without the interpreter lock."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
-    others, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(FOLDER)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    folder = cache_folder(Path(function.__code__.co_filename).parent)
+    others, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         dispatcher.enable_caching()
     except RuntimeError:  # No folder can be written, so every start compiles.
@@ -50,6 +56,23 @@ def compiled(function: _Function) -> _Function:
     return cast(_Function, dispatcher)
 
 
-def is_cached() -> bool:
-    """Whether the folder has an index for every function. A start that was interrupted leaves only some."""
-    return len(list(FOLDER.rglob("*.nbi"))) >= len(FUNCTIONS)
+def inner(function: _Function) -> _Function:
+    """A decorator for a function that is compiled into those that call it. Called from Python, it runs as Python."""
+    return cast(_Function, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Tells the user why a start is slow, when the first of our functions is not found in the cache."""
+
+    told = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.told and compilation.data["dispatcher"] in FUNCTIONS:
+            self.told = True
+            log.info("Compiling the diarizer for this processor. That takes up to a minute, once.")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

@@ -102,7 +102,7 @@ def test_the_diarizer_reads_no_clock_and_no_file_but_its_own_machine_code():
     modules = with_all_that_they_import(module for module in IMPORTS if part_of(module) == "diarization")
     assert impure_libraries(modules) == (
         allowed := {
-            "streamseg.jit": {"hashlib", "numba", "os", "pathlib", "platformdirs", "sys"},
+            "streamseg.jit": {"hashlib", "logging", "numba", "os", "pathlib", "platformdirs", "sys"},
             "streamseg.models.diarizer": {"pathlib", "safetensors"},
         }
     )

@@ -55,9 +55,7 @@ def voiceprints(corpora):
 
         embed = ResNet(load_embedder("builtin", None))
         with ThreadPoolExecutor() as pool:
-            found = np.concatenate(
-                list(pool.map(lambda each: embed([np.resize(each.audio, 2 * RATE)]), speech(corpora)))
-            )
+            found = np.stack(list(pool.map(lambda each: embed(np.resize(each.audio, 2 * RATE)), speech(corpora))))
         np.save(path, (found / np.linalg.norm(found, axis=1, keepdims=True)).astype(np.float16))
     return np.load(path).astype(np.float32)
 

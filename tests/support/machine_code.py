@@ -1,6 +1,10 @@
-"""`python -m tests.support.machine_code` compiles the diarizer once, so that parallel tests do not each do so."""
+"""`python -m tests.support.machine_code` compiles every loop once, so that parallel tests do not each do so."""
 
+from streamseg.backends.cpu.backend import CpuBackend
+from streamseg.models.load import load_embedder, load_segmentation
+from tests.support.model_files import fetch
 from tests.support.scripted_pipeline import scripted
 
 if __name__ == "__main__":
     scripted().close()
+    CpuBackend(load_segmentation(fetch()), load_embedder("campplus", fetch())).close()

@@ -1,4 +1,4 @@
-"""The backend for any processor, on ONNX Runtime.
+"""The backend for any processor, as loops that Numba compiles.
 
 A stream gives the same bits whatever shares its calls and however many threads there are: threads share out whole
 windows and clips, never the sums inside one.
@@ -13,14 +13,11 @@ from streamseg.backends.cpu.campplus import CampPlus
 from streamseg.backends.cpu.diarizer import CpuNetwork
 from streamseg.backends.cpu.resnet import ResNet
 from streamseg.backends.cpu.rings import Rings
-from streamseg.backends.cpu.scorer import GROUP_WINDOWS, Scorer
+from streamseg.backends.cpu.scorer import GROUP_WINDOWS, WARM_UP_SAMPLES, Scorer
 from streamseg.backends.cpu.workers import Workers
 from streamseg.models.diarizer import DiarizerWeights
 from streamseg.models.weights import POWERSET, CampPlusWeights, EmbedderWeights, SegmentationWeights
 from streamseg.timebase import PYANNOTE, SLOTS, WINDOW_FRAMES, Floats, Indices
-
-GROUP_SAMPLES = 160_000
-"""How much audio goes through an embedder together."""
 
 
 class CpuEmbedder:
@@ -28,17 +25,16 @@ class CpuEmbedder:
         self._network = (
             CampPlus(weights, integers=integers) if isinstance(weights, CampPlusWeights) else ResNet(weights)
         )
-        self._dimensions = len(weights.output.bias)
+        self._dimensions = len(self._network(np.zeros(WARM_UP_SAMPLES, np.float32)))
         self._rings, self._workers = rings, workers
 
     def embed(self, rings: Indices, pieces: Indices, samples: int) -> Floats:
         output = np.empty((len(rings), self._dimensions), np.float32)
 
-        def run(group: slice) -> None:
-            clips = zip(rings[group].tolist(), pieces[group], strict=True)
-            output[group] = self._network([self._rings.clip(ring, starts, samples) for ring, starts in clips])
+        def run(clip: slice) -> None:
+            output[clip] = self._network(self._rings.clip(int(rings[clip.start]), pieces[clip.start], samples))
 
-        self._workers.share(run, len(rings), max(1, GROUP_SAMPLES // samples))
+        self._workers.share(run, len(rings), 1)
         return output
 
 

@@ -8,7 +8,6 @@ import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from streamseg.models.weights import Layer
 from streamseg.timebase import Floats
 
 _IR_VERSION, _OPSET = 8, 18  # the newest of `onnx` may be ahead of ONNX Runtime
@@ -22,9 +21,6 @@ class Network:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-    def __call__(self, **inputs: NDArray[Any]) -> Floats:
-        return self.outputs(**inputs)[0]
 
     def outputs(self, **inputs: NDArray[Any]) -> list[Floats]:
         outputs: list[Floats] = self._session.run(None, inputs)
@@ -66,14 +62,6 @@ class Graph:
     def reduce(self, kind: str, x: str, axis: int) -> str:
         """The axis stays, with a length of one."""
         return self.op(f"Reduce{kind}", x, np.array([axis], np.int64))
-
-    def conv(self, x: str, layer: Layer, stride: tuple[int, int] = (1, 1)) -> str:
-        """A square convolution of images, with the zero border that keeps their size."""
-        return self.op("Conv", x, layer.weight, layer.bias, strides=stride, pads=[layer.weight.shape[-1] // 2] * 4)
-
-    def dense(self, x: str, layer: Layer) -> str:
-        """`[rows, in]` to `[rows, out]`."""
-        return self.op("Gemm", x, layer.weight, layer.bias, transB=1)
 
     def compile(self, *outputs: str) -> Network:
         self._graph.output.extend(helper.make_tensor_value_info(each, TensorProto.FLOAT, None) for each in outputs)

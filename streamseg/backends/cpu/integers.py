@@ -1,67 +1,105 @@
-"""A dense block of CAM++ on 8-bit integers: a quarter of the weights to fetch for each clip.
+"""The matrix product on 8-bit integers, for inputs that are not negative.
 
-A channel is rounded once, in steps of a fixed share of its deviation in training. So no clip affects another's bits.
+It reads a quarter of the bytes, and is twice as fast as floats even without VNNI, because products are summed in 16
+bits. Such a sum covers `_SPAN` inputs. Each row of inputs and each output's weights get a step of their own, which
+bounds the length of a span, so by the Cauchy-Schwarz inequality no sum overflows. The integers are then the same on
+every processor.
 """
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from streamseg.backends.cpu.graph import Graph
-from streamseg.models.tensors import Doubles
-from streamseg.models.weights import Affine, DenseBlock, Layer
+from streamseg.backends.cpu.matrices import padded, panels
+from streamseg.backends.cpu.simd import (
+    LANES,
+    add_partial,
+    broadcast,
+    dot_bytes,
+    largest,
+    load,
+    maximum,
+    multiply_add,
+    pack,
+    prefetch,
+    store,
+    to_floats,
+    total,
+    zeros,
+)
+from streamseg.jit import compiled, inner
+from streamseg.timebase import Floats
 
-STEPS_PER_DEVIATION = 13
-MEAN = 100
-"""The integer of a channel's mean. The ReLUs cut off the low side, so the high side gets more room."""
-MOST_PAIR = 127
-"""Processors without VNNI add two neighbouring products in 16 bits. With such weights that never overflows."""
-_DOMAIN, _ONE = "com.microsoft", np.array(1.0)
-
-
-class IntegerBlock:
-    def __init__(self, graph: Graph, block: DenseBlock) -> None:
-        self._graph, self._means = graph, block.means.astype(np.float64)
-        self._steps = block.deviations.astype(np.float64) / STEPS_PER_DEVIATION
-
-    def store(self, x: str, channels: slice) -> str:
-        graph = self._graph
-        x = graph.op("Mul", graph.op("Sub", x, self._means[channels]), 1 / self._steps[channels])
-        return graph.op("QuantizeLinear", x, _ONE, _byte(MEAN))
-
-    def read(self, x: str, norm: Affine, layer: Layer) -> str:
-        """`layer(relu(norm(x)))` in floats. The norm goes into the weights, and the ReLU becomes a bound."""
-        means, steps = self._means[: len(norm.scale)], self._steps[: len(norm.scale)]
-        slopes, offsets = norm.scale * steps, norm.scale * means + norm.shift
-        crossings = -offsets / np.where(slopes, slopes, np.inf)  # in steps from the mean
-        bounds = np.rint(crossings + MEAN).clip(0, 255)
-        moves = np.where(slopes < 0, 255 - bounds, -bounds)  # each bound to where a sum saturates
-        x = self._add(x, moves.clip(max=0))
-        if moves.max() > 0:
-            x = self._add(x, moves.clip(min=0))
-
-        weight = layer.weight * slopes
-        units = np.abs(weight).reshape(len(weight), -1, 2).sum(axis=2).max(axis=1) / MOST_PAIR
-        rounded = np.rint(weight / units[:, None])
-        # An error that is the same in every frame does most harm, so the bias restores the output for a usual input.
-        usual = np.maximum(offsets + slopes * _usual(crossings, slopes), 0)
-        usual_integers = _usual(bounds - MEAN, slopes) + MEAN + moves
-        bias = layer.bias + np.vecdot(layer.weight, usual) - units * np.vecdot(rounded, usual_integers)
-        operands = rounded.T.astype(np.int8), _ONE, units, _byte(0), np.zeros(len(units), np.int8), bias
-        return self._graph.op("MatMulIntegerToFloat", x, *operands, domain=_DOMAIN)
-
-    def _add(self, x: str, moves: Doubles) -> str:
-        """A sum that saturates at 0 and 255. The `moves` have one sign."""
-        zero = -moves.min(initial=0)
-        operands = _ONE, _byte(0), _byte(moves + zero), _ONE, _byte(zero), _ONE, _byte(0)
-        return self._graph.op("QLinearAdd", x, *operands, domain=_DOMAIN)
+CHUNK = 4 * LANES
+"""So many inputs make one vector of bytes. The channels of the input must be a multiple of it."""
+_SPAN = 2 * LANES
+_LARGEST, _LONGEST_SPAN = 127, 178
+"""Rounding lengthens a span by less than 3, and 181 squared fits in 16 bits."""
+_LEAST_STEP = 1e-30
+_TILE_ROWS = 4
 
 
-def _byte(values: ArrayLike) -> NDArray[np.uint8]:
-    return np.asarray(values).astype(np.uint8)
+def packed_integers(weight: Floats, bias: Floats, usual: Floats) -> Floats:
+    """Pack a `weight[outputs, inputs]` with four bytes in each lane. The steps come before the biases.
+
+    An error that is the same in every row does most harm, so the bias makes the output exact for the `usual` input.
+    """
+    weight = padded(weight, CHUNK)
+    spans = weight.reshape(len(weight), -1, _SPAN)
+    positive = np.maximum(spans, 0)  # The inputs have one sign, so the weights of either sign are bounded apart.
+    squares = np.einsum("osk,osk->os", positive, positive)
+    longest = np.sqrt(np.maximum(squares, np.einsum("osk,osk->os", spans, spans) - squares).max(axis=1))
+    steps = np.maximum(np.abs(weight).max(axis=1) / _LARGEST, longest / _LONGEST_SPAN).clip(min=_LEAST_STEP)
+    rounded, usual = np.rint(weight / steps[:, None]), padded(usual, CHUNK)
+    bias = bias + np.vecdot(weight, usual) - steps * np.vecdot(rounded, usual)
+    parts = rounded.astype(np.int8).view(np.uint8).reshape(len(weight), -1, 4, LANES).astype(np.uint32)
+    words = parts[:, :, 0] | parts[:, :, 1] << 8 | parts[:, :, 2] << 16 | parts[:, :, 3] << 24
+    return panels(words.reshape(len(weight), -1).view(np.float32).T, steps, bias)
 
 
-def _usual(bounds: Doubles, slopes: Doubles) -> Doubles:
-    """About the mean of a normal channel within its bound: a floor where the slope is positive, else a ceiling."""
-    width = np.copysign(STEPS_PER_DEVIATION / 1.7, slopes)
-    usual: Doubles = width * np.logaddexp(0, bounds / width)
-    return usual
+@inner
+def _quantised(x: Floats) -> Floats:
+    """Each row as bytes, followed by a vector of its step."""
+    rows, channels = x.shape
+    words = np.empty((rows, channels // 4 + LANES), np.float32)
+    for row in range(rows):
+        peaks, squares = zeros(), np.float32(0)
+        for channel in range(0, channels, _SPAN):
+            one, other = load(x, row, channel), load(x, row, channel + LANES)
+            peaks, squares = maximum(peaks, maximum(one, other)), max(squares, total(one * one + other * other))
+        step = max(largest(peaks) / _LARGEST, np.sqrt(squares) / _LONGEST_SPAN, _LEAST_STEP)
+        scale = 1 / step
+        for channel in range(0, channels, CHUNK):
+            a, b = load(x, row, channel), load(x, row, channel + LANES)
+            c, d = load(x, row, channel + 2 * LANES), load(x, row, channel + 3 * LANES)
+            store(words, row, channel // 4, pack(a * scale, b * scale, c * scale, d * scale))
+        store(words, row, channels // 4, step)
+    return words
+
+
+@compiled
+def multiply_integers(x: Floats, matrix: Floats) -> Floats:
+    """`x[rows, inputs]` times a matrix from `packed_integers`, plus its bias."""
+    words, last = _quantised(x), len(x) - 1
+    count, depth = matrix.shape[1], matrix.shape[2] - 2
+    output = np.empty((len(x), count * LANES), np.float32)
+    pace = LANES * LANES // (last // _TILE_ROWS + 1) + 1  # The next panel arrives while this one is used.
+    for panel in range(count):
+        ahead = 0
+        for r0 in range(0, last + 1, _TILE_ROWS):
+            r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
+            s0 = s1 = s2 = s3 = zeros()
+            for chunk in range(0, depth, LANES):
+                p0 = p1 = p2 = p3 = zeros()
+                for k in range(chunk, chunk + LANES):
+                    weights = load(matrix, 0, panel, k, 0)
+                    p0 = dot_bytes(p0, broadcast(words, r0, k), weights)
+                    p1 = dot_bytes(p1, broadcast(words, r1, k), weights)
+                    p2 = dot_bytes(p2, broadcast(words, r2, k), weights)
+                    p3 = dot_bytes(p3, broadcast(words, r3, k), weights)
+                s0, s1, s2, s3 = add_partial(s0, p0), add_partial(s1, p1), add_partial(s2, p2), add_partial(s3, p3)
+                prefetch(matrix, 0, panel + 1, 0, ahead)
+                prefetch(matrix, 0, panel + 1, 0, ahead + LANES)
+                ahead += pace
+            steps, bias = load(matrix, 0, panel, depth, 0), load(matrix, 0, panel, depth + 1, 0)
+            for row, sums in (r0, s0), (r1, s1), (r2, s2), (r3, s3):
+                store(output, row, panel * LANES, multiply_add(bias, to_floats(sums), steps * load(words, row, depth)))
+    return output

@@ -1,50 +1,94 @@
-"""ResNet34 and the built-in embedder. CAM++ shares their beginning and end."""
-
-from collections.abc import Sequence
+"""ResNet34 and the built-in embedder. CAM++ shares their trunk and their pooling."""
 
 import numpy as np
-from onnx import TensorProto
 
 from streamseg.backends.cpu.filterbank import Filterbank
-from streamseg.backends.cpu.graph import Graph, Network
-from streamseg.models.filterbank import MEL_BINS
-from streamseg.models.weights import VARIANCE_FLOOR, Layer, ResidualBlock, ResNetWeights
-from streamseg.timebase import Floats
-
-
-def residual_trunk(graph: Graph, stem: Layer, residuals: Sequence[ResidualBlock]) -> str:
-    """One clip's input `log_mel[frames, 80]` to `[1, channels, mel, time]`."""
-    x = graph.input("log_mel", "frames", MEL_BINS)
-    x = graph.op("Transpose", graph.op("Sub", x, graph.reduce("Mean", x, 0)))
-    x = graph.op("Relu", graph.conv(graph.reshape(x, 1, 1, MEL_BINS, -1), stem))
-    for block in residuals:
-        y = graph.conv(graph.op("Relu", graph.conv(x, block.first, block.stride)), block.second)
-        skip = x if block.shortcut is None else graph.conv(x, block.shortcut, block.stride)
-        x = graph.op("Relu", graph.op("Add", y, skip))
-    return x
-
-
-def pool_and_project(output: Layer) -> Network:
-    """One clip's `frames[time, channels]` to `[1, dimensions]`."""
-    graph = Graph()
-    x = graph.input("frames", "time", output.weight.shape[1] // 2)
-    count = graph.op("Cast", graph.op("Shape", x, end=1), to=TensorProto.FLOAT)
-    mean = graph.reduce("Mean", x, 0)
-    squares = graph.reduce("SumSquare", graph.op("Sub", x, mean), 0)
-    variance = graph.op("Div", squares, graph.op("Sub", count, np.array(1.0)))
-    deviation = graph.op("Sqrt", graph.op("Max", variance, np.array(VARIANCE_FLOOR)))
-    return graph.compile(graph.dense(graph.op("Concat", mean, deviation, axis=1), output))
+from streamseg.backends.cpu.matrices import Matrices, item, multiply, packed, panels
+from streamseg.backends.cpu.simd import LANES, broadcast, load, maximum, multiply_add, store
+from streamseg.backends.cpu.winograd import convolve, transformed
+from streamseg.jit import compiled, inner
+from streamseg.models.weights import VARIANCE_FLOOR, EmbedderWeights, Layer, ResNetWeights
+from streamseg.timebase import Floats, Indices
 
 
 class ResNet:
-    """Clips to `[clips, dimensions]`."""
+    """Turns a clip's samples into its embedding."""
 
     def __init__(self, weights: ResNetWeights) -> None:
-        self._filterbank = Filterbank(weights.taper, weights.gain)
-        graph = Graph()
-        x = residual_trunk(graph, weights.stem, weights.residuals)
-        self._trunk = graph.compile(graph.op("Transpose", graph.reshape(x, weights.output.weight.shape[1] // 2, -1)))
-        self._pool = pool_and_project(weights.output)
+        self._trunk, self._pooling = Trunk(weights), Pooling(weights.output)
 
-    def __call__(self, clips: Sequence[Floats]) -> Floats:
-        return np.concatenate([self._pool(frames=self._trunk(log_mel=self._filterbank(clip))) for clip in clips])
+    def __call__(self, clip: Floats) -> Floats:
+        return self._pooling(self._trunk(clip).transpose(1, 2, 0))
+
+
+class Trunk:
+    """Takes a clip's samples through the filterbank, the stem and the residual blocks, to `[mel, time, channels]`."""
+
+    def __init__(self, weights: EmbedderWeights) -> None:
+        self._filterbank = Filterbank(weights.taper, weights.gain)
+        matrices = [panels(weights.stem.weight.reshape(len(weights.stem.bias), -1).T, weights.stem.bias)]
+        for block in weights.residuals:
+            if block.shortcut:
+                matrices.append(packed(block.shortcut.weight[..., 0], block.shortcut.bias))
+            matrices += [transformed(block.first, block.stride), transformed(block.second)]
+        self._matrices = Matrices.of(matrices)
+        self._blocks = np.array([(*block.stride, bool(block.shortcut)) for block in weights.residuals], np.int64)
+
+    def __call__(self, clip: Floats) -> Floats:
+        log_mel = self._filterbank(clip)
+        bordered = np.zeros((log_mel.shape[1] + 2, len(log_mel) + 2), np.float32)
+        bordered[1:-1, 1:-1] = (log_mel - log_mel.mean(axis=0)).T
+        return _trunk(bordered, self._matrices, self._blocks)
+
+
+class Pooling:
+    """Projects the mean and the deviation over time of `[time, *channels]` to the embedding."""
+
+    def __init__(self, output: Layer) -> None:
+        self._matrix = packed(output.weight, output.bias)
+
+    def __call__(self, frames: Floats) -> Floats:
+        deviation = np.sqrt(np.maximum(frames.var(axis=0, ddof=1), VARIANCE_FLOOR))
+        statistics = np.concatenate([frames.mean(axis=0), deviation], axis=None)
+        embedding: Floats = multiply(statistics[None], self._matrix)[0]
+        return embedding
+
+
+@compiled
+def _trunk(bordered: Floats, matrices: Matrices, blocks: Indices) -> Floats:
+    """Each row of `blocks` has the two strides of a residual block, and whether it has a shortcut."""
+    x, index = _stem(bordered, item(matrices, 0)), 1
+    for block in range(len(blocks)):
+        stride, skip = (blocks[block, 0], blocks[block, 1]), x
+        if blocks[block, 2]:
+            skip, index = _shortcut(x, item(matrices, index), stride), index + 1
+        x = convolve(x, item(matrices, index), stride, x[:0])
+        x, index = convolve(x, item(matrices, index + 1), (1, 1), skip), index + 2
+    return x
+
+
+@inner
+def _stem(bordered: Floats, matrix: Floats) -> Floats:
+    """A 3x3 convolution of one channel, and a ReLU."""
+    y = np.empty((bordered.shape[0] - 2, bordered.shape[1] - 2, matrix.shape[1] * LANES), np.float32)
+    for row in range(y.shape[0]):
+        for column in range(y.shape[1]):
+            for panel in range(matrix.shape[1]):
+                sums = load(matrix, 0, panel, 9, 0)
+                for tap in range(9):
+                    pixel = broadcast(bordered, row + tap // 3, column + tap % 3)
+                    sums = multiply_add(sums, pixel, load(matrix, 0, panel, tap, 0))
+                store(y, row, column, panel * LANES, maximum(sums, 0))
+    return y
+
+
+@inner
+def _shortcut(x: Floats, matrix: Floats, stride: tuple[int, int]) -> Floats:
+    """A 1x1 convolution."""
+    height, width = -(-x.shape[0] // stride[0]), -(-x.shape[1] // stride[1])
+    kept = np.empty((height * width, x.shape[2]), np.float32)
+    for row in range(height):
+        for column in range(width):
+            for channel in range(0, x.shape[2], LANES):
+                store(kept, row * width + column, channel, load(x, row * stride[0], column * stride[1], channel))
+    return multiply(kept, matrix).reshape(height, width, matrix.shape[1] * LANES)

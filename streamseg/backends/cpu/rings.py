@@ -35,7 +35,7 @@ class Rings:
 
     def clip(self, ring: int, pieces: Indices, samples: int) -> Floats:
         positions = (pieces[:, None] + np.arange(FRAME_SAMPLES)).ravel()[:samples]
-        return self._rings[ring][positions % len(self._rings[ring])]
+        return self._rings[ring].take(positions & (len(self._rings[ring]) - 1))  # The capacity is a power of two.
 
     def _span(self, ring: int, position: int, length: int) -> tuple[Floats, Floats]:
         """Views of a span before and after it wraps around."""

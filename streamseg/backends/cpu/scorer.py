@@ -1,10 +1,9 @@
 """Takes windows through segmentation, each as its plan says.
 
 A whole window and the partial ones that go on from it are a chain. Chains do not depend on each other, so threads share
-them out, and several go through the LSTM side by side.
+them out.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,29 +12,29 @@ import numpy as np
 
 from streamseg.backends.base import Window
 from streamseg.backends.cpu import shortcuts
+from streamseg.backends.cpu.lstm import OPEN_FRAMES
 from streamseg.backends.cpu.rings import Rings
-from streamseg.backends.cpu.segmentation import OPEN_FRAMES, Convolutions, recurrence
+from streamseg.backends.cpu.segmentation import Segmentation, State
 from streamseg.backends.cpu.shortcuts import Plan
 from streamseg.backends.cpu.sinc import Filtered, Level, Sinc
 from streamseg.backends.cpu.workers import Workers
-from streamseg.models.weights import POWERSET, Affine, SegmentationWeights
+from streamseg.models.weights import POWERSET, SegmentationWeights
 from streamseg.timebase import FRAME_SAMPLES, WINDOW_FRAMES, WINDOW_SAMPLES, Floats
 
 GROUP_WINDOWS = 6
-"""How many windows go through the LSTM together."""
+"""A thread takes up to so many whole windows in a row, each of which reuses the Sinc output of the one before."""
 REMEMBERED_RINGS = 32
 """How many rings keep their last whole window's Sinc output, at 4 MB each. The others compute it afresh."""
+WARM_UP_SAMPLES = 2000
+"""A new network is run on so much silence, which compiles or loads its loops before any stream has to wait for that."""
 _NOBODY = np.array([-np.inf if speakers else 0 for speakers in POWERSET], np.float32)
 
 
 @dataclass
 class _Chain:
-    """What is still to compute, as (row of the output, plan, audio), and what the last of it left."""
-
-    states: Floats
+    state: State
     due: list[tuple[int, Plan, Floats]] = field(default_factory=list)
-    norms: Sequence[Affine] = ()
-    filtered: Filtered | None = None
+    """What is still to compute: the row of the output, the plan, and the audio of the new frames."""
 
 
 class Scorer:
@@ -43,12 +42,13 @@ class Scorer:
 
     def __init__(self, weights: SegmentationWeights, rings: Rings, workers: Workers, *, shortcuts: bool) -> None:
         self._rings, self._workers, self._shortcuts = rings, workers, shortcuts
-        self._sinc, self._convolutions, self._recurrence = Sinc(weights), Convolutions(weights), recurrence(weights)
-        self._first_states = np.zeros((2 * len(weights.lstm), weights.lstm[0].recurrent.shape[2]), np.float32)
-        self._plans: dict[int, Plan] = {}  # these four by ring, for its last window
+        self._sinc, self._network = Sinc(weights), Segmentation(weights)
+        # These four are by ring, for its last window.
+        self._plans: dict[int, Plan] = {}
         self._chains: dict[int, _Chain] = {}
         self._outputs: dict[int, Floats] = {}
         self._filtered: dict[int, Filtered] = {}
+        self._score_silence(WARM_UP_SAMPLES)
 
     def __call__(self, windows: Sequence[Window]) -> Floats:
         output = np.empty((len(windows), WINDOW_FRAMES, len(POWERSET)), np.float32)
@@ -78,11 +78,12 @@ class Scorer:
 
     @cached_property
     def _silence(self) -> Floats:
-        audio, output = np.zeros(WINDOW_SAMPLES, np.float32), np.empty((1, WINDOW_FRAMES, len(POWERSET)), np.float32)
-        plan = Plan(Window(-1, 0, WINDOW_SAMPLES), True, 0, (WINDOW_SAMPLES, Level.of(audio)))
-        self._run([_Chain(self._first_states, [(0, plan, audio)])], output)
-        frames: Floats = output[0]
-        return frames
+        return self._score_silence(WINDOW_SAMPLES)
+
+    def _score_silence(self, samples: int) -> Floats:
+        audio = np.zeros(samples, np.float32)
+        pooled = self._sinc.pooled(self._sinc.filter(audio, samples), Level.of(audio))
+        return self._network.advance(self._network.start(), pooled)
 
     def _plan(self, windows: Sequence[Window]) -> tuple[list[Plan], list[_Chain]]:
         plans, chains = [], []
@@ -92,36 +93,28 @@ class Scorer:
             plans.append(plan)
             self._plans[window.ring] = plan
             if plan.whole:
-                self._chains[window.ring] = _Chain(self._first_states)
+                self._chains[window.ring] = _Chain(self._network.start())
             if plan.anchor:
                 if not (chain := self._chains[window.ring]).due:
                     chains.append(chain)
-                skipped = 0 if plan.whole else WINDOW_FRAMES - OPEN_FRAMES - plan.moved_frames
+                skipped = 0 if plan.whole else WINDOW_FRAMES - plan.moved_frames
                 chain.due.append((row, plan, audio[skipped * FRAME_SAMPLES :]))
         return plans, chains
 
     def _run(self, chains: Sequence[_Chain], output: Floats) -> dict[int, Filtered]:
         """Fill in the frames that are computed. Returns the Sinc output of each ring's last whole window."""
         wholes: dict[int, Filtered] = {}
-        while chains := [chain for chain in chains if chain.due]:
-            by_length = defaultdict(list)
-            for chain in chains:
+        for chain in chains:
+            while chain.due:
                 row, plan, audio = chain.due.pop(0)
                 assert plan.anchor
-                ring, (_, level) = plan.window.ring, plan.anchor
-                earlier = chain.filtered or wholes.get(ring) or self._filtered.get(ring)
-                filtered = self._sinc.filter(audio, plan.window.end, earlier)
-                features, chain.norms = self._convolutions(self._sinc.pooled(filtered, level), chain.norms)
+                (ring, _, end), (_, level) = plan.window, plan.anchor
                 if plan.whole:
-                    wholes[ring] = filtered
+                    filtered = wholes[ring] = self._sinc.filter(
+                        audio, end, wholes.get(ring) or self._filtered.get(ring)
+                    )
                 else:
-                    chain.filtered = filtered
-                by_length[len(features)].append((chain, row, features))
-            for length, group in by_length.items():
-                members, rows, inputs = zip(*group, strict=True)
-                states = np.stack([chain.states for chain in members], axis=1)
-                frames, states = self._recurrence.outputs(features=np.stack(inputs, axis=1), states=states)
-                output[list(rows), -length:] = frames.reshape(length, len(rows), -1).swapaxes(0, 1)
-                for index, chain in enumerate(members):
-                    chain.states = states[:, index]
+                    filtered = self._sinc.filter(audio, end)
+                frames = self._network.advance(chain.state, self._sinc.pooled(filtered, level))
+                output[row, -len(frames) :] = frames
         return wholes

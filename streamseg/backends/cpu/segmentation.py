@@ -1,80 +1,108 @@
-"""Segmentation after its Sinc stage, for a whole window or for its newest frames alone.
+"""The segmentation network after its Sinc stage, for a whole window or for its newest frames alone."""
 
-The convolutions take one window at a time, which then stays in the processor's cache. The LSTM takes several, because
-a step for one window spends its time fetching the recurrent weights.
-"""
-
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from streamseg.backends.cpu.graph import Graph, Network
+from streamseg.backends.cpu.lstm import HIDDEN, OPEN_FRAMES, lstm, packed_lstm
+from streamseg.backends.cpu.matrices import Matrices, activate, item, multiply, no_norm, packed, packed_norm, padded
+from streamseg.backends.cpu.simd import LANES, load, maximum, multiply_add, square_root, store, zeros
 from streamseg.backends.cpu.sinc import POOL
-from streamseg.models.weights import LEAKY_SLOPE, NORM_EPSILON, Affine, Layer, SegmentationWeights
+from streamseg.jit import compiled, inner
+from streamseg.models.weights import LEAKY_SLOPE, NORM_EPSILON, POWERSET, SegmentationWeights
 from streamseg.timebase import Floats
 
-OPEN_FRAMES = 45
-"""The forward LSTMs' states are kept this far before the end, where the layers below have heard enough after it."""
-_CHANNEL_BLOCK = 16
-"""ONNX Runtime pools in its blocked layout only when the channels fill whole blocks."""
+_CLASSES = len(POWERSET)
 
 
-class Convolutions:
+@dataclass
+class State:
+    """What the next frames of a stream need from those before them."""
+
+    norms: Matrices
+    """The instance norms, as the last whole window has fitted them."""
+    lstm: Floats
+    """`[layers, 2, HIDDEN]`: the forward hidden and cell states before the open frames."""
+    features: Floats
+    """The LSTM's input for the open frames. It is empty until a whole window has been scored."""
+
+
+class Segmentation:
     def __init__(self, weights: SegmentationWeights) -> None:
-        self._norms, self._stages = weights.norms, [_stage(conv) for conv in (*weights.convs, None)]
+        self._norms = Matrices.of([packed_norm(norm) for norm in weights.norms])
+        self._convolutions = Matrices.of([packed(padded(conv.weight, axis=1), conv.bias) for conv in weights.convs])
+        self._lstms = Matrices.of([matrix for layer in weights.lstm for matrix in packed_lstm(layer)])
+        dense = [
+            each for layer in weights.dense for each in (packed(layer.weight, layer.bias), no_norm(len(layer.bias)))
+        ]
+        self._dense = Matrices.of([*dense, packed(weights.classifier.weight, weights.classifier.bias)])
+        self._layers, self._channels = len(weights.lstm), len(padded(weights.convs[-1].bias))
 
-    def __call__(self, pooled: Floats, norms: Sequence[Affine] = ()) -> tuple[Floats, list[Affine]]:
-        """`pooled[80, steps]` to `[frames, 60]`, and the normalisations used: the given ones, or else its own."""
-        x, used = pooled, []
-        for index, stage in enumerate(self._stages):
-            used.append(norm := norms[index] if norms else _fitted(self._norms[index], x))
-            x = stage(x=x, scale=norm.scale, shift=norm.shift)
-        return x, used
+    def start(self) -> State:
+        """The state for a whole window."""
+        norms = self._norms._replace(buffer=self._norms.buffer.copy())
+        return State(norms, np.zeros((self._layers, 2, HIDDEN), np.float32), np.zeros((0, self._channels), np.float32))
 
-
-def _fitted(norm: Affine, x: Floats) -> Affine:
-    """Instance normalisation of `x[channels, steps]`, as a scale and a shift for each channel."""
-    mean = x.mean(axis=1, keepdims=True)
-    scale = norm.scale[:, None] / np.sqrt(x.var(axis=1, keepdims=True, mean=mean) + NORM_EPSILON)
-    return Affine(scale, norm.shift[:, None] - mean * scale)
-
-
-def _stage(conv: Layer | None) -> Network:
-    """Normalises `x[channels, steps]`. Then it convolves and pools or, after the last convolution, transposes."""
-    graph = Graph()
-    x, scale, shift = (graph.input(name, "channels", 1 if name != "x" else "steps") for name in ("x", "scale", "shift"))
-    x = graph.op("LeakyRelu", graph.op("Add", graph.op("Mul", x, scale), shift), alpha=LEAKY_SLOPE)
-    if conv is None:
-        return graph.compile(graph.op("Transpose", x))
-    # As images of one row: ONNX Runtime has its fast, channel-blocked kernels for two dimensions only.
-    outputs, inputs, _ = conv.weight.shape
-    spare = -outputs % _CHANNEL_BLOCK
-    weight = np.pad(conv.weight, [(0, spare), (0, 0), (0, 0)])[:, :, None]
-    x = graph.op("Conv", graph.reshape(x, 1, inputs, 1, -1), weight, np.pad(conv.bias, (0, spare)))
-    x = graph.op("MaxPool", x, kernel_shape=[1, POOL], strides=[1, POOL])
-    return graph.compile(graph.reshape(graph.slice(x, 1, 0, outputs), outputs, -1))
+    def advance(self, state: State, pooled: Floats) -> Floats:
+        """`[frames, classes]` log-probabilities for the state's open frames and for those of the new Sinc output."""
+        new = _convolve(pooled, self._convolutions, state.norms, not len(state.features))
+        features = np.concatenate([state.features, new])
+        state.features = features[-OPEN_FRAMES:].copy()
+        return _classify(features, self._lstms, self._dense, state.lstm)
 
 
-def recurrence(weights: SegmentationWeights) -> Network:
-    """`features[frames, windows, 60]` to log-probabilities, `[frames * windows, 7]`.
+@compiled
+def _convolve(x: Floats, convolutions: Matrices, norms: Matrices, fit: bool) -> Floats:
+    for index in range(len(norms.places)):
+        if fit:
+            _fit(item(norms, index), x)
+        x = activate(x, item(norms, index), LEAKY_SLOPE)
+        if index < len(convolutions.places):
+            x = _max_pool(multiply(x, item(convolutions, index)))
+    return x
 
-    The forward LSTMs begin with `states[8, windows, 128]`. The second output is their states before the `OPEN_FRAMES`.
-    """
-    graph, hidden = Graph(), weights.lstm[0].recurrent.shape[2]
-    x = graph.input("features", "frames", "windows", weights.lstm[0].input.shape[2])
-    states, kept = graph.input("states", 2 * len(weights.lstm), "windows", hidden), []
-    for index, lstm in enumerate(weights.lstm):
-        parts = lstm.input, lstm.recurrent, np.hstack([lstm.bias, np.zeros_like(lstm.bias)])
-        forward, backward = ([part[way, None] for part in parts] for way in (0, 1))
-        start = (graph.slice(states, 0, row, row + 1) for row in (2 * index, 2 * index + 1))
-        settled, open_ = graph.slice(x, 0, 0, -OPEN_FRAMES), graph.slice(x, 0, -OPEN_FRAMES)
-        settled, *state = graph.op_with_results(3, "LSTM", settled, *forward, "", *start, hidden_size=hidden)
-        open_ = graph.op("LSTM", open_, *forward, "", *state, hidden_size=hidden)
-        reverse = graph.op("LSTM", x, *backward, hidden_size=hidden, direction="reverse")
-        x = graph.op("Concat", graph.op("Concat", settled, open_, axis=0), reverse, axis=3)
-        x = graph.op("Squeeze", x, np.array([1]))
-        kept += state
-    x = graph.reshape(x, -1, 2 * hidden)
-    for dense in weights.dense:
-        x = graph.op("LeakyRelu", graph.dense(x, dense), alpha=LEAKY_SLOPE)
-    return graph.compile(graph.op("LogSoftmax", graph.dense(x, weights.classifier)), graph.op("Concat", *kept, axis=0))
+
+@inner
+def _fit(norm: Floats, x: Floats) -> None:
+    """Fold the mean and the variance of each channel of `x[steps, channels]` into an instance norm's weights."""
+    for channel in range(0, x.shape[1], LANES):
+        mean = load(x, 0, channel)
+        squares = zeros()
+        for step in range(len(x)):  # This is Welford's recurrence, which is exact for a constant.
+            difference = load(x, step, channel) - mean
+            mean = multiply_add(mean, difference, 1 / (step + 1))
+            squares = multiply_add(squares, difference * difference, step / (step + 1))
+        scale = load(norm, 0, 0, 0, channel) / square_root(squares / len(x) + NORM_EPSILON)
+        store(norm, 0, 0, 0, channel, scale)
+        store(norm, 0, 0, 1, channel, load(norm, 0, 0, 1, channel) - mean * scale)
+
+
+@inner
+def _max_pool(x: Floats) -> Floats:
+    pooled = np.empty((len(x) // POOL, x.shape[1]), np.float32)
+    for step in range(len(pooled)):
+        for channel in range(0, x.shape[1], LANES):
+            peak = load(x, POOL * step, channel)
+            for later in range(1, POOL):
+                peak = maximum(peak, load(x, POOL * step + later, channel))
+            store(pooled, step, channel, peak)
+    return pooled
+
+
+@compiled
+def _classify(x: Floats, lstms: Matrices, dense: Matrices, states: Floats) -> Floats:
+    for layer in range(len(states)):
+        x = lstm(x, item(lstms, 2 * layer), item(lstms, 2 * layer + 1), states[layer])
+    last = len(dense.places) - 1
+    for index in range(0, last, 2):
+        x = activate(multiply(x, item(dense, index)), item(dense, index + 1), LEAKY_SLOPE)
+    x, output = multiply(x, item(dense, last)), np.empty((len(x), _CLASSES), np.float32)
+    for frame in range(len(x)):
+        peak, odds = x[frame, 0], np.float32(0)
+        for index in range(_CLASSES):
+            peak = max(peak, x[frame, index])
+        for index in range(_CLASSES):
+            odds += np.exp(x[frame, index] - peak)
+        for index in range(_CLASSES):
+            output[frame, index] = x[frame, index] - peak - np.log(odds)
+    return output

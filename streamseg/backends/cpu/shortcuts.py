@@ -47,10 +47,8 @@ def follow(last: Plan, window: Window, audio: Floats) -> Plan:
     if is_steady(audio):
         return Plan(window, False, moved // FRAME_SAMPLES, None)
     if last.anchor and window.end - last.anchor[0] < WHOLE_EVERY_SAMPLES:
-        level = last.anchor[1]
-        centred = audio - np.float32(level.mean)
-        variance = np.einsum("i,i", centred, centred) / len(centred)  # `dot` would wake the BLAS threads
-        if variance <= MOST_GAIN * level.variance:
+        then, now = last.anchor[1], Level.of(audio)
+        if now.variance + (now.mean - then.mean) ** 2 <= MOST_GAIN * then.variance:
             return Plan(window, False, moved // FRAME_SAMPLES, last.anchor)
     return whole(window, audio)
 

@@ -10,20 +10,23 @@ what a fresh start would give.
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from streamseg.backends.cpu.graph import Graph
+from streamseg.backends.cpu.matrices import multiply, packed
+from streamseg.backends.cpu.simd import LANES, broadcast, load, maximum, minimum, multiply_add, store
+from streamseg.jit import compiled
 from streamseg.models.weights import NORM_EPSILON, SegmentationWeights
 from streamseg.timebase import Floats
 
-FILTERS, POOL = 80, 3
+_FILTERS, POOL = 80, 3
 _TAPS, _STRIDE = 251, 10
 _STEP = POOL * _STRIDE
 _SPAN = _TAPS + (POOL - 1) * _STRIDE
+_BLOCK_STEPS = 60
+"""The samples of so many steps stay in the cache."""
 
 
 class Filtered(NamedTuple):
-    """The audio that ends at `end`, and the middle and reach of its filter outputs as `[2, 80, steps]`."""
+    """The audio that ends at `end`, and the middle and reach of its filter outputs as `[steps, 2, 80]`."""
 
     end: int
     audio: Floats
@@ -36,10 +39,7 @@ class Level(NamedTuple):
 
     @classmethod
     def of(cls, audio: Floats) -> Self:
-        centred = audio.astype(np.float64)
-        mean = centred.mean()
-        centred -= mean
-        return cls(mean, np.einsum("i,i", centred, centred) / len(centred))
+        return cls(*_mean_and_variance(audio))
 
 
 class Sinc:
@@ -47,40 +47,64 @@ class Sinc:
         self._gain, self._shift = float(weights.wave_norm.scale[0]), float(weights.wave_norm.shift[0])
         self._sums = weights.sinc.sum(axis=1, dtype=np.float64)
         shifted = [np.pad(weights.sinc, [(0, 0), (i, _SPAN - _TAPS - i)]) for i in range(0, _STEP, _STRIDE)]
+        self._matrix = packed(np.concatenate(shifted))
 
-        graph = Graph()
-        # A patch is filtered without its level, whose rounding would drown quiet speech on a DC offset.
-        patches, level = graph.input("patches", "steps", _SPAN), graph.input("level", "steps", 1)
-        outputs = [graph.op("MatMul", patches, filters.T) for filters in shifted]
-        high, low, half = graph.op("Max", *outputs), graph.op("Min", *outputs), np.array(0.5)
-        middle = graph.op("Add", graph.op("Mul", graph.op("Add", high, low), half), graph.op("Mul", level, self._sums))
-        reach = graph.op("Mul", graph.op("Sub", high, low), half)
-        self._network = graph.compile(graph.op("Transpose", graph.op("Concat", middle, reach, axis=1)))
-
-    def filter(self, audio: Floats, end: int, earlier: Filtered | None) -> Filtered:
+    def filter(self, audio: Floats, end: int, earlier: Filtered | None = None) -> Filtered:
         """Filter a window or its newest part, taking over what it shares with an `earlier` one."""
         steps, kept = (len(audio) - _SPAN) // _STEP + 1, 0
-        ranges = np.empty((2, FILTERS, steps), np.float32)
+        ranges = np.empty((steps, 2, _FILTERS), np.float32)
         if earlier is not None:
             moved = (end - len(audio)) - (earlier.end - len(earlier.audio))
             shared = earlier.audio[moved:]
             aligned = moved >= 0 and moved % _STEP == 0 and len(shared) >= _SPAN
             if aligned and np.array_equal(shared, audio[: len(shared)]):
-                kept = earlier.ranges.shape[2] - moved // _STEP
-                ranges[..., :kept] = earlier.ranges[..., -kept:]
-        if kept < steps:
-            patches = sliding_window_view(audio, _SPAN)[kept * _STEP :: _STEP]
-            level = patches[:, _SPAN // 2, None].copy()
-            ranges[..., kept:] = self._network(patches=patches - level, level=level).reshape(2, FILTERS, -1)
+                kept = len(earlier.ranges) - moved // _STEP
+                ranges[:kept] = earlier.ranges[-kept:]
+        _filter(audio[kept * _STEP :], self._matrix, self._sums.astype(np.float32), ranges[kept:])
         return Filtered(end, audio, ranges)
 
     def pooled(self, filtered: Filtered, level: Level) -> Floats:
-        """The stage's output, `[80, steps]`, for audio that is normalised by `level`."""
+        """The stage's output, `[steps, 80]`, for audio that is normalised by `level`."""
         scale = self._gain / np.sqrt(level.variance + NORM_EPSILON)
         offsets = (self._shift / scale - level.mean) * self._sums
-        middle, reach = filtered.ranges
-        pooled: Floats = middle + offsets.astype(np.float32)[:, None]
-        np.abs(pooled, out=pooled)
-        pooled += reach
-        pooled *= np.float32(abs(scale))
-        return pooled
+        return _pooled(filtered.ranges, offsets.astype(np.float32), abs(scale))
+
+
+@compiled
+def _mean_and_variance(audio: Floats) -> tuple[float, float]:
+    first, sums, squares = np.float64(audio[0]), 0.0, 0.0
+    for index in range(len(audio)):
+        sample = audio[index] - first
+        sums, squares = sums + sample, squares + sample * sample
+    return float(first + sums / len(audio)), max(squares / len(audio) - (sums / len(audio)) ** 2, 0.0)
+
+
+@compiled
+def _filter(audio: Floats, matrix: Floats, sums: Floats, ranges: Floats) -> None:
+    """Fill in the `ranges`. A patch is filtered without its level, whose rounding would drown speech on a DC offset."""
+    for first in range(0, len(ranges), _BLOCK_STEPS):
+        patches = np.empty((min(_BLOCK_STEPS, len(ranges) - first), _SPAN), np.float32)
+        for row in range(len(patches)):
+            start = (first + row) * _STEP
+            for part in range(0, _SPAN, LANES):
+                tap = min(part, _SPAN - LANES)
+                store(patches, row, tap, load(audio, start + tap) - broadcast(audio, start + _SPAN // 2))
+        outputs = multiply(patches, matrix)
+        for row in range(len(patches)):
+            level = broadcast(audio, (first + row) * _STEP + _SPAN // 2)
+            for band in range(0, _FILTERS, LANES):
+                high = low = load(outputs, row, band)
+                for column in range(band + _FILTERS, POOL * _FILTERS, _FILTERS):
+                    high, low = maximum(high, load(outputs, row, column)), minimum(low, load(outputs, row, column))
+                store(ranges, first + row, 0, band, multiply_add((high + low) * 0.5, level, load(sums, band)))
+                store(ranges, first + row, 1, band, (high - low) * 0.5)
+
+
+@compiled
+def _pooled(ranges: Floats, offsets: Floats, scale: float) -> Floats:
+    pooled = np.empty((len(ranges), _FILTERS), np.float32)
+    for step in range(len(ranges)):
+        for band in range(0, _FILTERS, LANES):
+            middle = load(ranges, step, 0, band) + load(offsets, band)
+            store(pooled, step, band, (maximum(middle, 0 - middle) + load(ranges, step, 1, band)) * scale)
+    return pooled

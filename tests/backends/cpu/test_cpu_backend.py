@@ -14,8 +14,6 @@ from streamseg.backends.cpu import backend as cpu
 from streamseg.backends.cpu import scorer
 from streamseg.backends.cpu.campplus import CampPlus
 from streamseg.backends.cpu.filterbank import Filterbank
-from streamseg.backends.cpu.graph import Graph
-from streamseg.backends.cpu.integers import IntegerBlock
 from streamseg.backends.cpu.sinc import Sinc
 from streamseg.models.load import load_embedder, load_segmentation
 from streamseg.models.weights import Affine
@@ -90,7 +88,7 @@ def test_a_hop_filters_only_its_new_audio(weights, audio):
     earlier = sinc.filter(audio[:WINDOW], WINDOW, None)
     earlier.ranges[:] = np.nan
     later = sinc.filter(audio[4050 : WINDOW + 4050], WINDOW + 4050, earlier)
-    assert np.isfinite(later.ranges).all(axis=(0, 1)).sum() == 4050 // 30
+    assert np.isfinite(later.ranges).all(axis=(1, 2)).sum() == 4050 // 30
 
 
 def test_digital_silence_is_computed_once(weights, monkeypatch):
@@ -147,24 +145,10 @@ def test_the_filterbank_meets_the_goldens(goldens, taper, gain):
 
 def test_campplus_on_integers_stays_near_its_floats(weights, audio):
     clips = [audio[start:][:19_440] for start in range(0, 280_000, 20_000)]
-    floats, integers = (CampPlus(weights[1], integers=each)(clips) for each in (False, True))
+    floats, integers = (list(map(CampPlus(weights[1], integers=each), clips)) for each in (False, True))
     cosines = np.vecdot(floats, integers) / np.linalg.norm(floats, axis=1) / np.linalg.norm(integers, axis=1)
-    assert 0.9965 < np.median(cosines) < 0.99999
-    assert cosines.min() > 0.99
-
-
-def test_an_integer_layer_bounds_a_channel_on_the_side_that_its_scale_says(weights):
-    random, block = np.random.default_rng(0), weights[1].blocks[1]
-    x = (block.means + block.deviations * random.standard_normal((200, 1024))).astype(np.float32)
-    crossings = block.means + block.deviations * random.choice([-30, -1, 0.3, 1, 30], 1024, p=[0.02, *[0.32] * 3, 0.02])
-    scale = random.choice([-1, 0, 1], 1024) / block.deviations
-    norm = Affine(scale, np.where(scale, -scale * crossings, random.standard_normal(1024)))
-    graph = Graph()
-    numbers = IntegerBlock(graph, block)
-    stored = numbers.store(graph.input("x", "rows", 1024), slice(1024))
-    found = graph.compile(numbers.read(stored, norm, block.transit))(x=x)
-    expected = np.maximum(x * norm.scale + norm.shift, 0) @ block.transit.weight.T
-    assert np.linalg.norm(found - expected) < 0.06 * np.linalg.norm(expected - expected.mean(axis=0))
+    assert 0.998 < np.median(cosines) < 0.99999
+    assert cosines.min() > 0.995
 
 
 def test_campplus_takes_a_batch_norm_with_negative_scales(weights, audio):
@@ -177,6 +161,6 @@ def test_campplus_takes_a_batch_norm_with_negative_scales(weights, audio):
         layers=(*layers, dataclasses.replace(layer, local=-layer.local)),
         norm=Affine(block.norm.scale * signs, block.norm.shift),
     )
-    clips = [audio[:8000]]
-    found = CampPlus(dataclasses.replace(weights[1], blocks=(*blocks, block)))(clips)
-    np.testing.assert_allclose(found, CampPlus(weights[1])(clips), atol=1e-4)
+    clip = audio[:8000]
+    found = CampPlus(dataclasses.replace(weights[1], blocks=(*blocks, block)))(clip)
+    np.testing.assert_allclose(found, CampPlus(weights[1])(clip), atol=1e-4)

@@ -106,7 +106,7 @@ def test_under_the_systemd_unit_every_cache_is_in_the_folder_that_can_be_written
 from huggingface_hub.constants import HF_HUB_CACHE, HF_XET_CACHE
 from streamseg import jit
 from streamseg.models.catalogue import cache_folder
-print(HF_HUB_CACHE, HF_XET_CACHE, jit.FOLDER, cache_folder())
+print(HF_HUB_CACHE, HF_XET_CACHE, jit.cache_folder(cache_folder()), cache_folder())
 """
     folders = subprocess.run([sys.executable, "-c", program], env=given, capture_output=True, text=True).stdout.split()
     writable = "/var/cache/" + re.search(r"(?m)^CacheDirectory=(.*)", unit)[1] + "/"
