@@ -91,6 +91,7 @@ class Overload:
                 await asyncio.sleep(LOOK_EVERY_S)
                 self.look(time.monotonic())
 
+        self._looked_at = time.monotonic()  # The time that loading took must not excuse a sender's pace.
         task = asyncio.create_task(watch())
         try:
             yield
