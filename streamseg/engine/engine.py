@@ -400,7 +400,7 @@ class Engine:
             max_lag_s=settings.max_lag,
             batch_hops=pipeline.most_hops(options.hop_frames, bulk=bulk),
         )
-        run = Run(name or "enroll", secrets.token_hex(4), setup, readers, live=live, backlog=backlog)
+        run = Run(name or "enroll", secrets.token_hex(8), setup, readers, live=live, backlog=backlog)
         counts = SpeakerCounts(settings.speakers or 1, settings.speakers or settings.max_speakers)
         reviser = Reviser(run, pipeline, counts, bulk=bulk) if settings.revise else None
         stream = Stream(run, scheduler, voices, converter, self._forget)

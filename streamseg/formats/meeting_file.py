@@ -60,6 +60,9 @@ class Contents(msgspec.Struct, frozen=True, omit_defaults=True):
     turns: list[Turn]
     words: list[Word] = []
     gaps: list[Gap] = []
+    # These two are text. Earlier releases left both keys to the user, so a value of any other type must open too.
+    started: object = None
+    title: object = None
 
 
 def encode(document: object) -> bytes:

@@ -26,7 +26,9 @@ class UnknownKeys:
 
     def __init__(self, text: bytes, contents: Contents) -> None:
         rows = msgspec.json.decode(text, type=_Rows)
-        self._top = _unknown(msgspec.json.decode(text, type=_Keys), Contents)
+        top = msgspec.json.decode(text, type=_Keys)
+        foreign = [key for key in ("started", "title") if key in top and not isinstance(getattr(contents, key), str)]
+        self._top = _unknown(top, Contents) | {key: top[key].copy() for key in foreign}
         self._speakers = {id: keys for id, row in rows.speakers.items() if (keys := _unknown(row, Speaker))}
         self._turns = _paired(contents.turns, rows.turns)
         self._words = _paired(contents.words, rows.words)
@@ -39,7 +41,8 @@ class UnknownKeys:
 
     def added_to(self, contents: Contents, resolve: Callable[[str], str]) -> dict[str, Any]:
         """`contents` as plain objects. Where two merged speakers have the same key, that of the one who stays wins."""
-        document: dict[str, Any] = msgspec.to_builtins(contents) | self._top
+        document: dict[str, Any] = msgspec.to_builtins(contents)
+        document |= {key: value for key, value in self._top.items() if key not in document}
         for id in sorted(self._speakers, key=lambda id: resolve(id) == id):
             document["speakers"].setdefault(resolve(id), msgspec.to_builtins(Speaker())).update(self._speakers[id])
 

@@ -1,7 +1,9 @@
 """Who spoke when in a whole meeting, and what they said."""
 
 import importlib
+import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,14 +16,19 @@ from streamseg.files import write_file
 from streamseg.formats import meeting_file as file
 from streamseg.formats.drawing import draw
 from streamseg.formats.meeting_file import Turn
+from streamseg.formats.passages import Passage, paragraphs
 from streamseg.formats.table import FORMATS, format_of
 from streamseg.formats.unknown_keys import UnknownKeys
 from streamseg.meeting.events import Gap, TurnEnded
+from streamseg.meeting.spans import assigned, find_words, joined_gaps, joined_turns, retimed
 from streamseg.meeting.timeline import Attribution, Timeline
 from streamseg.text import check_speaker_name, is_visible, printable
 from streamseg.transcript.text import trimmed
 from streamseg.transcript.words import MAX_TIME_S, Word
 
+MAX_TITLE_CHARACTERS = 500
+MAX_CORRECTION_CHARACTERS = 10_000
+_LIKE_AN_ID = re.compile(r"[SN][0-9]{1,9}")
 _SENTENCE_ENDS = tuple(".!?。！？")
 _MOST_OVERLAPPED_WORDS = 5
 
@@ -31,6 +38,8 @@ class Meeting:
 
     `turns` are in the order of their starts, and those of different speakers may overlap. `names` holds the ids that
     have a name. `words` are in the order of their transcript. `gaps` are where audio is missing, in order.
+    `started` is UTC in ISO 8601. It and `title` may be None, and do not count when meetings are compared.
+    `merged` has, for each id that was merged away, the id that took it. An edit changes the meeting and returns it.
     """
 
     def __init__(
@@ -40,12 +49,16 @@ class Meeting:
         names: Mapping[str, str] | None = None,
         words: Iterable[Word] = (),
         gaps: Iterable[Gap] = (),
+        *,
+        started: str | None = None,
+        title: str | None = None,
     ) -> None:
-        self.turns, self.gaps = _joined(turns), _joined_gaps(gaps)
+        self.started, self.title = started, title
+        self.turns, self.gaps = joined_turns(turns), joined_gaps(gaps)
         self.duration = max([round(duration, 3), *(turn.end for turn in self.turns), *(gap.end for gap in self.gaps)])
         self.names = dict(names or {})
         self.words = list(words)
-        self._merged: dict[str, str] = {}
+        self.merged: dict[str, str] = {}
         self._unknown_keys: UnknownKeys | None = None
 
     @classmethod
@@ -59,6 +72,9 @@ class Meeting:
         contents, text = file.decode(data, name)
         names = {id: speaker.name for id, speaker in contents.speakers.items() if speaker.name}
         meeting = cls(contents.duration, contents.turns, names, contents.words, _as_events(contents.gaps))
+        meeting.started, meeting.title = (
+            value if isinstance(value, str) else None for value in (contents.started, contents.title)
+        )
         meeting._unknown_keys = UnknownKeys(text, contents)
         return meeting
 
@@ -72,10 +88,11 @@ class Meeting:
     def render(self, format: str, title: str = "meeting") -> bytes:
         """The meeting in one of `FORMATS`. All but `json` call a person by one label throughout.
 
-        `title` heads the HTML page, and is the file id in RTTM.
+        `title` is the file id in RTTM, and heads the HTML page of a meeting that has no title of its own.
         """
         if format not in FORMATS:
             raise SettingsError(f"There is no format {format!r:.40}. Give one of {', '.join(FORMATS)}.")
+        title = self.title if format == "html" and self.title else title
         text = FORMATS[format].write(self if format == "json" else self.by_person(), title)
         return text.encode(errors="replace")  # a file's name may not be Unicode
 
@@ -102,24 +119,92 @@ class Meeting:
             for id, label in labels.items()
         }
 
-    def rename(self, speaker: str, name: str) -> Self:
-        """Name a speaker, given by id or by present name. Changes this meeting, and returns it."""
-        name = check_speaker_name(name)
-        self.names |= dict.fromkeys(self._find(speaker), name)
+    @property
+    def paragraphs(self) -> list[Passage]:
+        """The transcript as the text formats show it. Each paragraph has `start`, `end`, `speaker` and `text`."""
+        return paragraphs(self.words)
+
+    def ids_of(self, speaker: str) -> list[str]:
+        """The ids of a speaker who is given by id, by an id that was merged away, or by present name."""
+        speaker, labels = self._resolve(speaker), self.labels
+        if speaker in labels:
+            return [speaker]
+        if named := [id for id, name in self.names.items() if speaker in (name, labels[id])]:
+            return named
+        listed = ", ".join(id if label == id else f"{id} ({label})" for id, label in labels.items()) or "none"
+        raise SettingsError(f"The meeting has no speaker {speaker!r:.80}. Its speakers: {listed:.2000}.")
+
+    def rename(self, speaker: str, name: str | None) -> Self:
+        """Name a speaker, given by id or by present name. None takes the name away."""
+        for id in self.ids_of(speaker):
+            if name is None:
+                self.names.pop(id, None)
+            else:
+                self.names[id] = check_speaker_name(name)
         return self
 
     def merge(self, speaker: str, into: str) -> Self:
-        """Give all that `speaker` said to `into`, and the name too if `into` has none. Changes this meeting."""
-        target = self._find(into)[0]
-        gone = [id for id in self._find(speaker) if id != target]
+        """Give all that `speaker` said to `into`, and the name too if `into` has none."""
+        target = self.ids_of(into)[0]
+        gone = [id for id in self.ids_of(speaker) if id != target]
         if not gone:
             raise SettingsError(f"{speaker} and {into} are one speaker already. Name two different speakers.")
-        self.turns = _joined(replace(turn, speaker=target) if turn.speaker in gone else turn for turn in self.turns)
+        self.turns = joined_turns(replace(turn, speaker=target) if turn.speaker in gone else turn for turn in self.turns)
         self.words = [replace(word, speaker=target) if word.speaker in gone else word for word in self.words]
         for id in gone:
-            self._merged[id] = target
+            self.merged[id] = target
             if id in self.names:
                 self.names.setdefault(target, self.names.pop(id))
+        return self
+
+    def assign(self, start: float, end: float, speaker: str | None = None, *, only: str | None = None) -> Self:
+        """Give the turns and words from `start` to `end` to `speaker`. With `only`, other people's stay theirs.
+
+        An id or a name that the meeting lacks makes a new speaker, and so does None.
+        """
+        start, end = self._span(start, end)
+        if start >= self.duration and not find_words(self.words, start, end, None):
+            raise SettingsError(f"The meeting ends at {self.duration:g} s.", "Give a span that starts before that.")
+        id, name = self.id_for(speaker)
+        span = Turn(id, start, max(start, min(end, max([self.duration, *(word.end for word in self.words)]))))
+        self.turns, self.words = assigned(self.turns, self.words, span, self.ids_of(only) if only else None)
+        self.duration = max([self.duration, *(turn.end for turn in self.turns)])
+        return self.rename(id, name) if name and id in self.talk_time else self
+
+    def id_for(self, speaker: str | None) -> tuple[str, str | None]:
+        """The id to which `assign` would give a span, and the name of that speaker if they are new.
+
+        New ids are N1, N2 and so on, so that they never meet one that a running stream gives out later.
+        """
+        labels = self.labels
+        if speaker is not None:
+            speaker = self._resolve(check_speaker_name(speaker))
+            if speaker in labels or speaker in (*self.names.values(), *labels.values()):
+                return self.ids_of(speaker)[0], None
+            if _LIKE_AN_ID.fullmatch(speaker):
+                return speaker, None
+        ids = (f"N{number}" for number in itertools.count(1))
+        return next(id for id in ids if id not in labels and id not in self.merged), speaker
+
+    def correct(self, start: float, end: float, text: str, *, was: str | None = None) -> Self:
+        """Put `text` in the place of the words from `start` to `end`. The new words keep the old ones' speakers.
+
+        With `was`, only the words in the span that read so are replaced, and it is an error if none do.
+        """
+        start, end = self._span(start, end)
+        texts = _one_line("correction", text, MAX_CORRECTION_CHARACTERS).split()
+        if places := find_words(self.words, start, end, was):
+            first, new = places[0], retimed([self.words[at] for at in places], texts)
+        else:
+            first = next((at for at, word in enumerate(self.words) if word.start >= start), len(self.words))
+            new = Meeting(turns=self.turns).add_words(retimed([Word("", start, end)], texts)).words
+        gone = set(places)
+        self.words[first:] = new + [word for at, word in enumerate(self.words[first:], first) if at not in gone]
+        return self
+
+    def set_title(self, title: str | None) -> Self:
+        """Give the meeting a title. None or an empty one removes it."""
+        self.title = _one_line("title", title or "", MAX_TITLE_CHARACTERS) or None
         return self
 
     def add_words(self, words: Iterable[Any]) -> Self:
@@ -132,11 +217,11 @@ class Meeting:
 
     def to_json(self) -> bytes:
         """The meeting file."""
-        contents, unknown = self._contents(), self._unknown_keys
+        contents, unknown = replace(self._contents(), started=self.started, title=self.title), self._unknown_keys
         if unknown is None:
             return file.encode(contents)
         as_read = unknown.as_read(contents, self._resolve)  # turns that touch may each have keys of their own
-        is_same = _joined(as_read.turns) == self.turns and _joined_gaps(_as_events(as_read.gaps)) == self.gaps
+        is_same = joined_turns(as_read.turns) == self.turns and joined_gaps(_as_events(as_read.gaps)) == self.gaps
         return file.encode(unknown.added_to(as_read if is_same else contents, self._resolve))
 
     def to_dataframe(self) -> Any:
@@ -165,8 +250,10 @@ class Meeting:
             {id: name for id, name in self.names.items() if person[id] == id},
             (replace(word, speaker=word.speaker and person[word.speaker]) for word in self.words),
             self.gaps,
+            started=self.started,
+            title=self.title,
         )
-        twin._merged = self._merged | {id: into for id, into in person.items() if id != into}
+        twin.merged = self.merged | {id: into for id, into in person.items() if id != into}
         twin._unknown_keys = self._unknown_keys
         return twin
 
@@ -186,18 +273,14 @@ class Meeting:
         return file.Contents(file.FORMAT, file.VERSION, self.duration, speakers, self.turns, self.words, gaps)
 
     def _resolve(self, speaker: str) -> str:
-        while speaker in self._merged:
-            speaker = self._merged[speaker]
+        while speaker in self.merged:
+            speaker = self.merged[speaker]
         return speaker
 
-    def _find(self, speaker: str) -> list[str]:
-        speaker, labels = self._resolve(speaker), self.labels
-        if speaker in labels:
-            return [speaker]
-        if named := [id for id, name in self.names.items() if speaker in (name, labels[id])]:
-            return named
-        listed = ", ".join(id if label == id else f"{id} ({label})" for id, label in labels.items()) or "none"
-        raise SettingsError(f"The meeting has no speaker {speaker!r:.80}. Its speakers: {listed:.2000}.")
+    def _span(self, start: float, end: float) -> tuple[float, float]:
+        if not 0 <= start <= end <= MAX_TIME_S:  # NaN fails too
+            raise SettingsError(f"The span from {start} to {end} is not usable.", "Give seconds, the earlier first.")
+        return round(float(start), 3), round(float(end), 3)
 
 
 def as_word(item: Any) -> Word:
@@ -231,32 +314,14 @@ def _with_speakers(labelled: list[tuple[Word, Attribution]]) -> list[Word]:
     return words
 
 
-def _joined(turns: Iterable[Turn]) -> list[Turn]:
-    """In order and in whole milliseconds, with one speaker's turns joined where they touch."""
-    joined: list[Turn] = []
-    last: dict[str, int] = {}
-    for start, end, speaker in sorted((round(turn.start, 3), round(turn.end, 3), turn.speaker) for turn in turns):
-        if speaker in last and start <= (before := joined[last[speaker]]).end:
-            joined[last[speaker]] = Turn(speaker, before.start, max(before.end, end))
-        elif end > start:
-            last[speaker] = len(joined)
-            joined.append(Turn(speaker, start, end))
-    return sorted(joined, key=lambda turn: (turn.start, turn.end, turn.speaker))
+def _one_line(what: str, text: str, most: int) -> str:
+    if len(text) > most:
+        raise SettingsError(f"The {what} has {len(text)} characters.", f"Give at most {most}.")
+    return " ".join(printable(text).split())
 
 
 def _as_events(gaps: Iterable[file.Gap]) -> list[Gap]:
     return [Gap(start=gap.start, end=gap.end, reason=gap.reason) for gap in gaps]
-
-
-def _joined_gaps(gaps: Iterable[Gap]) -> list[Gap]:
-    """In order and in whole milliseconds, with gaps of one reason joined where they touch."""
-    joined: list[Gap] = []
-    for start, end, reason in sorted((round(gap.start, 3), round(gap.end, 3), gap.reason) for gap in gaps):
-        if joined and joined[-1].reason == reason and start <= joined[-1].end:
-            joined[-1] = replace(joined[-1], end=max(joined[-1].end, end))
-        elif end > start:
-            joined.append(Gap(start=start, end=end, reason=reason))
-    return joined
 
 
 def _optional(module: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from streamseg.formats.meeting_file import Turn
-from streamseg.meeting.events import Event, Frames, Gap, Revised
+from streamseg.meeting.events import Event, Frames, Gap, Revised, StreamStarted
 from streamseg.meeting.meeting import Meeting, as_word
 from streamseg.meeting.timeline import Timeline
 from streamseg.transcript.words import Word
@@ -27,6 +27,7 @@ class MeetingRecorder(Timeline):
 
     It keeps the turns and gaps of the last `history` seconds, and the newest words that fit in about `word_bytes`.
     `offset` is added to every time of the meeting, to put it on a player's clock.
+    `started` is taken from `stream_started`. Set it yourself if the recorder does not get that event.
     """
 
     def __init__(self, history: float = math.inf, *, word_bytes: float = math.inf, offset: float = 0.0) -> None:
@@ -34,6 +35,7 @@ class MeetingRecorder(Timeline):
         self._labelled: deque[Word] = deque()
         self._unlabelled: deque[Word] = deque()
         self._word_bytes = 0
+        self.started: str | None = None
         super().__init__(history)
 
     def _reset(self) -> None:
@@ -49,6 +51,8 @@ class MeetingRecorder(Timeline):
             self._state.add(event)
         if type(event) is Gap and self._follow(event):
             self._gaps.append(event)
+        elif type(event) is StreamStarted and self._follow(event):
+            self.started = event.time
         elif type(event) is Revised:
             while self._labelled and self._labelled[-1].end > event.start - _REACH_S:
                 self._unlabelled.appendleft(self._labelled.pop())
@@ -89,7 +93,9 @@ class MeetingRecorder(Timeline):
                 Word(w.word, round(w.start + offset, 3), round(w.end + offset, 3), speakers[w.speaker]) for w in words
             ]
         gaps = (replace(gap, start=gap.start + offset, end=gap.end + offset) for gap in self._gaps)
-        return Meeting(at + offset, turns, self._state.names, words, gaps)
+        meeting = Meeting(at + offset, turns, self._state.names, words, gaps, started=self.started)
+        meeting.merged = dict(self._state.merged)
+        return meeting
 
     def _sweep(self) -> None:
         super()._sweep()

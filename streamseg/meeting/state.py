@@ -41,7 +41,10 @@ class StreamState:
         """The newest provisional frames, until final ones or the end replace them."""
         self.ended = False
         self._talked: dict[str, float] = {}  # without the open turns
-        self._merged: dict[str, str] = {}
+        self.merged: dict[str, str] = {}
+        """For each id that was merged away, the id that took it."""
+        self._overlap: dict[frozenset[str], float] = {}  # how long each set of speakers has talked at once
+        self._overlap_until = 0.0
         self._active: dict[str, float] = {}  # when each speaker last talked or was named
         self._seq = 0  # of the last change; frames do not count, as MQTT may deliver them ahead of the rest
 
@@ -56,8 +59,8 @@ class StreamState:
 
     def resolve(self, speaker: str) -> str:
         """The id that `speaker` goes by now, after any merges."""
-        while speaker in self._merged:
-            speaker = self._merged[speaker]
+        while speaker in self.merged:
+            speaker = self.merged[speaker]
         return speaker
 
     def add(self, event: Event) -> bool:
@@ -68,9 +71,11 @@ class StreamState:
         new = event.seq > self._seq or event.seq == self._seq == 0  # events made by hand are all number 0
         match event:
             case TurnStarted() if new:
+                self._count_overlap(event.start)
                 self.turns[self.resolve(event.speaker)] = event.start
                 self.at = max(self.at, event.start)
             case TurnEnded() if new:
+                self._count_overlap(event.end)
                 speaker = self.resolve(event.speaker)
                 start = self.turns.pop(speaker, event.start)
                 self._talked[speaker] = self._talked.get(speaker, 0.0) + event.end - start
@@ -97,9 +102,18 @@ class StreamState:
             case _:
                 return False
         self._seq = max(self._seq, event.seq)
-        for table in (self.turns, self.names, self._talked, self._merged, self._active):
+        for table in (self.turns, self.names, self._talked, self.merged, self._active):
             self._trim(table)
         return True
+
+    def _count_overlap(self, until: float) -> None:
+        """Call it before the open turns change. A merge must not count twice the time in which both ids talked."""
+        if len(self.turns) > 1 and until > self._overlap_until:
+            speakers = frozenset(self.turns)
+            self._overlap[speakers] = self._overlap.pop(speakers, 0.0) + until - self._overlap_until
+            if len(self._overlap) > 8 * MOST_KEPT:
+                del self._overlap[next(iter(self._overlap))]
+        self._overlap_until = max(self._overlap_until, until)
 
     def _note_activity(self, speaker: str, at: float) -> None:
         self._active[speaker] = max(at, self._active.get(speaker, at))
@@ -148,10 +162,16 @@ class StreamState:
         return talked
 
     def _merge(self, speaker: str, into: str) -> None:
-        self._merged[speaker] = into
+        self.merged[speaker] = into
         self._note_activity(into, self._active.pop(speaker, 0.0))
         if speaker in self._talked:
             self._talked[into] = self._talked.get(into, 0.0) + self._talked.pop(speaker)
+        for speakers in [speakers for speakers in self._overlap if speaker in speakers]:
+            overlap_s, after = self._overlap.pop(speakers), speakers - {speaker} | {into}
+            if into in speakers and into in self._talked:
+                self._talked[into] -= overlap_s
+            if len(after) > 1:
+                self._overlap[after] = self._overlap.get(after, 0.0) + overlap_s
         if speaker in self.turns:
             start = self.turns.pop(speaker)
             self.turns[into] = min(start, self.turns.get(into, start))
