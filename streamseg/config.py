@@ -18,7 +18,7 @@ from streamseg.text import decode_text
 
 MAX_FILE_BYTES = 1 << 20
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings)}
-_PATHS = ("models", "voices", "calibration", "mqtt_ca", "mqtt_cert", "mqtt_key", "tls_cert", "tls_key")
+_PATHS = ("models", "voices", "meetings", "calibration", "mqtt_ca", "mqtt_cert", "mqtt_key", "tls_cert", "tls_key")
 _SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _TAKES: dict[object, str] = {
     **dict.fromkeys((float, float | None), "a number of seconds, such as 0.5"),
@@ -98,7 +98,8 @@ def _convert(key: str, value: object, origin: str) -> Any:
     try:
         converted = msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        hint = f"Give {_TAKES[kind]}." if kind in _TAKES else f"{error}. config.toml shows what it takes."
+        takes = "a number of days, such as 30" if key == "keep_meetings" else _TAKES.get(kind)
+        hint = f"Give {takes}." if takes else f"{error}. config.toml shows what it takes."
         raise SettingsError(f"The value of {key} {origin} is not usable. {hint}") from None
     if "\\u0000" in json.dumps(msgspec.to_builtins(converted)).replace("\\\\", ""):
         raise SettingsError(f"The value of {key} {origin} holds a NUL character. Remove it.")

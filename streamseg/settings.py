@@ -77,6 +77,8 @@ class StandingSource(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     latency: float | None = None
     max_speakers: int | None = None
     speakers: int | None = None
+    keep: bool = False
+    record: bool = False
 
     def __post_init__(self) -> None:
         check_stream_name(self.name)
@@ -129,6 +131,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     resume_grace: float = 30.0
     server_asr_model: str | None = None
     max_transcriptions: int = 4
+    meetings: str | None = None
+    keep_meetings: float | None = None
+    max_archive_bytes: int = 50_000_000_000
     sources: tuple[StandingSource, ...] = ()
 
     asr_model: str = "base"
@@ -155,6 +160,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         _require_range("max_streams", self.max_streams, 1, 100_000)
         _require_range("max_subscribers", self.max_subscribers, 0, 100_000)
         _require_range("max_transcriptions", self.max_transcriptions, 1, 1000)
+        _require_range("keep_meetings", self.keep_meetings, 0, 36_500)
+        _require_range("max_archive_bytes", self.max_archive_bytes, 1e6, 1e13)
         _require_range("idle_timeout", self.idle_timeout, 0.1, 86_400)
         _require_range("resume_grace", self.resume_grace, 0, 3600)
         if self.node is not None and not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", self.node):

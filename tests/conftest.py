@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,12 @@ def _private_environment(tmp_path_factory):
         patch.setenv("STREAMSEG_DEVICE", "cpu")
         patch.setenv("STREAMSEG_THREADS", "1")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_archive(tmp_path_factory, monkeypatch):
+    """A server must not find the meetings of an earlier test."""
+    monkeypatch.setenv("STREAMSEG_MEETINGS", str(tmp_path_factory.getbasetemp() / "archives" / uuid.uuid4().hex))
 
 
 @pytest.fixture(autouse=True)

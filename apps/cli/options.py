@@ -50,6 +50,9 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     "max_subscribers": ("N", "refuse subscribers beyond this many (default: 1000)"),
     "idle_timeout": ("SECONDS", "end a stream that sends nothing for this long (default: 60)"),
     "resume_grace": ("SECONDS", "keep a dropped stream for its client this long (default: 30)"),
+    "meetings": ("PATH", "the archive of meetings (default: in your data folder)"),
+    "keep_meetings": ("DAYS", "keep every meeting this long after its end (default: an hour)"),
+    "max_archive_bytes": ("N", "store nothing new once the archive has this size (default: 50 GB)"),
     "asr_model": ("NAME|DIR", f"a Whisper size, repository or folder (default: {streamseg.Settings().asr_model})"),
     "language": ("CODE", "the spoken language, such as en (default: detected)"),
 }

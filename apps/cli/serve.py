@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "no_token", "allow_origin", "allow_host", "audiosocket_allow", "tls_cert", "tls_key", title="access"
     )
     add_settings(parser, "max_streams", "max_subscribers", "idle_timeout", "resume_grace", title="limits")
+    add_settings(parser, "meetings", "keep_meetings", "max_archive_bytes", title="archive")
     group = parser.add_argument_group("transcription")
     group.add_argument(
         "--asr-model",

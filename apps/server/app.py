@@ -10,7 +10,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
@@ -24,7 +24,7 @@ from .protocols import deepgram, openai
 from .protocols.audiosocket import audiosocket_port
 from .protocols.native import answer_native
 from .protocols.twilio import answer_twilio
-from .routes import meetings, voices
+from .routes import audience, diarize, live_meetings, meeting_sound, meetings, voices
 from .routes import status as reports
 from .routes.upload_warnings import warnings_of
 from .service import Service
@@ -63,10 +63,17 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         WebSocketRoute("/v1/twilio", _SocketRoute(service, answer_twilio, token=False)),
         WebSocketRoute("/v1/listen", _SocketRoute(service, deepgram.answer_deepgram, refuse=deepgram.refuse_socket)),
         WebSocketRoute("/v2/listen", _SocketRoute(service, deepgram.refuse_flux, refuse=deepgram.refuse_socket)),
+        WebSocketRoute("/captions/{name}", _SocketRoute(service, audience.Audiences().serve, token=False)),
         WebSocketRoute("/{path:any_text}", _SocketRoute(service, _unknown_route, token=False)),
         Route("/v1/streams", _http_route(service, reports.streams)),
         Route("/v1/streams/{name}/meeting", _http_route(service, meetings.stream_meeting)),
-        Route("/v1/diarize", _http_route(service, meetings.diarize), methods=["POST"]),
+        Route("/v1/streams/{name}/link", _http_route(service, audience.link), methods=["GET", "DELETE"]),
+        Route("/captions/{name}", _http_route(service, _audience_page, token=False, refuse=_plain_response)),
+        Route("/v1/meetings", _http_route(service, meetings.meetings), methods=["GET", "POST"]),
+        Route("/v1/meetings/{id}", _http_route(service, meetings.meeting), methods=["GET", "PATCH", "DELETE"]),
+        Route("/v1/meetings/{id}/audio", _http_route(service, meeting_sound.audio)),
+        Route("/v1/meetings/{id}/remember", _http_route(service, meeting_sound.remember), methods=["POST"]),
+        Route("/v1/diarize", _http_route(service, diarize.diarize), methods=["POST"]),
         Route("/v1/export", _http_route(service, meetings.export), methods=["POST"]),
         Route("/v1/listen", _http_route(service, deepgram.listen, refuse=deepgram.error_response), methods=["POST"]),
         Route(
@@ -89,7 +96,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         allow_origins=service.guard.origins,
         allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
         allow_headers=["*"],  # other services' clients add headers of their own
-        expose_headers=["Retry-After", "Streamseg-Run", "Streamseg-Warnings"],
+        expose_headers=["Retry-After", "Streamseg-Cause", "Streamseg-Edit", "Streamseg-Run", "Streamseg-Warnings"],
     )
     app = Starlette(routes=routes, middleware=[cors], lifespan=lambda _: _running(service))
     app.state.service = service
@@ -101,7 +108,7 @@ def inner_app(service: Service) -> Router:
     handlers: dict[str, _Handler] = {
         "/v1/streams/{name}": answer_native,
         "/v1/events": subscribe,
-        "/meeting/{name}": meetings.send_own_meeting,
+        "/meeting": live_meetings.answer_peer,
         "/states": _report_route(reports.own_states),
         "/metrics": _report_route(reports.own_metrics),
     }
@@ -114,6 +121,7 @@ def inner_app(service: Service) -> Router:
 async def _running(service: Service) -> AsyncIterator[None]:
     settings, engine = service.settings, service.engine
     async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(service.archive.running())
         await stack.enter_async_context(engine)
         if engine.device == "cpu":
             service.overload.speed = await measure_speed(engine)
@@ -137,6 +145,10 @@ async def _close_with_reason(connection: Connection, refusal: Refusal) -> None:
 
 def _error_response(refusal: Refusal) -> Response:
     return JSONResponse(refusal.body, refusal.status)
+
+
+def _plain_response(refusal: Refusal) -> Response:
+    return PlainTextResponse(str(refusal), refusal.status)
 
 
 @dataclass(frozen=True)
@@ -178,7 +190,7 @@ def _http_route(
         except Refusal as refusal:
             service.count_refusal(refusal, peer_of(request.scope))
             response = refuse(refusal)
-            response.headers.update(refusal.headers)
+            response.headers.update(refusal.headers | {"Streamseg-Cause": refusal.cause})
         if codes := warnings_of(request).codes:
             response.headers["Streamseg-Warnings"] = ", ".join(codes)
         for key, value in _HEADERS.items():
@@ -203,6 +215,13 @@ def _file(path: Path) -> _Responder:
         return FileResponse(path, media_type=_PAGE_TYPES.get(path.suffix))
 
     return respond
+
+
+async def _audience_page(service: Service, request: Request) -> Response:
+    """Other sites may frame it, as it has nothing to click."""
+    await audience.check_link(service, request.scope)
+    policy = _HEADERS["Content-Security-Policy"].replace("; frame-ancestors 'none'", "")
+    return FileResponse(PAGE / "audience.html", headers={"Content-Security-Policy": policy}, media_type="text/html")
 
 
 def _report_route(report: Callable[[Service], bytes]) -> _Handler:

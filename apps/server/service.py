@@ -18,11 +18,11 @@ from .admission.handshake import PendingGreetings
 from .admission.job_queue import JobQueue
 from .admission.refusal import Refusal
 from .admission.upload_space import UploadSpace
+from .archive.archive import Archive
 from .process.metrics import Metrics
 from .process.peers import Count, Peers
 from .streams.backlog import BacklogTotal
 from .streams.recognition import Recognition
-from .streams.records import Records
 from .streams.registry import StreamRegistry
 
 SUBSCRIBER_EVENTS = 16_384
@@ -53,13 +53,11 @@ class Service:
         self.conversions = JobQueue("meetings to convert")
         self.sources_up: dict[str, bool] = {}
         """Whether audio comes from each standing source that has not ended."""
-        self.records = Records()
-        self.reading_records = asyncio.Lock()
-        """Held while a thread makes a meeting of a record. Many would crowd the loop out of the interpreter."""
+        self.archive = Archive(settings)
         self.sink: MqttSink | None = None
         self.metrics = Metrics()
         self.streams = StreamRegistry(
-            self.engine, peers, self.recognition, self.records, self.metrics, self.check_running
+            self.engine, peers, self.recognition, self.archive, self.metrics, self.check_running
         )
         self.overload = self.streams.overload
         self._stop_begun = asyncio.Event()

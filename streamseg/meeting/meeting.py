@@ -149,7 +149,9 @@ class Meeting:
         gone = [id for id in self.ids_of(speaker) if id != target]
         if not gone:
             raise SettingsError(f"{speaker} and {into} are one speaker already. Name two different speakers.")
-        self.turns = joined_turns(replace(turn, speaker=target) if turn.speaker in gone else turn for turn in self.turns)
+        self.turns = joined_turns(
+            replace(turn, speaker=target) if turn.speaker in gone else turn for turn in self.turns
+        )
         self.words = [replace(word, speaker=target) if word.speaker in gone else word for word in self.words]
         for id in gone:
             self.merged[id] = target

@@ -89,12 +89,14 @@ class Peers:
         except (OSError, WebSocketException):
             raise Refusal("stopping", _UNREACHABLE) from None
 
-    async def ask(self, path: str) -> list[bytes]:
-        """The one message that each other worker has at `path`."""
+    async def ask(self, path: str, question: bytes | None = None) -> list[bytes]:
+        """The one message that each other worker has at `path`, or with which it answers `question` there."""
 
         async def ask_one(index: int) -> bytes:
             try:
                 async with await self.link(index, path) as link, asyncio.timeout(ANSWER_WAIT_S):
+                    if question:
+                        await link.send(question)
                     return await link.recv(decode=False)
             except (OSError, WebSocketException):
                 raise Refusal("stopping", _UNREACHABLE) from None

@@ -30,6 +30,10 @@ class Start(Struct):
     transcribe: Transcribe | None = None
     temporary: bool = False
     """Whether the names are made for this one call, and will not come again."""
+    stored: bool = True
+    """Whether the archive gets the meeting. With `keep` it stays there, and with `record` it has its sound."""
+    keep: bool = False
+    record: bool = False
 
 
 class Audio(Struct, gc=False):

@@ -19,6 +19,7 @@ from .query import checked_name, query_of, query_values
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
 _TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
 _CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool}
+_STORING = {"keep": bool, "record": bool}
 
 
 class NativeCodec(Codec):
@@ -71,4 +72,5 @@ def _start(name: str, connection: Connection, service: Service) -> Start:
     key = given.get("resume") or secrets.token_urlsafe(18)
     transcribe = Transcribe(service.recognition.recogniser(query.get("language"))) if given.get("captions") else None
     live, warnings = given.get("live", False), query_warnings(query)
-    return Start([name], format, live, tuning, key, after, warnings, transcribe, is_temporary(name))
+    storing = query_values(query, _STORING)
+    return Start([name], format, live, tuning, key, after, warnings, transcribe, is_temporary(name), **storing)

@@ -1,125 +1,185 @@
-"""`GET /v1/streams/{name}/meeting`, `POST /v1/diarize` and `POST /v1/export`."""
+"""`/v1/meetings`, `GET /v1/streams/{name}/meeting` and `POST /v1/export`."""
 
 import asyncio
+import secrets
 import tempfile
 from pathlib import Path
-from typing import IO
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from streamseg import FORMATS, Source, Word
-from streamseg.transcript.words import RecognisedWord
+from streamseg import FORMATS, Meeting, SettingsError
 
 from ..admission.refusal import Refusal
+from ..archive.edits import Edit, Id, Keep, Merge, Patch, Rename, Undo
+from ..archive.meetings import Stored, checked
 from ..protocols.query import checked_name, query_of, query_values
 from ..service import Service
-from ..streams.connection import Connection
 from .bodies import received_file
 from .conversion import convert
-from .upload_pipeline import check_length, transcribe
-from .upload_warnings import warnings_of
-from .uploads import until_client_leaves, work_on_body, work_on_upload
+from .live_meetings import catch_up, live_meeting, newest_id, read_meeting, tell_stream
+from .uploads import until_client_leaves, work_on_body
 
 MAX_MEETING_BYTES = 32 << 20
 """Ten hours with their words take about 10 MiB."""
-_COUNTS = {"speakers": int, "min_speakers": int, "max_speakers": int}
-_AUDIO = {"channel": int, "track": int, "split_channels": bool}
+MAX_PATCH_BYTES = 1 << 20
+PAGE_MEETINGS = 50
+MAX_PAGE_MEETINGS = 1000
 
 
-class _Kept(msgspec.Struct):
-    """A worker's meeting of a name. Several may have one, and the newest run counts."""
+async def meetings(service: Service, request: Request) -> Response:
+    return await (_add if request.method == "POST" else _list)(service, request)
 
-    started: float
-    run: str
-    file: msgspec.Raw
+
+async def meeting(service: Service, request: Request) -> Response:
+    respond = {"PATCH": _edit, "DELETE": _delete}.get(request.method, _read)
+    return await respond(service, request, request.path_params["id"])
 
 
 async def stream_meeting(service: Service, request: Request) -> Response:
-    name, format = checked_name(request.path_params["name"]), _format(request)
-
-    async def respond() -> Response:
-        with tempfile.TemporaryFile() as file:
-            run = await _write_newest(service, name, file)
-            file.seek(0)
-            done = (
-                asyncio.to_thread(file.read) if format == "json" else convert(service.conversions, file, format, name)
-            )
-            response = _response(await done, format)
-        response.headers["Streamseg-Run"] = run
-        return response
-
-    return await until_client_leaves(request, respond())
-
-
-async def _write_newest(service: Service, name: str, file: IO[bytes]) -> str:
-    """Returns the meeting's run."""
-    answers = [await _own_meeting(service, name), *await service.peers.ask(f"/meeting/{name}")]
-    if not any(answers):
-        raise Refusal("missing", f"No stream {name} is running or has lately ended. /v1/streams lists those that run.")
-    kept = max((msgspec.json.decode(data, type=_Kept) for data in answers if data), key=lambda kept: kept.started)
-    await asyncio.to_thread(file.writelines, [kept.file, b"\n"])  # JSON within JSON has lost its line end
-    return kept.run
-
-
-async def send_own_meeting(service: Service, connection: Connection) -> None:
-    await connection.accept()
-    await connection.send((await _own_meeting(service, connection.scope["path_params"]["name"])).decode())
-
-
-async def _own_meeting(service: Service, name: str) -> bytes:
-    if (record := service.records.find(name)) is None:
-        return b""
-
-    def encode() -> bytes:
-        return msgspec.json.encode(_Kept(record.started, record.run, msgspec.Raw(recorder.meeting().to_json())))
-
-    async with service.reading_records:
-        recorder = record.recorder.copy()
-        return await asyncio.to_thread(encode)
-
-
-async def diarize(service: Service, request: Request) -> Response:
-    format, query = _format(request), query_of(request.scope)
-    counts, audio = query_values(query, _COUNTS), query_values(query, _AUDIO)
-    warn = warnings_of(request).add
-    captions = query_values(query, {"captions": bool}).get("captions")
-    recogniser = service.recognition.recogniser(query.get("language")) if captions else None
-
-    async def hear(path: Path) -> Response:
-        source, words = Source(path, **audio), list[RecognisedWord]()
-        if recogniser:
-            meeting = await transcribe(service, source, recogniser, words.extend, warn, **counts)
-            meeting.words = [Word(word.word.strip(), word.start, word.end, word.speaker) for word in words]
-        else:
-            meeting = await service.engine.diarize(
-                source, **counts, on_audio=lambda start_s, _: check_length(source, start_s), on_warning=warn
-            )
-        return _response(await asyncio.to_thread(meeting.render, format, "upload"), format)
-
-    return await work_on_upload(service, request, hear)
+    return await _read(service, request, await newest_id(service, checked_name(request.path_params["name"])))
 
 
 async def export(service: Service, request: Request) -> Response:
-    """A meeting file in another format. With it, a client can save a meeting that the server no longer has."""
-    format, title = _format(request), query_of(request.scope).get("title") or "meeting"
+    """A meeting file in another format. With it, a client can save a meeting that the server does not have."""
+    format, title = format_of(request), query_of(request.scope).get("title") or "meeting"
 
     async def respond(path: Path) -> Response:
-        if path.stat().st_size > MAX_MEETING_BYTES:
-            raise Refusal("size", f"The meeting is over {MAX_MEETING_BYTES >> 20} MiB. Use `streamseg export`.")
+        _check_size(path)
         with path.open("rb") as file:
-            return _response(await convert(service.conversions, file, format, title), format)
+            return rendered(await convert(service.conversions, file, format, title), format)
 
     return await work_on_body(service, request, received_file, respond)
 
 
-def _format(request: Request) -> str:
+def format_of(request: Request) -> str:
     if (format := query_of(request.scope).get("format") or "json") not in FORMATS:
-        raise Refusal("query", f"format is {format[:32]!r}. Give one of {', '.join(FORMATS)}.")
+        raise Refusal("query", f"format is {format[:32]!r}.", f"Give one of {', '.join(FORMATS)}.")
     return format
 
 
-def _response(content: bytes, format: str) -> Response:
+def rendered(content: bytes, format: str, id: str | None = None) -> Response:
     headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"}
-    return Response(content, headers=headers, media_type=FORMATS[format].media_type)
+    return Response(content, 200, headers | ({"Streamseg-Run": id} if id else {}), FORMATS[format].media_type)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+async def _list(service: Service, request: Request) -> Response:
+    query = query_of(request.scope)
+    stream, words, before = (query.get(key, "").strip() for key in ("stream", "q", "before"))
+    if not 1 <= (limit := query_values(query, {"limit": int}).get("limit", PAGE_MEETINGS)) <= MAX_PAGE_MEETINGS:
+        raise Refusal("query", f"limit is {limit}.", f"Give 1 to {MAX_PAGE_MEETINGS}, and use before for more.")
+    await catch_up(service)
+    found = await asyncio.to_thread(
+        service.archive.meetings.find, stream and checked_name(stream), words, before, limit
+    )
+    return rendered(msgspec.json.encode({"meetings": found}), "json")
+
+
+async def _add(service: Service, request: Request) -> Response:
+    archive, query = service.archive, query_of(request.scope)
+    try:
+        id = msgspec.convert(query.get("id") or new_id(), Id)
+    except msgspec.ValidationError:
+        raise Refusal("query", "id is not usable.", "Give 1 to 64 of A-Z, a-z, 0-9, _ and -.") from None
+
+    def store(path: Path) -> Response:
+        try:
+            meeting = Meeting.from_json(path.read_bytes(), "The upload")
+            meeting.title = meeting.title or Meeting().set_title(query.get("title")).title
+        except SettingsError as error:
+            raise Refusal.of("meeting", error) from None
+        meeting.started = meeting.started or query.get("started") or None
+        is_new = archive.meetings.add(id, meeting, keep=True)
+        summary = msgspec.json.encode(archive.meetings.read(id).summary)
+        return Response(summary, 201 if is_new else 200, media_type="application/json")
+
+    async def respond(path: Path) -> Response:
+        _check_size(path)
+        return await archive.work(lambda: store(path))
+
+    return await work_on_body(service, request, received_file, respond)
+
+
+async def _read(service: Service, request: Request, id: str) -> Response:
+    format_of(request)
+    return await until_client_leaves(request, _respond(service, request, id))
+
+
+async def _respond(service: Service, request: Request, id: str) -> Response:
+    format, stored = format_of(request), await read_meeting(service, id)
+    if query_values(query_of(request.scope), {"view": bool}).get("view"):
+        return rendered(await service.archive.work(lambda: _view(stored)), "json", id)
+    content = bytes(stored.document.file) + b"\n"
+    if format != "json":
+        with tempfile.TemporaryFile() as file:
+            await asyncio.to_thread(file.write, content)
+            title = stored.summary.stream or stored.summary.title or "upload"
+            content = await convert(service.conversions, file, format, title)
+    return rendered(content, format, id)
+
+
+def _view(stored: Stored) -> bytes:
+    """All that a page needs to show a meeting as its downloads do."""
+    meeting = stored.document.meeting()
+    paragraphs = [paragraph._asdict() for paragraph in meeting.paragraphs]
+    view = {"summary": stored.summary, "meeting": stored.document.file, "labels": meeting.labels}
+    return msgspec.json.encode(view | {"paragraphs": paragraphs})
+
+
+async def _edit(service: Service, request: Request, id: str) -> Response:
+    async def respond(path: Path) -> Response:
+        if path.stat().st_size > MAX_PATCH_BYTES:
+            raise Refusal("size", f"The edits are over {MAX_PATCH_BYTES >> 20} MiB.", "Send them in parts.")
+        try:
+            patch = msgspec.json.decode(path.read_bytes(), type=Patch)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            example = '{"edits": [{"op": "rename", "speaker": "S1", "name": "Ada"}]}'
+            raise Refusal(
+                "edit", f"The edits are not usable: {str(error)[:200]}.", f"Send JSON as {example}."
+            ) from None
+        patch = replace(patch, id=patch.id or new_id())
+        can_undo = await edit_meeting(service, id, patch)
+        response = await _respond(service, request, id)
+        if can_undo:
+            response.headers["Streamseg-Edit"] = patch.id
+        return response
+
+    format_of(request)
+    return await work_on_body(service, request, received_file, respond)
+
+
+async def edit_meeting(service: Service, id: str, patch: Patch) -> bool:
+    """Returns whether the patch can be undone. What a running stream has been told cannot be."""
+    archive, live = service.archive, await live_meeting(service, id)
+    relabels = [edit for edit in patch.edits if isinstance(edit, Rename | Merge)]
+    if live and not live.in_archive and (len(relabels) < len(patch.edits) or not live.summary.running):
+        raise archive.trouble or Refusal("conflict", "This stream is not stored.", "Only rename or merge its speakers.")
+    repeated = live and live.in_archive and await asyncio.to_thread(archive.meetings.has_patch, id, patch.id)
+    if live and live.summary.running and relabels and not repeated:
+        document = (await read_meeting(service, id)).document
+        rest: list[Edit | Keep | Undo] = [edit for edit in patch.edits if isinstance(edit, Keep | Undo)]
+        for edit in await archive.work(lambda: checked(document.meeting(), patch)):
+            if not isinstance(edit, Rename | Merge) or await tell_stream(service, id, edit) is not None:
+                rest.append(edit)
+        patch, live = replace(patch, edits=rest), await live_meeting(service, id)
+    if live and not live.in_archive:
+        return False
+    return await archive.work(lambda: archive.meetings.edit(id, patch, live.document if live else None))
+
+
+async def _delete(service: Service, request: Request, id: str) -> Response:
+    await catch_up(service, id)
+    await service.archive.delete(id)
+    await catch_up(service, id)  # Another worker that runs the meeting finds it gone, and stops recording.
+    return Response(status_code=204)
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_MEETING_BYTES:
+        raise Refusal("size", f"The meeting is over {MAX_MEETING_BYTES >> 20} MiB.", "Use `streamseg export`.")

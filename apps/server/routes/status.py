@@ -60,6 +60,7 @@ async def health(service: Service, _: Request) -> Response:
     report["transcribes"] = service.recognition.available
     report["overloaded"] = service.peers.total(Count.OVERLOADED) > 0
     report["at_capacity"] = service.peers.total(Count.AT_CAPACITY) > 0
+    report["archive_full"] = service.archive.trouble is not None
     report["streams_behind"] = service.peers.total(Count.STREAMS_BEHIND)
     if sources := service.peers.total(Count.SOURCES):  # no names, as this route needs no token
         report |= {"sources": sources, "sources_down": service.peers.total(Count.SOURCES_DOWN)}

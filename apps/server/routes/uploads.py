@@ -31,7 +31,7 @@ async def work_on_upload(
     """`format` describes a headerless file."""
     service.recordings.check_room()
     return await work_on_body(
-        service, request, received_file, lambda path: _in_turn(service, path, format, lambda: work(path))
+        service, request, received_file, lambda path: in_turn(service, path, format, lambda: work(path))
     )
 
 
@@ -43,7 +43,7 @@ async def work_on_form(
     async def work_on(body: tuple[FormData, Path]) -> _Result:
         form, path = body
         work = await prepare(form)
-        return await _in_turn(service, path, None, lambda: work(path))
+        return await in_turn(service, path, None, lambda: work(path))
 
     service.recordings.check_room()
     return await work_on_body(service, request, received_form, work_on)
@@ -82,7 +82,7 @@ async def until_client_leaves(request: Request, work: Coroutine[Any, Any, _Resul
     return results[0]
 
 
-async def _in_turn(
+async def in_turn(
     service: Service, path: Path, format: AudioFormat | None, work: Callable[[], Awaitable[_Result]]
 ) -> _Result:
     try:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from streamseg import Caption, Captioner, Event, MeetingRecorder, SettingsError, Stream, StreamEnded, StreamWarning
+from streamseg import Caption, Captioner, Event, SettingsError, Stream, StreamEnded, StreamWarning
 from streamseg.transcript.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 
 from ...captions.dictation import Transcript
+from ..archive.record import Record
 from .transcription import Report
 
 HOLD_S = 1.5
@@ -27,7 +28,7 @@ LAST_TURNS = 30
 class StreamCaptions:
     """Must see every event from the start: words arrive after their audio."""
 
-    def __init__(self, stream: Stream, recorder: MeetingRecorder) -> None:
+    def __init__(self, stream: Stream, recorder: Record) -> None:
         self._stream, self._recorder = stream, recorder
         self._captioner = Captioner(words_per_call=WORDS_PER_TURN)
         self._hold: asyncio.TimerHandle | None = None

@@ -2,22 +2,27 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
+
+import numpy as np
 
 from streamseg import (
     AudioFormat,
     Event,
     Frames,
+    Loss,
+    Notice,
     SenderClock,
     SettingsError,
+    Source,
     StandingSource,
-    StreamEnded,
     StreamsegError,
     StreamWarning,
+    TurnEnded,
+    TurnStarted,
     printable,
     redact,
     retry_delays,
@@ -25,31 +30,33 @@ from streamseg import (
 
 from ..admission.demand import CountedSource
 from ..admission.refusal import Refusal
+from ..archive.sound import RATE
 from ..protocols.codec import Start
 from ..service import Service
+from .connection import first_of
 from .registry import CONFIGURED
-from .session import ServedStream
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 10.0
+SILENCE_S = 600.0
+"""After this long without speech, a source starts a new run, and so a new meeting."""
+LONGEST_RUN_S = 86_400.0
+_Piece: TypeAlias = np.ndarray | Loss | Notice
 logger = logging.getLogger("streamseg.server")
 
 
 @contextlib.asynccontextmanager
 async def standing_sources(service: Service) -> AsyncIterator[None]:
-    """Each source has one run for as long as the server lives, so its speakers outlast its outages."""
     tasks = []
     try:
         for table in service.settings.sources:
+            source = _ConfiguredSource(service, table)
             try:
-                tuning = {key: getattr(table, key) for key in ("hop", "latency", "max_speakers", "speakers")}
-                start = Start([table.name], live=_TableSource(table).live, tuning=tuning)
-                served = await service.streams.open(table.name, start, CONFIGURED)
+                await source.start_run()
             except (Refusal, StreamsegError) as error:
                 raise SettingsError(f"The source {table.name} cannot be served: {error}") from None
             service.mark_source(table.name, False)
-            served.on_event = functools.partial(_watch, service)
-            tasks.append(asyncio.create_task(_keep_playing(service, table, served)))
+            tasks.append(asyncio.create_task(source.serve()))
         yield
     finally:
         for task in tasks:
@@ -57,16 +64,133 @@ async def standing_sources(service: Service) -> AsyncIterator[None]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _watch(service: Service, event: Event) -> None:
-    """A standing source has no client to tell, so its warnings go to the log, and its outages to the reports."""
-    if type(event) is Frames and not service.sources_up[event.stream]:
-        service.mark_source(event.stream, True)
-    elif type(event) is StreamEnded:
-        service.mark_source(event.stream, None)
-    elif type(event) is StreamWarning:
-        logger.warning("Source %s: %s", event.stream, printable(event.message))
-        if event.code == "source_lost":
-            service.mark_source(event.stream, False)
+class _ConfiguredSource:
+    """The source stays open from one run to the next, so that no audio is lost between two meetings."""
+
+    def __init__(self, service: Service, table: StandingSource) -> None:
+        self._service, self._table = service, table
+        self._pieces = asyncio.Queue[_Piece | None](1)  # None follows the end of a file.
+        self._channels = 1
+        self._outage: str | None = None
+
+    async def start_run(self) -> None:
+        table = self._table
+        tuning = {key: getattr(table, key) for key in ("hop", "latency", "max_speakers", "speakers")}
+        start = Start([table.name], live=_TableSource(table).live, tuning=tuning, keep=table.keep, record=table.record)
+        self._served = served = await self._service.streams.open(table.name, start, CONFIGURED)
+        self._started_at = self._spoken_at = time.monotonic()
+        self._has_speech = False
+        self._on_event, served.on_event = served.on_event, self._watch
+        self._set_channels(self._channels)
+        if self._outage:
+            served.stream.warn("source_lost", self._outage)
+
+    async def serve(self) -> None:
+        playing = asyncio.create_task(self._keep_playing())
+        try:
+            await self._keep_running()
+        finally:
+            playing.cancel()
+            await asyncio.wait([playing])
+            self._service.mark_source(self._table.name, None)
+
+    async def _keep_running(self) -> None:
+        while True:
+            served = self._served
+            await first_of(served.stream.feed(_Pieces(self._take())), self._until_meeting_is_over())
+            if served.ended:
+                return
+            served.end("new_meeting")
+            await served.finished.wait()
+            silent = not self._has_speech
+            delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
+            while self._served is served:
+                try:
+                    await self.start_run()
+                except (Refusal, StreamsegError) as error:
+                    logger.warning("Source %s: %s", self._table.name, error)
+                    await asyncio.sleep(next(delays))
+            if silent:
+                with contextlib.suppress(Refusal):
+                    await self._service.archive.delete(served.record.id)
+
+    async def _until_meeting_is_over(self) -> None:
+        while True:
+            now = time.monotonic()
+            spoken_at = now if self._served.stream.state.speaking else self._spoken_at
+            if (left_s := min(spoken_at + SILENCE_S, self._started_at + LONGEST_RUN_S) - now) <= 0:
+                return
+            await asyncio.sleep(left_s)
+
+    async def _take(self) -> AsyncIterator[_Piece]:
+        while (piece := await self._pieces.get()) is not None:
+            if isinstance(piece, Loss) and not self._served.stream.received:  # The outage began in an earlier run.
+                piece = piece._replace(samples=min(piece.samples, round((time.monotonic() - self._started_at) * RATE)))
+            yield piece
+        self._served.end("end")
+
+    async def _keep_playing(self) -> None:
+        """A source reconnects by itself once it has worked. This retries one that is down at first, or that ends."""
+        delays, reported = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), ""
+        while True:
+            try:
+                async with _TableSource(self._table, self._mark_return, self._set_channels) as source:
+                    async for piece in source:
+                        if reported and isinstance(piece, np.ndarray) and len(piece):
+                            delays, reported = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), ""
+                        await self._pieces.put(piece)
+                if not source.live and "://" not in self._table.source:  # A file is played once.
+                    await self._pieces.put(None)
+                    return
+                problem = "The source has ended."
+            except StreamsegError as error:
+                problem = redact(str(error))
+            if problem != reported:
+                reported = problem
+                outage = self._served.stream.received > 0
+                await self._pieces.put(Notice("source_lost", f"{problem} Trying again.", outage))
+            await asyncio.sleep(next(delays))
+
+    def _mark_return(self) -> None:
+        if self._served.stream.received:
+            self._served.mark_return("source_lost")
+        else:
+            self._served.clock = SenderClock(time.monotonic())
+
+    def _set_channels(self, channels: int) -> None:
+        self._channels = channels
+        self._service.streams.set_channels(self._served, channels)
+
+    def _watch(self, event: Event) -> None:
+        """A standing source has no client to tell, so its warnings go to the log, and its outages to the reports."""
+        if self._on_event:
+            self._on_event(event)
+        if type(event) is Frames and self._service.sources_up.get(event.stream) is False:
+            self._outage = None
+            self._service.mark_source(event.stream, True)
+        elif type(event) in (TurnStarted, TurnEnded):
+            self._spoken_at, self._has_speech = time.monotonic(), True
+        elif type(event) is StreamWarning and event.message != self._outage:
+            logger.warning("Source %s: %s", event.stream, printable(event.message))
+            if event.code == "source_lost":
+                self._outage = event.message
+                self._service.mark_source(event.stream, False)
+
+
+class _Pieces(Source):
+    """One run's share of a source that stays open."""
+
+    def __init__(self, pieces: AsyncIterator[_Piece]) -> None:
+        self._share = pieces
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def __aiter__(self) -> AsyncIterator[_Piece]:
+        return self._share
 
 
 class _TableSource(CountedSource):
@@ -95,34 +219,3 @@ class _TableSource(CountedSource):
         await super().__aenter__()
         self._on_open()
         return self
-
-
-async def _keep_playing(service: Service, table: StandingSource, served: ServedStream) -> None:
-    """A source reconnects by itself once it has worked. This retries one that is down at first, or that ends."""
-    delays, reported, before_s = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), "", 0.0
-    stream = served.stream
-
-    def mark_return() -> None:
-        nonlocal before_s
-        if stream.received:
-            served.mark_return("source_lost")
-        else:
-            served.clock = SenderClock(time.monotonic())
-        before_s = stream.received
-
-    while not stream.ended:
-        before_s = stream.received
-        try:
-            source = _TableSource(table, mark_return, functools.partial(service.streams.set_channels, served))
-            await stream.feed(source)
-            if not source.live and "://" not in table.source:  # a file is played once
-                stream.end()
-            problem = "The source has ended."
-        except StreamsegError as error:
-            problem = redact(str(error))
-        if stream.received > before_s:
-            delays, reported = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), ""
-        if problem != reported and not stream.ended:
-            reported = problem
-            stream.warn("source_lost", f"{problem} Trying again.", outage=stream.received > 0)
-        await asyncio.sleep(next(delays))

@@ -128,8 +128,7 @@ class Producer:
         if (count := len(channels)) > len(self._tracks):
             raise SourceError(f"The audio has {count} channels. Connect with channels={count}.")
         for served, samples in zip(self._tracks, channels, strict=False):
-            if served.transcription:
-                await served.transcription.room()
+            await served.room()
             if not served.ended:
                 await served.stream.write(samples)
 
@@ -156,8 +155,7 @@ class Producer:
             self._idle_since = None
             if len(command.data) >= SLICE_BYTES:
                 await asyncio.sleep(0)
-            if served.transcription:
-                await served.transcription.room()
+            await served.room()
             if served.ended:
                 return Stop()
             if command.format or served.is_container:

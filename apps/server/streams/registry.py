@@ -13,12 +13,12 @@ from streamseg import AudioFormat, Engine, Event, Gap, SettingsError, Stream, St
 from ..admission.demand import Demand
 from ..admission.overload import Overload
 from ..admission.refusal import Refusal
+from ..archive.archive import Archive
 from ..process.metrics import Metrics
 from ..process.peers import Count, Peers
 from ..protocols.codec import Codec, Start
 from .connection import Connection
 from .recognition import Recognition
-from .records import Records
 from .session import ServedStream
 from .transcription import Transcription
 
@@ -41,12 +41,12 @@ class StreamRegistry(Mapping[str, ServedStream]):
         engine: Engine,
         peers: Peers,
         recognition: Recognition,
-        records: Records,
+        archive: Archive,
         metrics: Metrics,
         check_running: Callable[[], None],
     ) -> None:
         self._engine, self._settings, self._peers = engine, engine.settings, peers
-        self._recognition, self._records, self._metrics = recognition, records, metrics
+        self._recognition, self._archive, self._metrics = recognition, archive, metrics
         self._check_running = check_running
         self._running: dict[str, ServedStream] = {}
         self._channels = 0  # `max_streams` counts each split channel as a stream.
@@ -74,9 +74,10 @@ class StreamRegistry(Mapping[str, ServedStream]):
         raw_format = None if format.encoding == "container" else format
         demand = Demand(format.channels if raw_format and format.split_channels else 1, start.tuning.get("hop"))
         # These come first, or a request that is refused would have replaced a dropped stream.
-        self.overload.check()
-        if start.live and protocol != CONFIGURED:
-            self.overload.check_live(demand, instead_of=old)
+        if protocol != CONFIGURED:
+            self.overload.check()
+            if start.live:
+                self.overload.check_live(demand, instead_of=old)
         if start.transcribe:
             self._recognition.check_room(0 if old and old.transcription else 1)
         while leaving := self._make_room(name, demand.channels):
@@ -97,8 +98,8 @@ class StreamRegistry(Mapping[str, ServedStream]):
             self._release_name(name)
             raise Refusal.of("query", error) from None
         stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
-        recorder = self._records.start(name, stream.run)
-        served = self._running[name] = ServedStream(stream, format, demand, start.key, events, recorder, transcription)
+        record = self._archive.start(stream, stored=start.stored, keep=start.keep, sound=start.record)
+        served = self._running[name] = ServedStream(stream, format, demand, start.key, events, record, transcription)
         stream.on_event = functools.partial(self._see, served)
         if start.key:
             self.resumable[name] = served
@@ -152,7 +153,7 @@ class StreamRegistry(Mapping[str, ServedStream]):
         return leaving[0]
 
     def _see(self, served: ServedStream, event: Event) -> None:
-        served.recorder.add(event)
+        served.record.add(event)
         if served.transcription:
             served.transcription.see(event)
         if served.on_event:
@@ -168,10 +169,6 @@ class StreamRegistry(Mapping[str, ServedStream]):
             logger.info("Stream %s ended after %.1f s of audio (%s)", event.stream, event.duration, event.reason)
             served.finished.set()
             del self._running[event.stream]
-            if served.transcription and not served.captions:  # it was for its client alone
-                self._records.forget(event.stream)
-            else:
-                self._records.end(event.stream)
             self._count_channels(-served.demand.channels)
             self._release_name(event.stream)
 

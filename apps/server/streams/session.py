@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamseg import AudioFormat, Event, Frames, MeetingRecorder, SenderClock, Stream, Subscription
+from streamseg import AudioFormat, Event, Frames, SenderClock, Stream, Subscription
 
 from ..admission.demand import Demand
+from ..archive.record import Record
 from .captions import StreamCaptions
 from .connection import Connection
 from .transcription import Transcription
@@ -32,13 +33,13 @@ class ServedStream:
         demand: Demand,
         key: str | None,
         events: Subscription | None,
-        recorder: MeetingRecorder,
+        record: Record,
         transcription: Transcription | None,
     ) -> None:
         self.stream, self.format, self.key, self.events = stream, format, key, events
         self.is_container = format.encoding == "container"
-        self.demand, self.recorder = demand, recorder
-        self.captions = None if events is None else StreamCaptions(stream, recorder)
+        self.demand, self.record = demand, record
+        self.captions = None if events is None else StreamCaptions(stream, record)
         self.transcription = transcription
         if transcription and self.captions:
             transcription.readers.append(self.captions.add_report)
@@ -63,13 +64,22 @@ class ServedStream:
 
     def try_write(self, audio: bytes) -> bool:
         """Write audio in the stream's own format, if that takes no waiting."""
-        return not (self.is_container or self.transcription) and self.stream.try_write(audio)
+        return not (self.is_container or self.transcription or self.record.sound) and self.stream.try_write(audio)
+
+    async def room(self) -> None:
+        """Wait until the recogniser, and the recording of a stream that is not live, can take more audio."""
+        if self.transcription:
+            await self.transcription.room()
+        if self.record.sound and not self.stream.live:
+            await self.record.sound.room()
 
     def add_audio(self, start_s: float, samples: np.ndarray) -> None:
         """It must be shown all of the stream's audio."""
         self.clock.add_audio(self.stream.received, time.monotonic())
         if self.transcription:
             self.transcription.add_audio(start_s, samples)
+        if self.record.sound:
+            self.record.sound.add(start_s, samples)
 
     def mark_return(self, reason: str) -> None:
         """The sender is back, and goes on from the present. A gap covers what it has captured and not delivered."""

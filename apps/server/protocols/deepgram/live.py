@@ -146,7 +146,7 @@ async def answer_deepgram(service: Service, connection: Connection) -> None:
     names = [f"{name}-{track}" for track in range(tracks)] if tracks > 1 else [name]
     codec = DeepgramCodec(request_id, options, format, tracks)
     track_format = replace(format, channels=1) if tracks > 1 else format
-    start = Start(names, track_format, live=False, transcribe=transcribe, temporary=True)
+    start = Start(names, track_format, live=False, transcribe=transcribe, temporary=True, stored=False)
     connection.headers["dg-request-id"] = request_id
     await Producer(service, connection, codec).serve(start)
     if not codec.closed and not connection.gone:

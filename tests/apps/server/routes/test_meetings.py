@@ -10,7 +10,6 @@ import soundfile
 from streamseg import FORMATS
 from streamseg.apps.server.routes import bodies, meetings
 from streamseg.apps.server.routes import upload_pipeline as recordings
-from streamseg.apps.server.streams import records
 from tests.support.scripted_pipeline import voices
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import WAIT_S, daemon, flac, serving, tones, until
@@ -23,8 +22,7 @@ async def post(server, body, query="", **options):
         return await http.post(f"http://127.0.0.1:{server.port}/v1/diarize?{query}", content=body, **options)
 
 
-async def test_a_streams_meeting_is_there_while_it_runs_and_for_a_while_after(server, monkeypatch):
-    monkeypatch.setattr(records, "MOST_ENDED", 1)
+async def test_a_streams_meeting_is_there_while_it_runs_and_after(server):
     client = await server.connect("/v1/streams/room")
     await client.play(tones((1, 0.5, 2), (2, 2.5, 6)))
     await client.read("turn_started", lambda event: event["speaker"] == "S2")
@@ -39,8 +37,7 @@ async def test_a_streams_meeting_is_there_while_it_runs_and_for_a_while_after(se
     page = await server.get("/v1/streams/room/meeting?format=html")
     assert "style-src 'unsafe-inline'" in page.headers["Content-Security-Policy"]
     assert (await server.get("/v1/streams/room/meeting?format=doc")).status_code == 400
-    await server.stream("next", tones((1, 0, 1)))
-    assert (await server.get("/v1/streams/room/meeting")).status_code == 404
+    assert (await server.get("/v1/streams/hall/meeting")).status_code == 404
 
 
 async def test_a_meeting_file_is_exported_in_any_format(server, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 
 from streamseg import Stream
 from streamseg.apps.server import service as service_module
-from streamseg.apps.server.streams import backlog, producer, records, registry
+from streamseg.apps.server.streams import backlog, producer, registry
 from tests.support.server import content, of_type, pcm, serving, silence, until
 
 
@@ -115,9 +115,7 @@ async def test_clients_killed_inside_a_message_leave_nothing():
 
 
 @pytest.mark.slow
-async def test_a_thousand_connections_leave_no_stream_task_or_memory(monkeypatch):
-    monkeypatch.setattr(records, "MOST_ENDED", 5)  # so that the first visits fill the store of ended meetings
-
+async def test_a_thousand_connections_leave_no_stream_task_or_memory():
     async def visit(number):
         path = ["/v1/streams/room", f"/v1/streams/s{number}", "/v1/events", "/v1/streams/a?rate=0", "/v1/twilio"][
             number % 5
@@ -138,6 +136,7 @@ async def test_a_thousand_connections_leave_no_stream_task_or_memory(monkeypatch
             lambda: not (service.streams or service.streams.resumable or service.subscriptions or service._clients)
         )
         await until(lambda: len(asyncio.all_tasks()) <= tasks)
+        await service.archive.catch_up()
         gc.collect()
         streams = sum(type(thing) is Stream for thing in gc.get_objects())
         return streams, psutil.Process().num_fds(), sys.getallocatedblocks()

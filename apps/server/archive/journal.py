@@ -1,0 +1,148 @@
+"""Writes one worker's running meetings to the archive, and tidies it. All of it blocks, so use a thread."""
+
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Sequence
+
+import filelock
+import msgspec
+
+from streamseg import Event, Word
+
+from ..admission.refusal import Refusal
+from .database import Database
+from .documents import searchable
+
+DELETED_AT_ONCE = 10
+_END = "running = FALSE, expires = iif(keep, NULL, :now + lifetime)"
+
+
+class Entry(msgspec.Struct, gc=False):
+    events: list[Event]
+    words: list[Word]
+
+
+class Opening(msgspec.Struct, gc=False):
+    stream: str
+    started: str
+    keep: bool
+
+
+class Update(msgspec.Struct, omit_defaults=True, gc=False):
+    """What has happened in a meeting since its last update. The first one has its `opening`."""
+
+    id: str
+    duration: float
+    opening: Opening | None = None
+    entry: Entry | None = None
+    speakers: list[str] | None = None
+    ended: bool = False
+
+
+class Journal:
+    """It holds a lock on a file beside the archive, by which other servers can tell when it has been killed."""
+
+    def __init__(self, database: Database, lifetime_s: float) -> None:
+        self._database, self._lifetime_s = database, lifetime_s
+        self._writer = secrets.token_hex(8)
+        self._lock = self._lock_of(self._writer)
+        self.is_open = False
+
+    def open(self) -> None:
+        self._database.close()
+        self._database.open()
+        with self._database.writing() as connection:
+            if not self._lock.is_locked:
+                self._lock.acquire()
+            connection.execute("INSERT INTO writers VALUES (?)", [self._writer])
+        self.is_open = True
+
+    def close(self) -> None:
+        with contextlib.suppress(Refusal):
+            self._retire(self._writer, self._lock)
+        self._database.close()
+
+    def write(self, updates: Sequence[Update], sounds: Sequence[tuple[str, int, bytes]] = ()) -> list[str]:
+        """Store the updates, and chunks of sound by id and position. Returns the ids of meetings that were deleted.
+
+        Each statement covers all meetings. One for each would wait for the interpreter's lock thousands of times.
+        """
+        values = {"writer": self._writer, "lifetime": self._lifetime_s, "now": time.time()}
+        values["updates"] = msgspec.json.encode(updates).decode()
+        terms = {update.id: found for update in updates if (found := _terms(update))}
+        values["terms"] = msgspec.json.encode(terms).decode()
+        with self._database.writing() as connection:
+            for statement in _WRITE:
+                connection.execute(statement, values)
+            connection.executemany("INSERT INTO sound SELECT number, ?2, ?3 FROM meetings WHERE id = ?1", sounds)
+            return [id for (id,) in connection.execute(_DELETED, values)]
+
+    def adopt_orphans(self) -> None:
+        """End the meetings of servers that have stopped or were killed, and take over their journals."""
+        with self._database.reading() as connection:
+            writers = connection.execute("SELECT writer FROM writers WHERE writer != ?", [self._writer]).fetchall()
+        for (writer,) in writers:
+            with contextlib.suppress(OSError):  # A server that still runs holds its lock.
+                (lock := self._lock_of(writer)).acquire(blocking=False)
+                self._retire(writer, lock)
+        orphans = "writer NOT NULL AND writer NOT IN (SELECT writer FROM writers)"
+        with self._database.writing() as connection:
+            values = {"now": time.time(), "writer": self._writer}
+            connection.execute(f"UPDATE meetings SET {_END} WHERE {orphans} AND running", values)
+            connection.execute(f"UPDATE meetings SET writer = :writer WHERE {orphans}", values)
+
+    def ended(self) -> list[str]:
+        """The ids of our meetings that have ended and have no document yet."""
+        with self._database.reading() as connection:
+            rows = connection.execute("SELECT id FROM meetings WHERE writer = ? AND NOT running", [self._writer])
+            return [id for (id,) in rows]
+
+    def delete_expired(self) -> bool:
+        """Delete a few meetings whose time is over. Returns whether there were any."""
+        expired = f"SELECT number FROM meetings WHERE expires <= ? LIMIT {DELETED_AT_ONCE}"
+        with self._database.writing() as connection:
+            deleted = connection.execute(f"DELETE FROM meetings WHERE number IN ({expired})", [time.time()]).rowcount
+        if deleted:
+            self._database.erase_log()
+        return deleted > 0
+
+    def _lock_of(self, writer: str) -> filelock.BaseFileLock:
+        return filelock.FileLock(f"{self._database.path.resolve()}-{writer}.lock", mode=0o600, thread_local=False)
+
+    def _retire(self, writer: str, lock: filelock.BaseFileLock) -> None:
+        try:
+            with self._database.writing() as connection:
+                connection.execute("DELETE FROM writers WHERE writer = ?", [writer])
+        finally:
+            lock.release()
+            with contextlib.suppress(OSError):
+                os.unlink(lock.lock_file)
+
+
+def _terms(update: Update) -> set[str] | None:
+    words = [word.word for word in update.entry.words] if update.entry else []
+    names = [*(update.speakers or ()), update.opening.stream if update.opening else None]
+    return searchable(words, *names) if words or any(names) else None
+
+
+def _field(path: str) -> str:
+    return f"json_extract(value, '$.{path}')"
+
+
+_EACH = f"json_each(:updates) CROSS JOIN meetings ON meetings.id = {_field('id')}"
+_WRITE = [
+    "INSERT INTO meetings (id, stream, started, keep, running, lifetime, writer) "
+    f"SELECT {_field('id')}, {_field('opening.stream')}, {_field('opening.started')}, {_field('opening.keep')}, "
+    f"TRUE, :lifetime, :writer FROM json_each(:updates) WHERE {_field('opening')} NOT NULL",
+    f"INSERT INTO journal (meeting, entry) SELECT number, {_field('entry')} FROM {_EACH} "
+    f"WHERE {_field('entry')} NOT NULL",
+    "UPDATE meetings SET duration = news.duration, speakers = coalesce(news.speakers, meetings.speakers) FROM "
+    f"(SELECT number, {_field('duration')} AS duration, {_field('speakers')} AS speakers FROM {_EACH}) AS news "
+    "WHERE meetings.number = news.number",
+    f"UPDATE meetings SET {_END} WHERE id IN (SELECT {_field('id')} FROM json_each(:updates) WHERE {_field('ended')})",
+    "INSERT OR IGNORE INTO terms SELECT term.value, number FROM json_each(:terms) AS news "
+    "CROSS JOIN meetings ON meetings.id = news.key CROSS JOIN json_each(news.value) AS term",
+]
+_DELETED = f"SELECT {_field('id')} FROM json_each(:updates) WHERE {_field('id')} NOT IN (SELECT id FROM meetings)"
