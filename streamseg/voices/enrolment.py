@@ -77,7 +77,7 @@ def check_enough(voiceprint: Voiceprint | None, speech_s: float) -> Voiceprint:
 
 def clearest_spans(meeting: Meeting, speaker: str) -> list[tuple[float, float]]:
     """The longest stretches in which a speaker of a meeting talks alone, in order, up to `CLEAREST_S` in all."""
-    ids, spans = meeting._find(speaker), []
+    ids, spans = meeting.ids_of(speaker), []
     edges = []  # Each has a time, and the changes in how many turns of the speaker and of others are open.
     for turn in meeting.turns:
         if turn.speaker in ids:
