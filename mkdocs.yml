@@ -33,6 +33,7 @@ nav:
       - docs/how-to/mqtt.md
       - docs/how-to/telephone.md
       - docs/how-to/server.md
+      - docs/how-to/organisation.md
       - docs/how-to/ray.md
       - docs/how-to/offline.md
       - docs/how-to/tune.md
@@ -41,6 +42,7 @@ nav:
       - docs/reference/settings.md
       - docs/reference/events.md
       - docs/reference/routes.md
+      - docs/reference/meetings.md
       - docs/reference/python.md
       - docs/reference/sources.md
       - docs/reference/formats.md

@@ -1,4 +1,4 @@
-"""The recordings that `diarize` is given, and where the result of each goes."""
+"""The files that `diarize` or `export` is given, and where the result of each goes."""
 
 import argparse
 import logging
@@ -11,7 +11,7 @@ import streamseg
 
 from ..evaluation.finding import UNOPENED, is_recording, list_folder
 from .results import distinct_titles, output_of
-from .targets import check_targets, check_writable
+from .targets import check_targets, check_writable, identity
 
 log = logging.getLogger("streamseg.diarize")
 
@@ -55,16 +55,19 @@ async def _recordings_in(folder: Path) -> tuple[list[Path], bool]:
     return recordings, UNOPENED not in passed_over
 
 
-def plan(args: argparse.Namespace, sources: list[str | Path], settings: streamseg.Settings) -> tuple[str, list[Job]]:
-    """The format and the jobs. It refuses them all if any would replace a file that it may not."""
+def plan(
+    args: argparse.Namespace, sources: list[str | Path], settings: streamseg.Settings, *, in_place: bool = False
+) -> tuple[str, list[Job]]:
+    """The format and the jobs. It refuses them all if any would replace a file that it may not.
+
+    With `in_place`, a result in JSON may replace its own source.
+    """
     output = output_of(args)
     several = len(args.inputs) > 1 or os.path.isdir(args.inputs[0])
     is_folder = output is not None and (os.path.isdir(output) or output.endswith(os.sep))
     if output and several and not is_folder:
         if os.path.exists(output) or output.lower().endswith(tuple(each.suffix for each in streamseg.FORMATS.values())):
-            raise streamseg.SettingsError(
-                f"Each recording gets a file of its own. Give --output a folder, not {output}."
-            )
+            raise streamseg.SettingsError(f"Each input gets a file of its own. Give --output a folder, not {output}.")
         is_folder = True
     format = args.format or (None if is_folder else streamseg.format_of(output or "")) or "text"
     if output is None and len(sources) > 1 and format not in _ONE_AFTER_ANOTHER:
@@ -76,7 +79,13 @@ def plan(args: argparse.Namespace, sources: list[str | Path], settings: streamse
         return format, [Job(source, title, None) for source, title in zip(sources, titles, strict=True)]
     suffix = streamseg.FORMATS[format].suffix
     targets = [Path(output, title + suffix) if is_folder else Path(output) for title in titles]
-    check_targets("--output", targets, [*sources, args.words], settings, overwrite=args.overwrite)
+    in_place &= format == "json"
+    others = [
+        target
+        for source, target in zip(sources, targets, strict=True)
+        if not (in_place and identity(source) == identity(target))
+    ]
+    check_targets("--output", others, [*sources, vars(args).get("words")], settings, overwrite=args.overwrite)
     if not is_folder:
         check_writable("--output", Path(output))
     else:

@@ -7,6 +7,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -94,6 +95,7 @@ class Saver:
         """Call it as soon as the stream has started. Its `on_event` is still called."""
         if self._file:
             before = stream.on_event
+            self.recorder.started = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
             def see(event: streamseg.Event) -> None:
                 self.recorder.offset = source.offset  # a pipe tells it only with its first audio
