@@ -10,5 +10,5 @@ def _no_proxy(monkeypatch):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    for module in ("web", "download", "loader"):
-        monkeypatch.setattr(f"streamseg.sources.{module}.RETRY_DELAYS_S", (0.01,) * 3)
+    for module in ("http_client", "download", "hls_loader"):
+        monkeypatch.setattr(f"streamseg.sources.network.{module}.RETRY_DELAYS_S", (0.01,) * 3)
