@@ -17,7 +17,7 @@ import soundfile
 import streamseg
 from benchmarks.audio import corpus
 from benchmarks.copies import COPIES, RATE, copy, dull, from_48k, phone, room
-from streamseg.apps.evaluation.heard import Heard
+from streamseg.apps.evaluation.live_labels import LiveLabels
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import Score, Turn, score
 
@@ -46,7 +46,7 @@ def recordings(name):
 
 
 async def hear(engine, name, audio, speakers=None):
-    stream, heard = engine.open(name, speakers=speakers), Heard()
+    stream, heard = engine.open(name, speakers=speakers), LiveLabels()
 
     async def write():
         await stream.write(audio)

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 import streamseg
 from benchmarks.accuracy import SETS, recordings
-from streamseg.apps.evaluation.heard import Heard
+from streamseg.apps.evaluation.live_labels import LiveLabels
 
 EDGES = (0, 0.5, 0.7, 0.9, 0.97, 1.001)
 
@@ -34,7 +34,7 @@ async def measure(sets, **settings):
     confidence, right = [], []
     async with streamseg.Engine(**settings) as engine:
         for _, audio, truth in (each for name in sets for each in recordings(name)):
-            heard = Heard()
+            heard = LiveLabels()
             async for event in engine.listen(audio, rate=16000):
                 heard.add(event)
                 if isinstance(event, streamseg.TurnEnded):

@@ -16,12 +16,15 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 
 
 def text_decoder(head: bytes, errors: str = "strict") -> codecs.IncrementalDecoder:
-    """The decoder for a user's file that starts with `head`. It may be UTF-8, -16 or -32, with or without a mark."""
+    """Return the decoder for a user's file that starts with `head`.
+
+    It may be UTF-8, -16 or -32, with or without a mark.
+    """
     return codecs.getincrementaldecoder(json.detect_encoding(head))(errors)
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
-    """The text of a user's whole file. `errors` is as for `bytes.decode`."""
+    """Return the text of a user's whole file. `errors` is as for `bytes.decode`."""
     return text_decoder(data, errors).decode(data, final=True)
 
 
@@ -36,7 +39,7 @@ def check_stream_name(name: str) -> str:
 
 
 def fit_stream_name(text: str) -> str:
-    """The nearest valid stream name to `text`, such as a file's stem."""
+    """Return the nearest valid stream name to `text`, such as a file's stem."""
     bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     if not _STREAM_NAME.fullmatch(bare):
         bare = re.sub(r"[^A-Za-z0-9_-]+", "_", bare).strip("_")[:64] or "stream"
@@ -58,25 +61,25 @@ def check_speaker_name(name: str) -> str:
 
 
 def is_visible(text: str) -> bool:
-    """Whether `text` shows anything. Characters that are newer than this Python are taken to."""
+    """Return whether `text` shows anything. Characters that are newer than this Python are taken to."""
     unseen = ("Cc", "Cf", "Cs", "Zs", "Zl", "Zp", "Mn")
     return any(unicodedata.category(c) not in unseen and c not in _BLANK_LETTERS for c in text)
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would obey: control characters become spaces."""
+    """Return `text` on one line, with nothing that a terminal would obey: control characters become spaces."""
     return _UNPRINTABLE.sub(" ", text)
 
 
 def printable_json(data: bytes) -> bytes:
-    """The same JSON value, with escapes for what a terminal would obey and JSON itself leaves raw."""
+    """Return the same JSON value, with escapes for what a terminal would obey and JSON itself leaves raw."""
     if data.isascii() and b"\x7f" not in data:
         return data
     return _RAW_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
 
 
 def redact(text: str) -> str:
-    """`text` with the credentials and the query of every URL in it hidden."""
+    """Return `text` with the credentials and the query of every URL in it hidden."""
     return _URL.sub(
         lambda m: f"{m['scheme']}{'***@' if m['user'] else ''}{m['place']}{'?***' if m['query'] else ''}", text
     )

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from benchmarks.confidence import are_right
-from streamseg.apps.evaluation.heard import Heard
+from streamseg.apps.evaluation.live_labels import LiveLabels
 from streamseg.apps.evaluation.scoring import Score, Turn, score
 from streamseg.backends.select import open_backend
 from streamseg.config import load_settings
@@ -89,7 +89,7 @@ def _truth(example):
 
 
 def _live(thresholds, example):
-    pipeline, heard = _pipeline(thresholds), Heard()
+    pipeline, heard = _pipeline(thresholds), LiveLabels()
     (decisions,) = replay_live(pipeline, [example.live.observations], CPU_OPTIONS)
     for event in (events := events_of(pipeline, decisions)):
         heard.add(event)

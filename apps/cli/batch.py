@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import streamseg
 
-from ..evaluation.finding import UNOPENED, is_recording, list_folder
+from ..evaluation.discovery import UNOPENED, is_recording, list_folder
 from .results import distinct_titles, output_of
 from .targets import check_targets, check_writable, identity
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import streamseg
 
-from ..evaluation.folder import Pair, pair_files, scored_regions
-from ..evaluation.heard import Heard
+from ..evaluation.live_labels import LiveLabels
+from ..evaluation.pairing import Pair, pair_files, scored_regions
 from ..evaluation.report import Report
 from ..evaluation.rttm import read_labels
 from ..evaluation.scoring import Scope, Turn, score
@@ -99,7 +99,7 @@ class _Evaluation:
                 log.warning(message, pair.name, heard.decided_s, labelled_s)
             self._report.scores[pair.name] = score(reference, heard.turns, heard.ids, scope)
 
-    async def _diarize(self, pair: Pair, label: str) -> Heard:
+    async def _diarize(self, pair: Pair, label: str) -> LiveLabels:
         engine, source = self._engine, streamseg.Source(pair.recording)
         warnings: list[streamseg.StreamWarning] = []
 
@@ -112,16 +112,16 @@ class _Evaluation:
             try:
                 meeting = await engine.diarize(source, on_audio=follow, on_warning=warnings.append)
             except InterruptedError:
-                return Heard()
+                return LiveLabels()
         for warning in warnings:
             log.warning("%s: %s", pair.name, warning.message)
         self._report.settings = {"device": engine.device, "embedder": engine.embedder}
         offset = source.offset  # labels count from the first sample, as for the live stream
         turns = [Turn(turn.speaker, turn.start - offset, turn.end - offset) for turn in meeting.turns]
-        return Heard(turns, set(), meeting.duration - offset)
+        return LiveLabels(turns, set(), meeting.duration - offset)
 
-    async def _play(self, pair: Pair, label: str) -> Heard:
-        heard, source, warnings = Heard(), streamseg.Source(pair.recording), []
+    async def _play(self, pair: Pair, label: str) -> LiveLabels:
+        heard, source, warnings = LiveLabels(), streamseg.Source(pair.recording), []
         with progress(label) as show:
             async with self._engine.play(source) as stream:
                 async for event in stream:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import streamseg
 
-from ..evaluation.choosing import choose
+from ..evaluation.cross_validation import choose
 from ..evaluation.scoring import Turn, score
 from .evaluate import add_labels, read_references
 from .options import add_settings, trouble

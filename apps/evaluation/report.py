@@ -36,7 +36,7 @@ class Report:
         return json.dumps(document, indent=2)
 
     def as_table(self) -> str:
-        """Never wrapped or cut to fit, so that it can be searched and piped."""
+        """The table is never wrapped or cut to fit, so that it can be searched and piped."""
         scores = [*self.scores.items(), ("Total", self.total)]
         rows = [_HEADINGS, *((streamseg.printable(name), *_cells(score)) for name, score in scores)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

@@ -32,11 +32,11 @@ class RttmError(streamseg.StreamsegError):
 class Labels(NamedTuple):
     turns: list[Turn]
     skipped: list[Span]
-    """The stretches of NOSCORE lines."""
+    """These are the stretches of NOSCORE lines."""
 
 
 class _Record(NamedTuple):
-    speaker: str | None  # None for NOSCORE
+    speaker: str | None  # It is None for a NOSCORE line.
     start: float
     end: float
     has_confidence: bool = False
@@ -47,7 +47,10 @@ def read_rttm(path: Path) -> list[Turn]:
 
 
 def read_labels(path: Path) -> Labels:
-    """What a file says. Of one that covers several recordings, the lines whose file id is the file's own name."""
+    """Return what a file says.
+
+    If it covers several recordings, only the lines whose file id is the file's own name are read.
+    """
     recordings: dict[str, list[_Record]] = {}
     first_lines = []
     for number, fields in _lines(path):
@@ -85,7 +88,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def read_uem(path: Path) -> dict[str, list[Span]]:
-    """The stretches to score, by the `file_key` of their recording."""
+    """Return the stretches to score, by the `file_key` of their recording."""
     regions: dict[str, list[Span]] = {}
     for number, fields in _lines(path):
         fields = _without_comment(fields, _ends_region)
@@ -102,12 +105,12 @@ def read_uem(path: Path) -> dict[str, list[Span]]:
 
 
 def file_key(name: str) -> str:
-    """A file id or a stem, in the form in which the two are compared."""
+    """Return a file id or a stem, in the form in which the two are compared."""
     return "_".join(unicodedata.normalize("NFC", name).split())
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The number and the fields of each line that has any and is no comment."""
+    """Yield the number and the fields of each line that has any and is no comment."""
     for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1):
         if (fields := line.split()) and not fields[0].startswith(_COMMENT_LINE):
             yield number, fields
@@ -147,12 +150,13 @@ def _text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise RttmError(f"Cannot read {path}: {error.strerror}.") from error
-    text = decode_text(data, "backslashreplace")  # legacy names need only stay distinct
-    return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))  # joined files hold several marks
+    text = decode_text(data, "backslashreplace")  # Legacy names need only stay distinct.
+    # Files that were joined hold several byte-order marks.
+    return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
 def _parse(fields: list[str]) -> tuple[str, _Record] | None:
-    """The file id and the record of a SPEAKER or NOSCORE line; None for other kinds."""
+    """Return the file id and the record of a SPEAKER or NOSCORE line; None for other kinds."""
     if (kind := fields[0].upper()) in _OTHER_RECORDS:
         return None
     if kind not in ("SPEAKER", "NOSCORE"):

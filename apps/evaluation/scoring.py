@@ -47,7 +47,7 @@ class Score:
 
     @property
     def der(self) -> float:
-        """In percent."""
+        """The diarization error rate, in percent."""
         return self.percent(self.miss_s + self.false_alarm_s + self.confusion_s)
 
     @property
@@ -56,38 +56,38 @@ class Score:
         return self.miscounted_speakers / max(self.files, 1)
 
     def percent(self, seconds: float) -> float:
-        """`seconds` as a share of the true speech. Where there is none, any error is 100."""
+        """Return `seconds` as a share of the true speech. Where there is none, any error is 100."""
         return 100 * seconds / self.speech_s if self.speech_s else 100.0 * (seconds > 0)
 
 
 def score(
-    reference: Sequence[Turn], found: Sequence[Turn], ids: Iterable[str] = (), scope: Scope | None = None
+    reference: Sequence[Turn], hypothesis: Sequence[Turn], ids: Iterable[str] = (), scope: Scope | None = None
 ) -> Score:
     """Score one recording under the best one-to-one match of found to true speakers.
 
     `ids` are further ids to count as found, though they have no turn. A speaker's turns that overlap count once.
     """
     regions, skipped, collar_s = scope or Scope()
-    truth, guess = _Speech(reference), _Speech(found)
-    collars = truth.spans.reshape(-1, 1) + np.array([-collar_s, collar_s])
+    ref, hyp = _Speech(reference), _Speech(hypothesis)
+    collars = ref.spans.reshape(-1, 1) + np.array([-collar_s, collar_s])
     edges = np.unique(
-        np.concatenate([np.ravel(each) for each in (truth.spans, guess.spans, collars, skipped, regions or ())])
+        np.concatenate([np.ravel(each) for each in (ref.spans, hyp.spans, collars, skipped, regions or ())])
     )
     labelled_s = np.diff(edges) * (_count(skipped, edges) == 0) * (regions is None or _count(regions, edges) > 0)
     scored_s = labelled_s * (_count(collars, edges) == 0)
 
-    together = np.zeros((len(truth.speakers), len(guess.speakers)))
-    places = edges.searchsorted(truth.spans)
-    for column in range(len(guess.speakers)):
-        together[:, column] = truth.totals(places, scored_s * _count(guess.spans[guess.owners == column], edges))
+    together = np.zeros((len(ref.speakers), len(hyp.speakers)))
+    places = edges.searchsorted(ref.spans)
+    for column in range(len(hyp.speakers)):
+        together[:, column] = ref.totals(places, scored_s * _count(hyp.spans[hyp.owners == column], edges))
     people, matches = linear_sum_assignment(together, maximize=True)
 
-    speaking, claimed = _count(truth.spans, edges), _count(guess.spans, edges)
-    counted = truth.totals(places, labelled_s).round(6) >= LEAST_COUNTED_S
+    speaking, claimed = _count(ref.spans, edges), _count(hyp.spans, edges)
+    counted = ref.totals(places, labelled_s).round(6) >= LEAST_COUNTED_S
     excused = np.count_nonzero(~counted[people] & (together[people, matches] > 0))
-    out_of_scope = np.count_nonzero(guess.totals(edges.searchsorted(guess.spans), labelled_s) == 0)
+    out_of_scope = np.count_nonzero(hyp.totals(edges.searchsorted(hyp.spans), labelled_s) == 0)
     true_speakers = int(counted.sum())
-    found_speakers = len({*ids, *guess.speakers}) - int(excused + out_of_scope)
+    found_speakers = len({*ids, *hyp.speakers}) - int(excused + out_of_scope)
     return Score(
         speech_s=float(speaking @ scored_s),
         miss_s=float((speaking - claimed).clip(min=0) @ scored_s),
@@ -120,13 +120,16 @@ class _Speech:
         self.spans, self.owners = np.array(spans).reshape(-1, 2), np.array(owners, int)
 
     def totals(self, places: NDArray[np.intp], seconds: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Each speaker's sum of `seconds`, which has a value between each two edges. `places` are the spans' edges."""
+        """Return each speaker's sum of `seconds`, which has a value between each two edges.
+
+        `places` are the spans' edges.
+        """
         so_far = np.concatenate([[0], seconds.cumsum()])
         return np.bincount(self.owners, so_far[places[:, 1]] - so_far[places[:, 0]], len(self.speakers)).astype(float)
 
 
 def _count(spans: Sequence[Span] | NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.intp]:
-    """How many of `spans` lie between each two edges."""
+    """Return how many of `spans` lie between each two edges."""
     starts, ends = (
         np.bincount(each, minlength=len(edges)) for each in edges.searchsorted(np.reshape(spans, (-1, 2)).T)
     )

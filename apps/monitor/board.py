@@ -106,7 +106,7 @@ class Board:
         self._notice, self._notice_until = Notice(text, alarm), self._clock() + NOTICE_S
 
     def notice(self, silent_s: float | None) -> Notice | None:
-        """What matters most now. `silent_s` is how long the input has been silent, where its level is known."""
+        """Return what matters most now. `silent_s` is how long the input has been silent, where its level is known."""
         view = self.current
         if self._clock() < self._notice_until:
             return self._notice
@@ -150,7 +150,7 @@ class Board:
         self.say(f"A column is {self.zoom * FRAME_S:.2f} s.")
 
     def follow(self, view: StreamView, speaker: str) -> str:
-        """The id that a speaker of `view` has by now. A name takes time to type, and the stream goes on."""
+        """Return the id that a speaker of `view` has by now. A name takes time to type, and the stream goes on."""
         current = self._views.get(view.name)
         if current is None or current.run != view.run:
             raise streamseg.SettingsError(f"The stream {view.name} has started again, with new speakers.")

@@ -24,7 +24,7 @@ class _Paragraph(NamedTuple):
 
 
 def caption_pane(view: StreamView, width: int, height: int) -> list[Line]:
-    """Exactly `height` lines: a heading, and then the end of the transcript."""
+    """Return exactly `height` lines: a heading, and then the end of the transcript."""
     titles = {lane.speaker: lane.title for lane in view.lanes()}
     paragraphs = _paragraphs(view)[-height:]
     # The id follows the name, because its Latin letter stops a right-to-left name from reordering the line.
@@ -47,7 +47,7 @@ def caption_pane(view: StreamView, width: int, height: int) -> list[Line]:
 
 
 def _paragraphs(view: StreamView) -> list[_Paragraph]:
-    """What each speaker said in a row, with the draft at the end."""
+    """Return what each speaker said in a row, with the draft at the end."""
     paragraphs: list[_Paragraph] = []
 
     def append(said: Said, style: Style, mark: str = "") -> None:

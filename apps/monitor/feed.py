@@ -23,16 +23,16 @@ class Meters:
 
 class Feed(ABC):
     origin: str
-    """Where the events come from, for the title. It holds no secret."""
+    """This says where the events come from, for the title. It holds no secret."""
     transcribes = False
-    """Whether captions are sure to come, so that their pane is shown from the start."""
+    """This says whether captions are sure to come, so that their pane is shown from the start."""
     saves_voices = False
     on_correction: Callable[[streamseg.Event], None] | None = None
     """This is called with a name or a merge that is made once `events` has ended."""
 
     @abstractmethod
     def events(self) -> AsyncIterator[streamseg.Event]:
-        """The events, with a warning `disconnected` and then `connected` around each loss of a connection."""
+        """Return the events, with a warning `disconnected` and then `connected` around each loss of a connection."""
 
     def meters(self) -> Meters | None:
         return None

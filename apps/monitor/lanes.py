@@ -36,7 +36,9 @@ def _join(cells: Iterable[Cell]) -> Line:
 
 
 def _left_to_right(name: str) -> str:
-    """`name` with an invisible mark after it if it runs from right to left, or it would reorder the rest of its row."""
+    """Return `name` with an invisible mark after it if it runs from right to left, or it would reorder the rest of its
+    row.
+    """
     return name + "\u200e" * any(unicodedata.bidirectional(character) in ("R", "AL") for character in name)
 
 
@@ -70,7 +72,10 @@ class Chart:
         self._ground = self._ground_cells()
 
     def lines(self, height: int, selected: str | None, loudness: History | None) -> list[Line]:
-        """Exactly `height` lines. Lanes grow into the room there is; with too little, the longest silent give way."""
+        """Return exactly `height` lines.
+
+        Lanes grow into the room there is; with too little, the longest silent give way.
+        """
         room = height - _FIXED_ROWS
         spare = room - max(len(self._lanes), 3)
         input_rows = 0 if loudness is None or spare < 1 else min(4, max(1, spare // 4))
@@ -102,7 +107,7 @@ class Chart:
         return (frame_at(time_s) - self._first) // self._zoom
 
     def _ground_cells(self) -> list[Cell]:
-        """What a lane shows where its speaker is silent: a rule, a gap, or nothing before we began to watch."""
+        """Return what a lane shows where its speaker is silent: a rule, a gap, or nothing before we began to watch."""
         since_s = self._view.first_frames_s
         began = self._columns if since_s is None else self._column_of(since_s)
         cells = [("▁" if column >= began else " ", RULE) for column in range(self._columns)]
@@ -112,7 +117,7 @@ class Chart:
         return cells
 
     def _bars(self, eighths: Sequence[int], styles: Sequence[Style], rows: int, *, hatch: bool) -> list[Line]:
-        """Bars of these heights, top row first. With `hatch`, provisional columns get a glyph of their own."""
+        """Return bars of these heights, top row first. With `hatch`, provisional columns get a glyph of their own."""
         lines = []
         for row in reversed(range(rows)):
             cells = []
@@ -161,7 +166,7 @@ class Chart:
         return line
 
     def _input(self, loudness: History, rows: int) -> list[Line]:
-        """The input's loudness, in the colour of whoever is speaking."""
+        """Return the input's loudness, in the colour of whoever is speaking."""
         styles, best = [MUTED] * self._columns, np.full(self._columns, 0.25)
         for speaker, values in self._activity.items():
             means = self._means(values)

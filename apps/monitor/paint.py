@@ -39,7 +39,7 @@ def faint(style: Style) -> Style:
 
 
 def shorten(text: str, width: int) -> str:
-    """Anyone's text, made safe and at most `width` cells wide."""
+    """Return anyone's text, made safe and at most `width` cells wide."""
     text = streamseg.printable(text[:_MAX_CHARACTERS])
     if cell_len(text) <= width:
         return text
@@ -47,7 +47,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def fit(text: str, width: int) -> str:
-    """Anyone's text, made safe and exactly `width` cells wide."""
+    """Return anyone's text, made safe and exactly `width` cells wide."""
     return set_cell_size(shorten(text, width), max(width, 0))
 
 
@@ -56,7 +56,7 @@ def width_of(line: Line) -> int:
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """One line with `right` at its right edge. Where both do not fit, `left` is cut."""
+    """Return one line with `right` at its right edge. Where both do not fit, `left` is cut."""
     return [*Segment.adjust_line_length(left, max(0, width - width_of(right))), *right]
 
 

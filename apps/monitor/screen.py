@@ -21,7 +21,7 @@ _ON_PANEL = Style(bgcolor=PANEL)
 
 
 def draw(board: Board, feed: Feed, width: int, height: int, question: str | None = None) -> list[Line]:
-    """The screen as `height` lines. A `question` takes the place of the notice."""
+    """Return the screen as `height` lines. A `question` takes the place of the notice."""
     if width < MIN_WIDTH or height < MIN_HEIGHT:
         text = f"Too small: the monitor needs {MIN_WIDTH}x{MIN_HEIGHT}. q quits."
         return [[Segment(row, TEXT)] for row in textwrap.wrap(text, max(width, 1))]
@@ -124,7 +124,7 @@ def _notice(notice: Notice | None, width: int) -> list[Line]:
 
 
 def _keys(board: Board, feed: Feed, width: int) -> Line:
-    """As many keys as fit, with the most needed first."""
+    """Return as many keys as fit, with the most needed first."""
     keys = [("q", "quit"), ("p", "resume" if board.paused else "pause"), ("r", "rename"), ("s", "save voice")]
     keys = keys if feed.saves_voices else keys[:-1]
     keys += [("←→", "stream")] * (len(board.names) > 1) + [("↑↓", "speaker"), ("m", "merge"), ("+-", "zoom")]

@@ -12,7 +12,7 @@ _MAX_LINE_BYTES = 4096
 
 
 def has_screen() -> bool:
-    """Whether standard output is a terminal that can be drawn on, with a keyboard to quit by."""
+    """Return whether standard output is a terminal that can be drawn on, with a keyboard to quit by."""
     return sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and (os.isatty(0) or _has_keyboard())
 
 

@@ -25,7 +25,7 @@ def frame_at(time_s: float) -> int:
 
 
 def bounded(time_s: float) -> float:
-    """A time that can be drawn. Anyone on a broker can publish any number."""
+    """Return a time that can be drawn. Anyone on a broker can publish any number."""
     return min(MAX_TIME_S, max(0.0, time_s))  # In this order, NaN becomes 0.
 
 
@@ -114,7 +114,7 @@ class StreamView:
         self.captions: deque[Said] = deque(maxlen=MAX_CAPTIONS)
         self.draft: Said | None = None
         self.has_words = False
-        """Whether any caption or draft has come."""
+        """This says whether any caption or draft has come."""
         self._state = streamseg.StreamState()
         self._lanes: dict[str, Lane] = {}
         self._end_reason = "end"
@@ -137,11 +137,11 @@ class StreamView:
         return self._state.floor
 
     def resolve(self, speaker: str) -> str:
-        """The id that `speaker` has after all merges."""
+        """Return the id that `speaker` has after all merges."""
         return self._state.resolve(speaker)
 
     def lanes(self) -> list[Lane]:
-        """Every speaker in the order of the ids, also those whom only provisional frames have shown."""
+        """Return every speaker in the order of the ids, also those whom only provisional frames have shown."""
         talk_time, names = self._state.talk_time, self._state.names
         lanes = {speaker: Lane(speaker, self.now_s) for speaker in map(self.resolve, self._guesses())}
         lanes |= {speaker: Lane(speaker) for speaker in (*talk_time, *names)} | self._lanes
@@ -150,13 +150,13 @@ class StreamView:
         return sorted(lanes.values(), key=lambda lane: (len(lane.speaker), lane.speaker))
 
     def speaking(self) -> set[str]:
-        """Who is speaking in the newest frame, provisional or not."""
+        """Return who is speaking in the newest frame, provisional or not."""
         if self._state.provisional is None:
             return set(self._state.speaking)
         return {self.resolve(speaker) for speaker, values in self._guesses().items() if values and values[-1] > SPEECH}
 
     def activity(self, lane: Lane, first: int, end: int) -> NDArray[np.float64]:
-        """The speaker's probability in each of these frames: final where there is one, else provisional."""
+        """Return the speaker's probability in each of these frames: final where there is one, else provisional."""
         values = lane.history.read(first, end)
         decided = max(0, frame_at(self.decided_s) - first)
         for speaker, guess in self._guesses().items():

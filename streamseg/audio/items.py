@@ -23,5 +23,5 @@ class Notice(NamedTuple):
     outage: bool = False
 
 
-Piece: TypeAlias = Floats | Loss | Notice
+Item: TypeAlias = Floats | Loss | Notice
 """Arrays are 16 kHz and finite: mono, or `[samples, channels]` where channels are split."""

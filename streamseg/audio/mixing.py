@@ -1,4 +1,7 @@
-"""Channels to mono, without losing the talk. No I/O, and the result does not depend on how the input is cut."""
+"""Channels to mono, without losing the talk.
+
+This does no I/O, and the result does not depend on how the input is cut.
+"""
 
 import math
 
@@ -9,16 +12,16 @@ from streamseg.timebase import Floats
 
 MAX_SPLIT_CHANNELS = 32
 OPPOSITE = -0.8
-"""The correlation below which a channel is another one upside down, so that their sum would cancel."""
+"""This is the correlation below which a channel is another one upside down, so that their sum would cancel."""
 _BLOCK_S = 0.1
-_BLOCK_SAMPLES = 400  # no more of a block are looked at
-_JUDGED_BLOCKS = 50
-_TALK_RANGE, _STEADY_RANGE = 30.0, 10.0  # of power, between a channel's loud blocks and its quiet ones
+_BLOCK_SAMPLES = 400  # At most this many of a block's samples are examined.
+_WINDOW_BLOCKS = 50
+_TALK_RANGE, _STEADY_RANGE = 30.0, 10.0  # These are ratios of power between a channel's loud blocks and its quiet ones.
 _AUDIBLE = 1e-7
 
 
 def fit_channels(audio: Floats, count: int) -> Floats:
-    """`[samples, count]`. Missing channels are silent, and further ones are added to the last."""
+    """Return `[samples, count]`. Missing channels are silent, and further ones are added to the last."""
     audio = audio if audio.ndim == 2 else audio[:, None]
     if audio.shape[1] > count:
         return np.column_stack([audio[:, : count - 1], audio[:, count - 1 :].sum(axis=1)])
@@ -30,20 +33,21 @@ class Mixer:
 
     def __init__(self, channels: int, rate: int) -> None:
         self._every = math.ceil(rate * _BLOCK_S / _BLOCK_SAMPLES)
-        self._looked_at = round(rate * _BLOCK_S / self._every)
-        self._block, self._held = self._every * self._looked_at, 0  # its samples, and how many of them have come
+        self._sampled = round(rate * _BLOCK_S / self._every)
+        # These are a block's length, and how many of its samples have come.
+        self._block, self._held = self._every * self._sampled, 0
         self._signs = np.ones(channels, np.float32)
         self._rest = np.zeros((0, channels), np.float32)
         self._powers = np.zeros((0, channels))
         self._warned = False
 
     def mix(self, audio: Floats) -> tuple[Floats, list[tuple[int, Notice]]]:
-        """The mono of `[samples, channels]`, and any warning with the index of the sample that it follows."""
+        """Return the mono of `[samples, channels]`, and any warning with the index of the sample that it follows."""
         held = self._held
         whole, self._held = divmod(held + len(audio), self._block)
         joined = np.concatenate([self._rest, audio[-held % self._every :: self._every]])
-        blocks = joined[: whole * self._looked_at].reshape(whole, self._looked_at, audio.shape[1])
-        self._rest, notices = joined[whole * self._looked_at :], []
+        blocks = joined[: whole * self._sampled].reshape(whole, self._sampled, audio.shape[1])
+        self._rest, notices = joined[whole * self._sampled :], []
         signs = self._signs
         if whole:
             waves = np.ascontiguousarray(blocks.transpose(0, 2, 1), np.float64)
@@ -51,7 +55,7 @@ class Mixer:
             powers = np.einsum("bcs,bcs->bc", waves, waves) / waves.shape[2]
             if (by_block := self._follow_signs(waves, powers)) is not None:
                 signs = by_block[np.arange(held, held + len(audio)) // self._block]
-            notices = [(blocks * self._block - held - 1, notice) for blocks, notice in self._find_drowned(powers)]
+            notices = [(blocks * self._block - held - 1, notice) for blocks, notice in self._find_masked(powers)]
         if signs.min() < 0:
             audio = audio * signs
         # One channel at a time: the order of a NumPy reduction, and so its rounding, may depend on the length.
@@ -62,7 +66,7 @@ class Mixer:
         return mono, notices
 
     def _follow_signs(self, waves: np.ndarray, powers: np.ndarray) -> Floats | None:
-        """The signs in each of these blocks and in the next, or None if none is or was negative."""
+        """Return the signs in each of these blocks and in the next, or None if none is or was negative."""
         rows, loudest = np.arange(len(waves)), powers.argmax(axis=1)
         shared = np.einsum("bcs,bs->bc", waves, waves[rows, loudest]) / waves.shape[2]
         correlations = shared / (np.sqrt(powers * powers[rows, loudest, None]) + 1e-20)
@@ -75,18 +79,18 @@ class Mixer:
         self._signs = signs[-1]
         return np.array(signs)
 
-    def _find_drowned(self, powers: np.ndarray) -> list[tuple[int, Notice]]:
-        """A channel that rises and falls as talk does, under a steady one such as hum, music or a time code."""
+    def _find_masked(self, powers: np.ndarray) -> list[tuple[int, Notice]]:
+        """Return a channel that rises and falls as talk does, under a steady one such as hum, music or a time code."""
         if self._warned:
             return []
         before, powers = len(self._powers), np.concatenate([self._powers, powers])
-        whole = len(powers) - len(powers) % _JUDGED_BLOCKS
+        whole = len(powers) - len(powers) % _WINDOW_BLOCKS
         self._powers = powers[whole:]
         if not whole:
             return []
-        ranked = np.sort(powers[:whole].reshape(-1, _JUDGED_BLOCKS, powers.shape[1]), axis=1)
-        quiet, loud = ranked[:, _JUDGED_BLOCKS // 10], ranked[:, -_JUDGED_BLOCKS // 10]
-        steady = np.where(loud < _STEADY_RANGE * quiet, ranked[:, _JUDGED_BLOCKS // 2], 0)
+        ranked = np.sort(powers[:whole].reshape(-1, _WINDOW_BLOCKS, powers.shape[1]), axis=1)
+        quiet, loud = ranked[:, _WINDOW_BLOCKS // 10], ranked[:, -_WINDOW_BLOCKS // 10]
+        steady = np.where(loud < _STEADY_RANGE * quiet, ranked[:, _WINDOW_BLOCKS // 2], 0)
         drowned = (loud > np.maximum(_TALK_RANGE * ranked[:, 1], _AUDIBLE)) & (
             loud < 3 * steady.sum(axis=1, keepdims=True)
         )
@@ -96,5 +100,5 @@ class Mixer:
                 f"A steady sound on channel {steady[stretch].argmax() + 1} drowns channel {channel + 1} in their mix. "
                 f"If the talk is there, give --channel {channel + 1} or --split-channels. This is said only once."
             )
-            return [((stretch + 1) * _JUDGED_BLOCKS - before, Notice("drowned", message))]
+            return [((stretch + 1) * _WINDOW_BLOCKS - before, Notice("drowned", message))]
         return []

@@ -16,7 +16,7 @@ _REACH = 64
 _NEIGHBOURS = [distance for distance in range(-_REACH, _REACH + 1, 8) if distance]
 
 
-class Cleaner:
+class OutlierFilter:
     """NaN, infinite samples and isolated outliers become zeros. A suspect waits for the 64 samples that follow it."""
 
     def __init__(self, channels: int) -> None:
@@ -24,13 +24,16 @@ class Cleaner:
         self._held = self._before[:0]
 
     def clean(self, samples: NDArray[Any], *, last: bool = False) -> tuple[Floats, int | None]:
-        """The `[samples, channels]` that are settled, and the index of the first that was bad. The `last` are empty."""
-        if not len(self._held) and (last or np.abs(samples).max() <= SUSPECT):  # NaN fails too
+        """Return the `[samples, channels]` that are settled, and the index of the first that was bad.
+
+        With `last`, the samples are empty, and what was held back is returned.
+        """
+        if not len(self._held) and (last or np.abs(samples).max() <= SUSPECT):  # NaN fails too.
             self._remember(samples := samples.astype(np.float32))
             return samples, None
         samples = np.concatenate([self._held, samples])
         bad = ~np.isfinite(samples)
-        finite = np.where(bad, 0, samples).clip(-1e30, 1e30).astype(np.float32)  # float64 could overflow
+        finite = np.where(bad, 0, samples).clip(-1e30, 1e30).astype(np.float32)  # A float64 could overflow a float32.
         waits = not last and np.abs(finite[-_REACH:]).max(initial=0) > SUSPECT
         count = max(len(samples) - _REACH, 0) if waits else len(samples)
         sizes = np.abs(np.concatenate([self._before, finite, np.zeros_like(self._before)]), dtype=np.float32)

@@ -1,4 +1,4 @@
-"""Headerless audio in, 16 kHz out. No I/O, and the result does not depend on how the input is cut."""
+"""Headerless audio in, 16 kHz out. This does no I/O, and the result does not depend on how the input is cut."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamseg.audio.items import Notice, Piece
+from streamseg.audio.items import Item, Notice
 from streamseg.audio.mixing import MAX_SPLIT_CHANNELS, Mixer
-from streamseg.audio.outliers import Cleaner
+from streamseg.audio.outliers import OutlierFilter
 from streamseg.audio.resample import Resampler
 from streamseg.errors import SettingsError, SourceError
 from streamseg.timebase import SAMPLE_RATE, Floats
@@ -27,7 +27,7 @@ _BAD_SAMPLES = Notice(
 
 
 def _g711_tables() -> dict[str, Floats]:
-    """The value of each byte under ITU-T G.711: a sign, a three-bit exponent and a four-bit mantissa."""
+    """Return the value of each byte under ITU-T G.711: a sign, a three-bit exponent and a four-bit mantissa."""
     code = np.arange(256)
     mu, a = code ^ 0xFF, code ^ 0x55
     mu_size = (((mu & 15) * 8 + 132) << (mu >> 4 & 7)) - 132
@@ -70,11 +70,11 @@ class AudioFormat:
             _require_whole("channel", self.channel, 1, MAX_CHANNELS if self.encoding == "container" else self.channels)
             if self.split_channels:
                 raise SettingsError(
-                    "channel picks one channel, and split_channels hears them all. Give one of the two."
+                    "channel picks one channel, and split_channels takes them all. Give one of the two."
                 )
         if self.split_channels and self.channels > MAX_SPLIT_CHANNELS:
             raise SettingsError(
-                f"The audio has {self.channels} channels, and at most {MAX_SPLIT_CHANNELS} are heard apart. "
+                f"The audio has {self.channels} channels, and at most {MAX_SPLIT_CHANNELS} are diarized apart. "
                 "Mix them, or pick one."
             )
 
@@ -99,8 +99,11 @@ class Converter:
         self._seen_bad = False
         self._begin()
 
-    def convert(self, data: bytes | bytearray | memoryview | NDArray[Any]) -> list[Piece]:
-        """The audio that `data` completes. Bytes may be cut anywhere; arrays are float or int16, [n, channels]."""
+    def convert(self, data: bytes | bytearray | memoryview | NDArray[Any]) -> list[Item]:
+        """Return the audio that `data` completes.
+
+        Bytes may be cut anywhere; arrays are float or int16, [n, channels].
+        """
         samples = self._from_array(data) if isinstance(data, np.ndarray) else self._from_bytes(data)
         if not samples.size:
             return []
@@ -113,22 +116,22 @@ class Converter:
         floats *= _INT16_STEP
         return self._take(floats)
 
-    def flush(self) -> list[Piece]:
-        """What is held back, before a gap or the end. The converter can be used again afterwards."""
-        pieces: list[Piece] = []
-        if self._cleaner or self._taken:
+    def flush(self) -> list[Item]:
+        """Return what is held back, before a gap or the end. The converter can be used again afterwards."""
+        items: list[Item] = []
+        if self._outlier_filter or self._taken:
             held = self._clean(np.zeros((0, self._channels), np.float32), last=True)
-            pieces = self._take(held, last=True) + [notice for _, notice in self._notices]
+            items = self._take(held, last=True) + [notice for _, notice in self._notices]
         if self._rest:
-            pieces.append(Notice("truncated", "The audio stops inside a sample. Check its encoding and channels."))
+            items.append(Notice("truncated", "The audio stops inside a sample. Check its encoding and channels."))
         self._begin()
-        return pieces
+        return items
 
     def _begin(self) -> None:
         self._resamplers = [Resampler(self.format.rate) for _ in range(1 if self._mixer else self._channels)]
-        self._cleaner: Cleaner | None = None
+        self._outlier_filter: OutlierFilter | None = None
         self._rest, self._taken, self._given = b"", 0, 0
-        self._notices: list[tuple[int, Notice]] = []  # each with its place in the output
+        self._notices: list[tuple[int, Notice]] = []  # Each notice has its place in the output.
 
     def _from_bytes(self, data: bytes | bytearray | memoryview) -> NDArray[Any]:
         if self._rest or not isinstance(data, bytes):
@@ -151,8 +154,8 @@ class Converter:
         return array
 
     def _clean(self, samples: NDArray[Any], *, last: bool = False) -> Floats:
-        self._cleaner = self._cleaner or Cleaner(self._channels)
-        cleaned, first_bad = self._cleaner.clean(samples, last=last)
+        self._outlier_filter = self._outlier_filter or OutlierFilter(self._channels)
+        cleaned, first_bad = self._outlier_filter.clean(samples, last=last)
         if first_bad is not None and not self._seen_bad:
             self._seen_bad = True
             self._note(first_bad, _BAD_SAMPLES)
@@ -161,7 +164,7 @@ class Converter:
     def _note(self, index: int, notice: Notice) -> None:
         self._notices = sorted([*self._notices, ((self._taken + index) * SAMPLE_RATE // self.format.rate, notice)])
 
-    def _take(self, floats: Floats, *, last: bool = False) -> list[Piece]:
+    def _take(self, floats: Floats, *, last: bool = False) -> list[Item]:
         """Mix and resample `[samples, channels]`. A notice comes out with the sample that it is about."""
         if len(self._resamplers) > 1:
             channels = zip(self._resamplers, np.ascontiguousarray(floats.T), strict=True)
@@ -172,12 +175,12 @@ class Converter:
                 self._note(index, notice)
             audio = self._resamplers[0].resample(mono, last=last)
         self._taken += len(floats)
-        pieces: list[Piece] = []
+        items: list[Item] = []
         while self._notices and self._notices[0][0] < self._given + len(audio):
             place, notice = self._notices.pop(0)
             if (cut := place - self._given) > 0:
-                pieces.append(audio[:cut])
+                items.append(audio[:cut])
                 audio, self._given = audio[cut:], place
-            pieces.append(notice)
+            items.append(notice)
         self._given += len(audio)
-        return [*pieces, audio] if len(audio) else pieces
+        return [*items, audio] if len(audio) else items

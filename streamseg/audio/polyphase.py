@@ -40,7 +40,7 @@ class Decimator:
 
 @functools.lru_cache(16)
 def _taps(rate: int) -> Floats:
-    """`[phases, taps]`. Row `p` is for an output that lies `p / phases` after an input sample."""
+    """Return `[phases, taps]`. Row `p` is for an output that lies `p / phases` after an input sample."""
     phases = SAMPLE_RATE // math.gcd(rate, SAMPLE_RATE)
     width = _VECTOR_TAPS * math.ceil(2 * _REACH_S * rate / _VECTOR_TAPS)
     times_s = (np.arange(width) - (width // 2 - 1) - np.arange(phases)[:, None] / phases) / rate

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.items import Item, Loss, Notice
 from streamseg.audio.mixing import fit_channels
 from streamseg.diarization.base import Decision, Hop, Speakers, Voiceprint, speaker_number
 from streamseg.engine.event_builder import Narrator
@@ -161,7 +161,7 @@ class Run:
         if channels > 1 and not self.inbox.shape and not self.inbox.begun:
             self.inbox.shape = (channels,)
 
-    def accept(self, piece: Piece, now: float, declared_rate: int | None = None, excused_until: float = 0.0) -> None:
+    def accept(self, piece: Item, now: float, declared_rate: int | None = None, excused_until: float = 0.0) -> None:
         """What a live run has waited before `excused_until` does not count towards `max_lag`."""
         inbox = self.inbox
         if inbox.ended:

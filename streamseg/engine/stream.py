@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.items import Item, Loss, Notice
 from streamseg.audio.pcm import Converter
 from streamseg.engine.run import Run
 from streamseg.engine.scheduler import Scheduler
@@ -224,7 +224,7 @@ class Stream:
             log.exception("on_event of the stream %s failed and is not called again.", self.name)
             self.on_event = None
 
-    def _accept(self, piece: Piece, declared_rate: int | None = None) -> None:
+    def _accept(self, piece: Item, declared_rate: int | None = None) -> None:
         run, scheduler = self._run, self._scheduler
         excused_until = 0.0 if run.inbox.shape and scheduler.is_too_large(run) else scheduler.excused_until
         run.accept(piece, time.monotonic(), declared_rate, excused_until)
@@ -234,7 +234,7 @@ class Stream:
         for piece in self._converter.flush():
             self._accept(piece)
 
-    async def _put(self, piece: Piece, writer: object, declared_rate: int | None = None) -> None:
+    async def _put(self, piece: Item, writer: object, declared_rate: int | None = None) -> None:
         """Accept a piece a batch at a time, so that little is ever waiting and an end comes quickly.
 
         `writer` is the user's task that waits for this, and so cannot read meanwhile.

@@ -1,4 +1,4 @@
-"""Captions as text, WebVTT, SRT and JSON Lines. Each format gives the text to append to its file. No I/O."""
+"""Captions as text, WebVTT, SRT and JSON Lines. Each format gives the text to append to its file. This does no I/O."""
 
 import html
 import re
@@ -64,7 +64,7 @@ class Subtitles(CaptionWriter):
 
     @abstractmethod
     def block(self, caption: Caption) -> str:
-        """A cue at the caption's very times. One without text shows who speaks."""
+        """Return a cue at the caption's very times. One without text shows who speaks."""
 
 
 class WebVtt(Subtitles):
@@ -103,7 +103,7 @@ def clock(time_s: float, point: str = ".") -> str:
 
 
 def _directed(cue: str, spoken: str) -> str:
-    """`cue` with marks that make each line run the way that the `spoken` text does.
+    """Return `cue` with marks that make each line run the way that the `spoken` text does.
 
     Players go by a line's first letter, which may be that of a name or of a foreign word.
     """
@@ -113,7 +113,7 @@ def _directed(cue: str, spoken: str) -> str:
 
 
 def _wrap(text: str) -> str:
-    """`text` in two even lines if it needs them, and in more only if it must."""
+    """Return `text` in two even lines if it needs them, and in more only if it must."""
     if width(text) <= LINE_COLUMNS:
         return text
     breaks = [(text[:at].rstrip(), text[at:].lstrip()) for at in range(1, len(text)) if _can_break(text, at)]
@@ -126,6 +126,6 @@ def _wrap(text: str) -> str:
 
 
 def _can_break(text: str, at: int) -> bool:
-    """At a space, or before a Chinese or Japanese character that follows another or their punctuation."""
+    """A line can break at a space, or before a Chinese or Japanese character that follows another or a comma."""
     before, after = (unicodedata.name(c, "").startswith(_BREAKABLE) for c in text[at - 1 : at + 1])
     return text[at] == " " or (after and (before or is_closing(text[at - 1])))

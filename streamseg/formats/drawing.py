@@ -1,4 +1,7 @@
-"""A meeting's timeline and talk time as HTML, for a notebook or a page. No script, and no style sheet to leak."""
+"""A meeting's timeline and talk time as HTML, for a notebook or a page.
+
+It has no script, and no style sheet that could leak.
+"""
 
 from collections.abc import Sequence
 from html import escape
@@ -18,7 +21,7 @@ _GRID = (
 
 
 def draw(meeting: MeetingView) -> str:
-    """One lane for each speaker, and one for the gaps if there are any."""
+    """Return one lane for each speaker, and one for the gaps if there are any."""
     labels, talk_time, gaps = meeting.labels, meeting.talk_time, meeting.gaps
     spoken: dict[str, list[Turn]] = {id: [] for id in labels}
     for turn in meeting.turns:

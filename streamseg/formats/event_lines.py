@@ -7,12 +7,12 @@ from streamseg.text import printable_json
 
 
 def jsonl(event: Event) -> bytes:
-    """One line for every event."""
+    """Return one line for every event."""
     return printable_json(encode_event(event)) + b"\n"
 
 
 def rttm(event: Event, file_id: str | None = None) -> bytes:
-    """One line for every turn, when it ends; nothing for other events."""
+    """Return one line for every turn, when it ends; nothing for other events."""
     if not isinstance(event, TurnEnded):
         return b""
     # Both ends are rounded before subtracting, so that turns that touch still touch.

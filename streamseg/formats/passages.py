@@ -26,7 +26,7 @@ class Passage(NamedTuple):
 
 
 def paragraphs(words: list[Word]) -> list[Passage]:
-    """What one person says without a long pause."""
+    """Return what one person says without a long pause."""
     return [
         Passage(group[0].start, max(word.end for word in group), group[0].speaker, _text(group))
         for group in PARAGRAPHS.split(words)
@@ -34,7 +34,7 @@ def paragraphs(words: list[Word]) -> list[Passage]:
 
 
 def turns_with_text(meeting: MeetingView) -> list[Passage]:
-    """Every turn, with the words that are nearest to it of its speaker's, and then the words that have no turn."""
+    """Return every turn with those of its speaker's words that are nearest to it, and the words that have no turn."""
     places, ends = defaultdict(list), defaultdict(list)
     for place, turn in enumerate(meeting.turns):
         places[turn.speaker].append(place)
@@ -53,7 +53,7 @@ def turns_with_text(meeting: MeetingView) -> list[Passage]:
 
 
 def with_gaps(passages: Sequence[Passage], gaps: Sequence[Gap]) -> Iterator[Passage | Gap]:
-    """The passages in their own order, with the longer gaps in their places."""
+    """Return the passages in their own order, with the longer gaps in their places."""
     listed = (gap for gap in gaps if gap.end - gap.start >= LISTED_GAP_S)
     return merge(passages, listed, key=attrgetter("start"))
 

@@ -1,4 +1,4 @@
-"""The formats of a meeting, by name and by suffix. No I/O."""
+"""The formats of a meeting, by name and by suffix. This does no I/O."""
 
 import csv
 import io
@@ -23,11 +23,14 @@ class Format(NamedTuple):
     suffix: str
     media_type: str
     write: Callable[[MeetingView, str], str]
-    """Takes the meeting and its title, such as the recording's stem."""
+    """It takes the meeting and its title, such as the recording's stem."""
 
 
 def format_of(path: str | os.PathLike[str]) -> str | None:
-    """The format that a file's suffix stands for, or None if it has no suffix. Raises `SettingsError` for any other."""
+    """Return the format that a file's suffix stands for, or None if it has no suffix.
+
+    Raises `SettingsError` for any other.
+    """
     suffix = os.path.splitext(path)[1].lower()
     name = next((name for name, format in FORMATS.items() if format.suffix == suffix), None)
     if suffix and not name:
@@ -58,7 +61,8 @@ def _text(meeting: MeetingView, title: str) -> str:
 
 def _rttm(meeting: MeetingView, title: str) -> str:
     labels = {id: label.replace(" ", "_") for id, label in meeting.labels.items()}
-    labels |= {id: f"<NA>_({id})" for id, label in labels.items() if label == "<NA>"}  # which means no value
+    # In RTTM, <NA> means that there is no value.
+    labels |= {id: f"<NA>_({id})" for id, label in labels.items() if label == "<NA>"}
     file_id = "_".join(printable(title).split()) or "meeting"
     return "".join(
         f"SPEAKER {file_id} 1 {turn.start:.3f} {turn.end - turn.start:.3f} <NA> <NA> {labels[turn.speaker]} <NA> <NA>\n"
@@ -68,7 +72,7 @@ def _rttm(meeting: MeetingView, title: str) -> str:
 
 def _csv(meeting: MeetingView, title: str) -> str:
     labels, file, columns = meeting.labels, io.StringIO(), 4 if meeting.words else 3
-    file.write("\ufeff")  # without it, Excel does not take the file for UTF-8
+    file.write("\ufeff")  # Without this mark, Excel does not take the file for UTF-8.
     writer = csv.writer(file)
     writer.writerow(["start", "end", "speaker", "text"][:columns])
     for start, end, speaker, text in turns_with_text(meeting):
@@ -109,4 +113,4 @@ FORMATS = {
     "srt": Format(".srt", "text/plain", partial(_subtitles, SubRip)),
     "html": Format(".html", "text/html", page),
 }
-"""By name, the `suffix` and `media_type` of each format that `Meeting.render` gives."""
+"""This maps each format of `Meeting.render` to its `suffix` and `media_type`."""

@@ -7,7 +7,7 @@ from streamseg.models.weights import BuiltinWeights, Layer, ResidualBlock
 
 PATH = Path(__file__).with_name("builtin-1.safetensors")
 """Stored voices depend on these very weights. Other weights must get another name, and these must stay."""
-_STAGES = ((32, 1), (64, 3), (128, 3))  # channels, blocks
+_STAGES = ((32, 1), (64, 3), (128, 3))  # Each stage has its channels and its number of blocks.
 
 
 def builtin_weights(tensors: Tensors) -> BuiltinWeights:

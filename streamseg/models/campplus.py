@@ -6,7 +6,8 @@ from streamseg.models.tensors import Doubles, Tensors, affine, frozen, layer
 from streamseg.models.weights import NORM_EPSILON, CampPlusWeights, DenseBlock, DenseLayer, Layer, ResidualBlock
 
 _GROWTH = 32
-_BLOCKS = ((128, 12, 1), (256, 24, 2), (512, 16, 2))  # channels at the start, layers, dilation
+# Each block has its input channels, its number of layers and its dilation.
+_BLOCKS = ((128, 12, 1), (256, 24, 2), (512, 16, 2))
 
 
 def campplus_weights(tensors: Tensors) -> CampPlusWeights:
@@ -22,7 +23,7 @@ def campplus_weights(tensors: Tensors) -> CampPlusWeights:
 
 
 def _standardise(tensors: Tensors, name: str, channels: int) -> tuple[Doubles, Doubles]:
-    """The scale and shift of a batch norm that has no learned ones."""
+    """Return the scale and shift of a batch norm that has no learned ones."""
     scale = 1 / np.sqrt(tensors.take(f"{name}.running_var", channels) + NORM_EPSILON)
     return scale, -tensors.take(f"{name}.running_mean", channels) * scale
 

@@ -12,7 +12,7 @@ from streamseg.errors import ModelError
 
 HUGGING_FACE, MODELSCOPE = "HF_ENDPOINT", "MODELSCOPE_ENDPOINT"
 _HUBS = {HUGGING_FACE: "https://huggingface.co", MODELSCOPE: "https://modelscope.cn"}
-"""Each hub, under the variable that names a mirror of it."""
+"""This holds each hub under the variable that names a mirror of it."""
 _SPEAKRS = "avencera/speakrs-models/resolve/67f963b6a1d94fcd4678948237b3cc8bd69bf1d8"
 
 
@@ -98,13 +98,13 @@ def cache_folder() -> Path:
 
 
 def file_names(model: str) -> str:
-    """The names that a model may have in a folder, for messages."""
+    """Return the names that a model may have in a folder, for messages."""
     first, *others = (file.name for file in MODELS[model])
     return f"{first} (or {' or '.join(others)})" if others else first
 
 
 def find_published(model: str, folder: Path) -> Path | None:
-    """The first of the model's files in `folder` that is exactly as published."""
+    """Return the first of the model's files in `folder` that is exactly as published."""
     for file in MODELS[model]:
         path = folder / file.name
         with contextlib.suppress(OSError):

@@ -46,7 +46,7 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda *args: _tensor(*args)  # a pickle can set attributes on what it is handed
+            return lambda *args: _tensor(*args)  # A pickle can set attributes on what it is handed.
         if module == "torch" and name in _STORAGES:
             return _STORAGES[name]
         return type("Placeholder", (_Placeholder,), {})
@@ -61,7 +61,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_checkpoint(data: bytes) -> dict[str, NDArray[Any]]:
-    """The tensors of a state dict, saved bare or under the key `state_dict`."""
+    """Return the tensors of a state dict, saved bare or under the key `state_dict`."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB")

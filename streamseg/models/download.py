@@ -32,14 +32,14 @@ class _Received(io.BytesIO):
         return super().write(block)
 
 
-def download(model: str, folder: Path, patience_s: float | None = None) -> Path:
+def download(model: str, folder: Path, timeout_s: float | None = None) -> Path:
     """Return the model's file in `folder`, fetched from the first source that has it unless it is there already.
 
-    `patience_s` is how long a hub may take to offer a file.
+    `timeout_s` is how long a hub may take to offer a file.
     """
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return find_published(model, folder) or _fetch_any(model, folder, patience_s or hub.ANSWER_S)
+        return find_published(model, folder) or _fetch_any(model, folder, timeout_s or hub.ANSWER_S)
     except OSError as error:
         message = f"Cannot keep the {model} model in {folder}: {error.strerror or error}. {_remedy(model)}"
         raise MissingModelError(message, "the cache is not writable") from error
@@ -50,26 +50,26 @@ def _remedy(model: str) -> str:
     return f"To work without downloads, put {everything} in a folder and name it with --models DIR or STREAMSEG_MODELS."
 
 
-def _fetch_any(model: str, folder: Path, patience_s: float) -> Path:
+def _fetch_any(model: str, folder: Path, timeout_s: float) -> Path:
     causes: dict[str, str] = {}
     for file in MODELS[model]:
         if file.gated and not hub.token_header(file.hub):
             continue
         try:
-            hub.probe(file.hub, file.path, patience_s)
+            hub.probe(file.hub, file.path, timeout_s)
             with hub.turn_to_download(model, folder):
-                return find_published(model, folder) or _keep(_fetch(file, patience_s), folder / file.name)
+                return find_published(model, folder) or _keep(_fetch(file, timeout_s), folder / file.name)
         except hub.HubError as error:
             causes[redact(file.url)] = printable(redact(str(error)))
             if isinstance(error, hub.UnreachableError):
-                break  # a model's files are all on one hub
+                break  # A model's files are all on one hub.
     sources = " or ".join(f"{printable(url)} ({cause})" for url, cause in causes.items())
     message = f"Cannot download the {model} model from {sources}. {_remedy(model)}"
     raise MissingModelError(message, next(iter(causes.values())))
 
 
-def _fetch(file: ModelFile, patience_s: float) -> bytes:
-    from huggingface_hub.file_download import http_get  # `hf_hub_download` needs headers that only Hugging Face sends
+def _fetch(file: ModelFile, timeout_s: float) -> bytes:
+    from huggingface_hub.file_download import http_get  # `hf_hub_download` needs headers that only Hugging Face sends.
 
     received, headers = _Received(file.size), hub.token_header(file.hub)
 
@@ -78,7 +78,7 @@ def _fetch(file: ModelFile, patience_s: float) -> bytes:
             http_get(file.url, received, resume_size=received.tell(), headers=headers, displayed_filename=file.name)
 
     log.info("Downloading %s (%.0f MB), this once.", file.name, file.size / 1e6)
-    hub.while_busy(fetch_rest, patience_s)
+    hub.while_busy(fetch_rest, timeout_s)
     data = received.getvalue()
     if not file.matches(data):
         raise hub.HubError(f"its {len(data)} bytes do not have the pinned SHA-256 digest")
@@ -86,7 +86,7 @@ def _fetch(file: ModelFile, patience_s: float) -> bytes:
 
 
 def _keep(data: bytes, path: Path) -> Path:
-    partial = path.with_name(path.name + ".partial")  # the lock makes this name ours
+    partial = path.with_name(path.name + ".partial")  # The lock makes this name ours.
     try:
         with partial.open("wb") as out:
             out.write(data)

@@ -18,18 +18,18 @@ _LOWEST_HZ = 20
 
 
 def frame_count(samples: int) -> int:
-    """How many whole frames a clip holds."""
+    """Return how many whole frames a clip holds."""
     return 1 + (samples - FRAME_LENGTH) // FRAME_SHIFT
 
 
 def taper(name: str) -> Floats:
-    """The `povey` or `hamming` window, `[400]`."""
+    """Return the `povey` or `hamming` window, `[400]`."""
     window = {"povey": np.hanning(FRAME_LENGTH) ** 0.85, "hamming": np.hamming(FRAME_LENGTH)}[name]
     return window.astype(np.float32)
 
 
 def mel_banks() -> Floats:
-    """`[80, 256]` triangles, evenly spaced in mel from 20 Hz to 8 kHz."""
+    """Return `[80, 256]` triangles, evenly spaced in mel from 20 Hz to 8 kHz."""
     bins = np.log1p(np.arange(FFT_SIZE // 2) * SAMPLE_RATE / FFT_SIZE / 700)
     centres, step = np.linspace(np.log1p(_LOWEST_HZ / 700), np.log1p(SAMPLE_RATE / 2 / 700), MEL_BINS + 2, retstep=True)
     banks: Floats = (1 - np.abs(bins - centres[1:-1, None]) / step).clip(min=0).astype(np.float32)

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 CONNECT_S = 5.0
 ANSWER_S = 20.0
-"""How long a hub may stay silent or busy before a model that is needed is given up."""
+"""This says how long a hub may stay silent or busy before a model that is needed is given up."""
 _BUSY = {408, 429, 500, 502, 503, 504}
 _Result = TypeVar("_Result")
 
@@ -41,14 +41,17 @@ class UnreachableError(HubError):
 
 
 def token_header(hub: str) -> dict[str, str]:
-    """`HF_TOKEN` or the saved login, for Hugging Face alone. The client drops it at a redirect to another host."""
+    """Return `HF_TOKEN` or the saved login, for Hugging Face alone.
+
+    The client drops it at a redirect to another host.
+    """
     from huggingface_hub import get_token
 
     token = get_token() if hub == HUGGING_FACE else None
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def probe(hub: str, path: str, patience_s: float, *, any_answer: bool = False) -> None:
+def probe(hub: str, path: str, timeout_s: float, *, any_answer: bool = False) -> None:
     """Return once the hub offers the file, or with `any_answer` refuses it.
 
     The library alone would wait a minute for a hub that cannot be reached.
@@ -63,7 +66,7 @@ def probe(hub: str, path: str, patience_s: float, *, any_answer: bool = False) -
         try:
             with _short_causes(hub):
                 headers = token_header(hub) | {"Range": "bytes=0-0"}
-                timeout = (CONNECT_S, patience_s, patience_s, patience_s)
+                timeout = (CONNECT_S, timeout_s, timeout_s, timeout_s)
                 with get_session().stream("GET", f"{hub_address(hub)}/{path}", headers=headers, timeout=timeout) as got:
                     got.raise_for_status()
             answers.put(None)
@@ -71,22 +74,22 @@ def probe(hub: str, path: str, patience_s: float, *, any_answer: bool = False) -
             answers.put(error)
 
     def ask_in_time() -> None:
-        threading.Thread(target=ask, daemon=True).start()  # no timeout covers the look-up of a name
+        threading.Thread(target=ask, daemon=True).start()  # No timeout covers the look-up of a name.
         try:
-            error = answers.get(timeout=max(0.0, began + patience_s - time.monotonic()))
+            error = answers.get(timeout=max(0.0, began + timeout_s - time.monotonic()))
         except queue.Empty:
-            raise UnreachableError(f"{_host(hub)} did not answer in {patience_s:g} s") from None
+            raise UnreachableError(f"{_host(hub)} did not answer in {timeout_s:g} s") from None
         if error and not (any_answer and error.status):
             timed_out = not error.status and time.monotonic() - began >= CONNECT_S
             raise UnreachableError(str(error)) if timed_out else error
 
     began = time.monotonic()
-    while_busy(ask_in_time, patience_s)
+    while_busy(ask_in_time, timeout_s)
 
 
-def while_busy(request: Callable[[], _Result], patience_s: float) -> _Result:
-    """Repeat a request for as long as the hub says that it is busy, up to `patience_s`."""
-    deadline, delays = time.monotonic() + patience_s, retry_delays(0.25, 4)
+def while_busy(request: Callable[[], _Result], timeout_s: float) -> _Result:
+    """Repeat a request for as long as the hub says that it is busy, up to `timeout_s`."""
+    deadline, delays = time.monotonic() + timeout_s, retry_delays(0.25, 4)
     while True:
         try:
             return request()
@@ -118,7 +121,7 @@ def _short_causes(hub: str) -> Iterator[None]:
         yield
     except HubError:
         raise
-    except Exception as error:  # which HTTP library's errors these are depends on its version
+    except Exception as error:  # Which HTTP library's errors these are depends on its version.
         answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if answer is not None:
             hint = "; check HF_TOKEN" if answer.status_code == 401 and token_header(hub) else ""

@@ -19,7 +19,10 @@ class Models:
         self._folder = Path(os.path.expanduser(folder)) if folder else None
 
     def find(self, name: str) -> Path | None:
-        """Where the model is, or None if it is not here. Uses no network. Raises `ModelError` if it is damaged."""
+        """Return where the model is, or None if it is not here.
+
+        This uses no network. Raises `ModelError` if it is damaged.
+        """
         if name not in self.NAMES:
             from streamseg.models.whisper import find_whisper
 
@@ -31,7 +34,7 @@ class Models:
         return None
 
     def download(self, name: str) -> Path:
-        """Where the model is, after fetching it if it was not here. Raises `ModelError`."""
+        """Return where the model is, after fetching it if it was not here. Raises `ModelError`."""
         from streamseg.models.download import download
         from streamseg.models.whisper import download_whisper
 

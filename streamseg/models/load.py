@@ -41,7 +41,7 @@ def load_embedder(name: str, folder: Path | None) -> EmbedderWeights:
 
 
 def embedder_digest(name: str, folder: Path | None) -> str:
-    """The SHA-256 of the file that `load_embedder` reads. Downloads nothing."""
+    """Return the SHA-256 of the file that `load_embedder` reads. This downloads nothing."""
     path = None if folder is None and name in MODELS else _locate(name, folder)
     if path is None:
         return MODELS[name][0].sha256
@@ -49,7 +49,7 @@ def embedder_digest(name: str, folder: Path | None) -> str:
 
 
 def check_model(model: str, folder: Path | None) -> Path | None:
-    """Where `segmentation` or an embedder is, after loading it to be sure. Downloads nothing.
+    """Return where `segmentation` or an embedder is, after loading it to be sure. This downloads nothing.
 
     None means that the first use will download it. `ModelError` says why it cannot be used.
     """
@@ -60,16 +60,19 @@ def check_model(model: str, folder: Path | None) -> Path | None:
 
 
 def obtain(model: str, folder: Path | None) -> Path:
-    """The file of a model. An embedder has a stand-in, so its hub gets little time. Raises `MissingModelError`."""
+    """Return the file of a model.
+
+    An embedder has a stand-in, so its hub gets little time. Raises `MissingModelError`.
+    """
     return _find_or_download(model, folder, None if model == "segmentation" else OPTIONAL_ANSWER_S)
 
 
-def _find_or_download(model: str, folder: Path | None, patience_s: float | None = None) -> Path:
+def _find_or_download(model: str, folder: Path | None, timeout_s: float | None = None) -> Path:
     if path := _locate(model, folder):
         return path
-    from streamseg.models.download import download  # most starts need no HTTP client
+    from streamseg.models.download import download  # Most starts need no HTTP client.
 
-    return download(model, cache_folder(), patience_s)
+    return download(model, cache_folder(), timeout_s)
 
 
 def _locate(model: str, folder: Path | None) -> Path | None:
@@ -109,10 +112,11 @@ def _contents(path: Path) -> bytes:
 
 
 def _read(model: str, path: Path, build: Callable[[Tensors], _Weights]) -> _Weights:
-    file = next((file for file in MODELS.get(model, ()) if file.name == path.name), None)  # None for our own
+    # The built-in embedder has no published file.
+    file = next((file for file in MODELS.get(model, ()) if file.name == path.name), None)
     data = _contents(path)
     try:
-        with np.errstate(all="ignore"):  # what overflows is refused by its result
+        with np.errstate(all="ignore"):  # What overflows is refused by its result.
             weights = build(parse(data, path.suffix))
     except BadWeightsError as error:
         remedy = f"Replace it with the {file.size} bytes at {redact(file.url)}" if file else "Install streamseg again."

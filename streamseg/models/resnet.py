@@ -3,7 +3,7 @@
 from streamseg.models.tensors import Tensors, layer
 from streamseg.models.weights import Layer, ResidualBlock, ResNetWeights
 
-_STAGES = ((32, 3), (64, 4), (128, 6), (256, 3))  # channels, blocks
+_STAGES = ((32, 3), (64, 4), (128, 6), (256, 3))  # Each stage has its channels and its number of blocks.
 
 
 def resnet_weights(tensors: Tensors) -> ResNetWeights:

@@ -11,7 +11,7 @@ from streamseg.timebase import SAMPLE_RATE
 _LSTM_INPUTS = (60, 256, 256, 256)
 _DENSE = (("linear.0", 128, 256), ("linear.1", 128, 128), ("classifier", 7, 128))
 _LEAST_HZ = 50
-"""The lowest edge and the narrowest band of a Sinc filter."""
+"""These are the lowest edge and the narrowest band of a Sinc filter."""
 _FOLDED_SINC = "/sincnet/conv1d.0/Concat_2_output_0"
 """The published ONNX file has the finished filters under this name, and not their bands."""
 
@@ -39,7 +39,10 @@ def _layer(tensors: Tensors, name: str, *shape: int) -> Layer:
 
 
 def _sinc_filters(tensors: Tensors) -> Doubles:
-    """Forty learned bands, each as a cosine and a sine filter. The file holds the first half of the time axis."""
+    """Return forty learned bands, each as a cosine and a sine filter.
+
+    The file holds the first half of the time axis.
+    """
     if _FOLDED_SINC in tensors.names():
         return tensors.take(_FOLDED_SINC, 80, 1, 251)[:, 0]
     prefix = "sincnet.conv1d.0.filterbank"

@@ -26,7 +26,7 @@ class Tensors:
         return list(self._arrays)
 
     def take(self, name: str, *shape: int) -> Doubles:
-        """A tensor in float64, so that folding one into another rounds only once."""
+        """Return a tensor in float64, so that folding one into another rounds only once."""
         if name not in self._arrays:
             raise BadWeightsError(f"it lacks the tensor {name}")
         array = self._arrays[name]
@@ -40,7 +40,7 @@ class Tensors:
 
 
 def frozen(values: ArrayLike) -> Floats:
-    """`values` as `weights` promises them."""
+    """Return `values` as `weights` promises them."""
     array = np.array(values, np.float32, order="C")
     if not np.isfinite(array).all():
         raise BadWeightsError("its weights work out to NaN or infinity")
@@ -57,7 +57,7 @@ def affine(scale: ArrayLike, shift: ArrayLike) -> Affine:
 
 
 def _read_onnx(data: bytes) -> dict[str, NDArray[Any]]:
-    import onnx  # a start on a GPU has no other use for it
+    import onnx  # A start on a GPU has no other use for this slow import.
 
     # `to_array` would open any file that a tensor names as the place of its values.
     held = [tensor for tensor in onnx.load_from_string(data).graph.initializer if not tensor.data_location]
@@ -75,5 +75,5 @@ def parse(data: bytes, suffix: str) -> Tensors:
     read = {".safetensors": safetensors.numpy.load, ".onnx": _read_onnx}.get(suffix, read_checkpoint)
     try:
         return Tensors(read(data))
-    except Exception as error:  # a damaged pickle alone can raise nearly anything
+    except Exception as error:  # A damaged pickle alone can raise nearly anything.
         raise BadWeightsError(f"it is cut short or damaged ({str(error)[:200] or type(error).__name__})") from error

@@ -10,10 +10,10 @@ from typing import ClassVar, TypeAlias
 from streamseg.timebase import Floats
 
 NORM_EPSILON = 1e-5
-"""Added to the biased variance in every instance and batch norm."""
+"""This is added to the biased variance in every instance and batch norm."""
 LEAKY_SLOPE = 0.01
 POWERSET = ((), (0,), (1,), (2,), (0, 1), (0, 2), (1, 2))
-"""The slots that speak in each of the seven classes."""
+"""These are the slots that speak in each of the seven classes."""
 VARIANCE_FLOOR = 1e-10
 """Statistics pooling gives the mean over time, then the root of the unbiased variance, raised to at least this."""
 
@@ -61,7 +61,7 @@ class SegmentationWeights:
     sinc: Floats  # [80, 251]; rows 0-39 are even about tap 125, rows 40-79 odd
     norms: tuple[Affine, ...]  # [80], [60], [60]
     convs: tuple[Layer, ...]  # [60, 80, 5], [60, 60, 5]
-    lstm: tuple[LstmLayer, ...]  # four
+    lstm: tuple[LstmLayer, ...]  # There are four.
     dense: tuple[Layer, ...]  # [128, 256], [128, 128]
     classifier: Layer  # [7, 128]
 
@@ -76,7 +76,7 @@ class ResidualBlock:
     first: Layer
     second: Layer
     shortcut: Layer | None
-    stride: tuple[int, int]  # mel, time
+    stride: tuple[int, int]  # The axes are mel and time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +99,11 @@ class DenseLayer:
 class DenseBlock:
     """Its `layers`, and then `transit(relu(norm(x)))`, which halves the channels."""
 
-    layers: tuple[DenseLayer, ...]  # 12, 24, 16, starting from 128, 256, 512 channels
-    dilation: int  # 1, 2, 2
+    layers: tuple[DenseLayer, ...]  # The blocks have 12, 24 and 16, and start from 128, 256 and 512 channels.
+    dilation: int  # The blocks have 1, 2 and 2.
     norm: Affine  # [512], [1024], [1024]
     transit: Layer  # [256, 512], [512, 1024], [512, 1024]; only the last has a bias that is not zero
-    means: Floats  # of each channel that `norm` reads, in training
+    means: Floats  # These are the training statistics of each channel that `norm` reads.
     deviations: Floats
 
 
@@ -119,14 +119,14 @@ class CampPlusWeights:
 
     taper: ClassVar[str] = "povey"
     gain: ClassVar[float] = 1.0
-    """What audio in [-1, 1] is multiplied by before the filterbank."""
+    """This says what audio in [-1, 1] is multiplied by before the filterbank."""
     segment_frames: ClassVar[int] = 100
 
     stem: Layer  # [32, 1, 3, 3]
-    residuals: tuple[ResidualBlock, ...]  # four, of 32 channels
+    residuals: tuple[ResidualBlock, ...]  # There are four, of 32 channels.
     reduce: Layer  # [32, 32, 3, 3]
     tdnn: Layer  # [128, 320, 5]
-    blocks: tuple[DenseBlock, ...]  # three
+    blocks: tuple[DenseBlock, ...]  # There are three.
     output: Layer  # [192, 1024]
 
 
@@ -143,7 +143,7 @@ class ResNetWeights:
     gain: ClassVar[float] = 32768.0
 
     stem: Layer  # [32, 1, 3, 3]
-    residuals: tuple[ResidualBlock, ...]  # 3, 4, 6 and 3, of 32, 64, 128 and 256 channels
+    residuals: tuple[ResidualBlock, ...]  # There are 3, 4, 6 and 3, of 32, 64, 128 and 256 channels.
     output: Layer  # [256, 5120]
 
 

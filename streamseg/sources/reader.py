@@ -10,7 +10,7 @@ from functools import partial
 from streamseg.sources.worker import POLL_S, Worker
 
 READ_BYTES = 1 << 18
-_TAIL_BYTES = 1 << 16  # holds the largest Ogg page
+_TAIL_BYTES = 1 << 16  # This holds the largest Ogg page.
 
 
 def wait_readable(worker: Worker, descriptor: int, timeout_s: float = math.inf) -> None:
@@ -26,7 +26,7 @@ def wait_readable(worker: Worker, descriptor: int, timeout_s: float = math.inf) 
 
 
 def receive(worker: Worker, descriptor: int, timeout_s: float = math.inf) -> bytes:
-    """Whatever a pipe or a socket has, as soon as it has any; nothing at its end."""
+    """Return whatever a pipe or a socket has, as soon as it has any; nothing at its end."""
     wait_readable(worker, descriptor, timeout_s)
     return os.read(descriptor, READ_BYTES)
 
@@ -43,19 +43,19 @@ class Reader:
     def __init__(self, fetch: Callable[[], bytes]) -> None:
         self.position = 0
         self.tail = b""
-        """The last bytes that were read."""
+        """These are the last bytes that were read."""
         self._fetch = fetch
         self._buffer = bytearray()
         self._ended = False
         self._error: Exception | None = None
 
     def peek(self, count: int) -> bytes:
-        """The next `count` bytes, left to be read. Fewer only at the end."""
+        """Return the next `count` bytes, left to be read. There are fewer only at the end."""
         self._fill(count)
         return bytes(self._buffer[:count])
 
     def buffered(self, most: int) -> bytes:
-        """What has arrived, left to be read."""
+        """Return what has arrived, left to be read."""
         return bytes(self._buffer[:most])
 
     def read(self, most: int = READ_BYTES) -> bytes:
@@ -96,7 +96,7 @@ class FileReader(Reader):
 
         super().__init__(fetch)
         self.size = size
-        self._end = 1 << 62  # a file that grows while it is read is followed
+        self._end = 1 << 62  # A file that grows while it is read is followed.
         self._worker, self._read_at, self._start = worker, read_at, start
 
     def part(self, start: int, end: int) -> "FileReader":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.items import Item, Loss, Notice
 from streamseg.errors import SourceError, StreamsegError
 from streamseg.retry import retry_delays
 from streamseg.sources.network.sender_clock import SenderClock
@@ -25,9 +25,10 @@ class Attempt:
     def __init__(self, *, follows_loss: bool, last_packet: tuple[int, int] | None = None) -> None:
         self.follows_loss = follows_loss
         self.last_packet = last_packet
-        """The sender and number of the last RTP packet, of this connection or else the one before."""
+        """These are the sender and number of the last RTP packet, of this connection or else the one before."""
         self.keeps_time = False
-        """Whether the connection goes on from where the last one stopped, and reports what was missed itself."""
+        """This says whether the connection goes on from where the last one stopped, and reports what was missed itself.
+        """
         self.first_at = self.last_at = time.monotonic()
         self._empty = True
 
@@ -37,7 +38,7 @@ class Attempt:
             self.first_at, self._empty = self.last_at, False
 
 
-class Dropped(SourceError):
+class ConnectionLost(SourceError):
     """A connection failed. `detail` says why in a few words. The message is for when it was the first."""
 
     def __init__(self, label: str, reason: object, remedy: str) -> None:
@@ -53,8 +54,8 @@ class Fatal(SourceError):
         return cls(f"The rest of {label} cannot be read: {reason}. Check that its URL and credentials are still valid.")
 
 
-def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, worker: Worker) -> Iterator[Piece]:
-    """The audio of one connection after another, until one ends without an error.
+def reconnecting(connect: Callable[[Attempt], Iterator[Item]], label: str, worker: Worker) -> Iterator[Item]:
+    """Yield the audio of one connection after another, until one ends without an error.
 
     An error before any audio is final, as it is most likely a wrong address. After that, only `Fatal` is.
     """
@@ -62,33 +63,33 @@ def reconnecting(connect: Callable[[Attempt], Iterator[Piece]], label: str, work
     delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
     attempt = Attempt(follows_loss=False)
     while True:
-        clock: SenderClock | None = None  # from the connection's first audio on
+        clock: SenderClock | None = None  # It is set at the connection's first audio.
         given_s = 0.0
-        truncations: list[Piece] = []
+        truncations: list[Item] = []
         try:
-            for piece in connect(attempt):
-                if isinstance(piece, Notice) and piece.code == "truncated":
-                    truncations.append(piece)  # not reported if the connection dropped, which explains it
+            for item in connect(attempt):
+                if isinstance(item, Notice) and item.code == "truncated":
+                    truncations.append(item)  # It is not reported if the connection drops, because that explains it.
                     continue
-                if not clock and isinstance(piece, np.ndarray):
+                if not clock and isinstance(item, np.ndarray):
                     clock = SenderClock(attempt.first_at)
                     if lost_at is not None:
                         _log.info("Audio from %s is back", label)
                         if not attempt.keeps_time:
                             yield Loss(max(1, round((attempt.first_at - lost_at) * SAMPLE_RATE)), "source_lost")
-                if clock and not isinstance(piece, Notice):
-                    given_s += (piece.samples if isinstance(piece, Loss) else len(piece)) / SAMPLE_RATE
+                if clock and not isinstance(item, Notice):
+                    given_s += (item.samples if isinstance(item, Loss) else len(item)) / SAMPLE_RATE
                     clock.add_audio(given_s, attempt.last_at)
                 if clock or lost_at is None or attempt.keeps_time:
-                    yield piece
+                    yield item
         except Fatal:
             raise
         except StreamsegError as error:
             if clock:
-                lost_at = attempt.last_at - (clock.position_s(attempt.last_at) - given_s)  # its last audio may be old
-                reason = error.detail if isinstance(error, Dropped) else str(error).rstrip(".")
+                lost_at = attempt.last_at - (clock.position_s(attempt.last_at) - given_s)  # Its last audio may be old.
+                reason = error.detail if isinstance(error, ConnectionLost) else str(error).rstrip(".")
                 yield Notice("source_lost", f"Lost {label}: {reason}. Trying again until it is back.", outage=True)
-                if attempt.last_at - attempt.first_at > 1:  # a connection that breaks at once does not reset the waits
+                if attempt.last_at - attempt.first_at > 1:  # A connection that breaks at once does not reset the waits.
                     delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
             elif lost_at is None:
                 raise

@@ -16,10 +16,10 @@ class Request:
     channel: int | None = None
     split_channels: bool = False
     track: int | None = None
-    from_stranger: bool = False
+    untrusted: bool = False
 
     def stated_format(self, encoding: str, rate: int, channels: int) -> AudioFormat:
-        """The format that the source itself states, with the user's choice of channel."""
+        """Return the format that the source itself states, with the user's choice of channel."""
         if self.channel is not None and self.channel > channels:
             raise SettingsError(f"channel is {self.channel}, but {self.label} has only {channels}.", "Count from 1.")
         try:

@@ -12,12 +12,11 @@ from typing import Self, TypeAlias, cast
 
 import numpy as np
 
-from streamseg.audio.items import Loss, Piece
+from streamseg.audio.items import Item, Loss
 from streamseg.audio.mixing import MAX_SPLIT_CHANNELS
 from streamseg.audio.pcm import AudioFormat
 from streamseg.errors import SettingsError
-from streamseg.sources import chunks
-from streamseg.sources import multi_source as several
+from streamseg.sources import chunks, multi_source
 from streamseg.sources.local import files
 from streamseg.sources.local.microphone import read_microphone, read_system
 from streamseg.sources.network import sockets
@@ -45,11 +44,11 @@ class Source:
     at the pace of its speech. `live` says that a stream which falls behind should skip ahead; by default microphones,
     `system`, RTP, RTSP and UDP do. Messages call a path by its `label` attribute, if it has one.
 
-    With `split_channels` the audio is `[samples, channels]`, and the engine hears each channel apart. So it is with
+    With `split_channels` the audio is `[samples, channels]`, and the engine diarizes each channel apart. So it is with
     a list of specs or of sources, each of which is a channel.
 
         async with Source("meeting.flac") as source:
-            async for piece in source: ...
+            async for item in source: ...
     """
 
     def __init__(
@@ -77,9 +76,9 @@ class Source:
         self._is_named_file = False
         self._parts: list[Source] = []
         self._chunks: AsyncIterable[bytes] | None = None
-        self._work: Callable[[Worker], Iterable[Piece]] | None = None
+        self._work: Callable[[Worker], Iterable[Item]] | None = None
         self._worker: Worker | None = None
-        self._pieces: AsyncGenerator[Piece, None] | None = None
+        self._items: AsyncGenerator[Item, None] | None = None
 
         if isinstance(spec, list | tuple):
             name, has_own_pace = self._gather(spec, live)
@@ -87,7 +86,10 @@ class Source:
             name, has_own_pace = self._interpret(spec, bool(live))
         self.name = fit_stream_name(name)
         self.file_id = "_".join(printable(name).split()) or self.name if self._is_named_file else self.name
-        """Its name in RTTM. Scorers pair files by their stems, so that of a file keeps what a stream's name cannot."""
+        """This is its name in RTTM.
+
+        Scorers pair files by their stems, so that of a file keeps what a stream's name cannot.
+        """
         self.live: bool = has_own_pace if live is None else live
         self.paced: bool = self.live or realtime or has_own_pace
         self._realtime, self._has_own_pace = realtime and not has_own_pace, has_own_pace
@@ -107,18 +109,18 @@ class Source:
 
     async def __aenter__(self) -> Self:
         """Raises SourceError if it cannot be opened. A pipe or a listening socket is open before its audio comes."""
-        if self._pieces is not None:
+        if self._items is not None:
             raise SettingsError("This source is already open.", "Make a Source for each stream.")
         if self._parts:
-            pieces = self._side_by_side()
+            items = self._side_by_side()
         elif self._work is None:
             assert self._chunks is not None
-            pieces = chunks.convert_chunks(self._chunks, self._format or AudioFormat(channel=self._channel))
+            items = chunks.convert_chunks(self._chunks, self._format or AudioFormat(channel=self._channel))
         else:
             self._worker = Worker(self._work)
             self._worker.start()
-            pieces = self._take(self._worker)
-        self._pieces = _paced(pieces) if self._realtime else pieces
+            items = self._take(self._worker)
+        self._items = _paced(items) if self._realtime else items
         try:
             if self._worker is not None:
                 await self._worker.opened()
@@ -136,19 +138,19 @@ class Source:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        pieces, self._pieces = self._pieces, None
+        items, self._items = self._items, None
         if self._worker is not None:
             await self._worker.stop()
-        if pieces is not None:
-            with contextlib.suppress(RuntimeError):  # another task is still reading it
-                await pieces.aclose()
+        if items is not None:
+            with contextlib.suppress(RuntimeError):  # Another task is still reading it.
+                await items.aclose()
         for part in self._parts:
             await part.__aexit__()
 
-    def __aiter__(self) -> AsyncIterator[Piece]:
-        if self._pieces is None:
+    def __aiter__(self) -> AsyncIterator[Item]:
+        if self._items is None:
             raise SettingsError("This source is not open.", "Read it inside `async with source`.")
-        return self._pieces
+        return self._items
 
     def _gather(self, specs: "Sequence[Spec | Source]", live: bool | None) -> tuple[str, bool]:
         """Make a part of each spec. Returns a name for them all, and whether they are lined up by the clock."""
@@ -165,18 +167,18 @@ class Source:
         by_clock = any(part._has_own_pace or (part.live and not part._file) for part in self._parts)
         return "-".join(part.name for part in self._parts), by_clock
 
-    async def _side_by_side(self) -> AsyncGenerator[Piece, None]:
-        parts = [cast(AsyncGenerator[Piece, None], aiter(part)) for part in self._parts]
+    async def _side_by_side(self) -> AsyncGenerator[Item, None]:
+        parts = [cast(AsyncGenerator[Item, None], aiter(part)) for part in self._parts]
         if self._has_own_pace:
             timed = zip(self._parts, parts, strict=True)
-            joint = several.by_clock(
-                [pieces if part.live and not part._file else _paced(pieces) for part, pieces in timed]
+            joint = multi_source.by_clock(
+                [items if part.live and not part._file else _paced(items) for part, items in timed]
             )
         else:
-            joint = several.by_samples(parts, [part.offset - self.offset for part in self._parts])
+            joint = multi_source.by_samples(parts, [part.offset - self.offset for part in self._parts])
         async with contextlib.aclosing(joint):
-            async for piece in joint:
-                yield piece
+            async for item in joint:
+                yield item
 
     def _interpret(self, spec: object, live: bool) -> tuple[str, bool]:
         """Choose how to read `spec`. Returns a name for it, and whether its audio comes whether or not it is read."""
@@ -219,54 +221,56 @@ class Source:
             _log.warning("The encoding, rate and channels given are not used: %s states its own", label)
         return Request(label, None if states_format else headerless, self._channel, self._split, self._track)
 
-    async def _take(self, worker: Worker) -> AsyncGenerator[Piece, None]:
+    async def _take(self, worker: Worker) -> AsyncGenerator[Item, None]:
         given = None if self._chunks is None else aiter(self._chunks)
-        while (pieces := await worker.take()) is not None:
-            for piece in pieces:
-                yield piece
-            if not pieces and given is not None:  # taking no more than the decoder needs slows the sender
+        while (items := await worker.take()) is not None:
+            for item in items:
+                yield item
+            if not items and given is not None:  # Taking no more than the decoder needs slows the sender.
                 while (chunk := await anext(given, None)) is not None and not len(chunk):
                     pass
                 worker.give_chunk(b"" if chunk is None else bytes(chunk))
 
 
-def _read_network(place: Address | Path, request: Request, live: bool, worker: Worker) -> Iterator[Piece]:
+def _read_network(place: Address | Path, request: Request, live: bool, worker: Worker) -> Iterator[Item]:
     if isinstance(place, Address) and place.scheme in ("http", "https"):
-        from streamseg.sources.network import urls  # loads httpx and PyAV
+        from streamseg.sources.network import urls  # This loads httpx and PyAV.
 
         return urls.read_http(place, request, live, worker)
 
-    def connect(attempt: Attempt) -> Iterator[Piece]:
+    def connect(attempt: Attempt) -> Iterator[Item]:
         if isinstance(place, Address) and place.scheme in ("tcp", "udp"):
             plain = sockets.connect_tcp if place.scheme == "tcp" else sockets.connect_udp
             return plain(place, request, worker, attempt)
 
-        from streamseg.sources.network import rtp_listener as calls  # loads PyAV
-        from streamseg.sources.network import rtsp
+        from streamseg.sources.network import (
+            rtp_listener,  # This loads PyAV.
+            rtsp,
+        )
 
         if isinstance(place, Path):
-            return calls.connect_sdp(place, request, worker, attempt)
+            return rtp_listener.connect_sdp(place, request, worker, attempt)
         if place.scheme == "rtp":
-            return calls.connect_rtp(place, request, worker, attempt)
+            return rtp_listener.connect_rtp(place, request, worker, attempt)
         return rtsp.connect_rtsp(place, request, worker, attempt)
 
     return reconnecting(connect, request.label, worker)
 
 
-async def _paced(pieces: AsyncGenerator[Piece, None]) -> AsyncGenerator[Piece, None]:
-    """No sample before its time. Each is timed from the first, so delays do not add up."""
+async def _paced(items: AsyncGenerator[Item, None]) -> AsyncGenerator[Item, None]:
+    """Yield no sample before its time. Each is timed from the first, so delays do not add up."""
     clock = asyncio.get_running_loop().time
     started_at: float | None = None
     given = 0
-    async with contextlib.aclosing(pieces):
-        async for piece in pieces:
-            if not isinstance(piece, np.ndarray):
-                given += piece.samples if isinstance(piece, Loss) else 0
-                yield piece
+    async with contextlib.aclosing(items):
+        async for item in items:
+            if not isinstance(item, np.ndarray):
+                given += item.samples if isinstance(item, Loss) else 0
+                yield item
                 continue
             started_at = clock() if started_at is None else started_at
-            for start in range(0, len(piece), PACED_SAMPLES):
-                part = piece[start : start + PACED_SAMPLES]
+            for start in range(0, len(item), PACED_SAMPLES):
+                part = item[start : start + PACED_SAMPLES]
                 given += len(part)
                 await asyncio.sleep(started_at + given / SAMPLE_RATE - clock())
                 yield part

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from streamseg.audio.items import Piece
+from streamseg.audio.items import Item
 from streamseg.timebase import SAMPLE_RATE
 
 QUEUE_SAMPLES = 30 * SAMPLE_RATE
-QUEUE_PIECES = 4096
+QUEUE_ITEMS = 4096
 POLL_S = 0.05
-"""The longest that a thread waits before it looks whether it should stop."""
+"""This is the longest that a thread waits before it looks whether it should stop."""
 THREAD_NAME = "streamseg-source"
 _JOIN_S = 0.5
 _CHUNK_WAIT_S = 0.003
@@ -31,18 +31,18 @@ class Worker:
     leaving a source nor the process should wait for that.
     """
 
-    def __init__(self, work: Callable[["Worker"], Iterable[Piece]]) -> None:
+    def __init__(self, work: Callable[["Worker"], Iterable[Item]]) -> None:
         self.duration: float | None = None
-        """The length of the recording, once `work` knows it."""
+        """This is the length of the recording, once `work` knows it."""
         self.offset = 0.0
-        """How long after the start of its file the sound begins."""
+        """This says how long after the start of its file the sound begins."""
         self.tracks = 1
-        self.gathered: Callable[[], list[Piece]] = list
+        self.gathered: Callable[[], list[Item]] = list
         """This gives up the audio that `work` has decoded and not yet yielded."""
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._lock = threading.Condition()
-        self._pieces: list[Piece] = []
+        self._items: list[Item] = []
         self._samples = 0
         self._is_open = self._stopped = self._finished = self._wants_chunk = self._loop_waits = False
         self._chunk = b""
@@ -55,20 +55,23 @@ class Worker:
         self._thread.start()
 
     async def opened(self) -> None:
-        """Wait for the first piece, or for `work` to say that it is open. Raises what kept it from opening."""
+        """Wait for the first item, or for `work` to say that it is open. Raises what kept it from opening."""
         await self._until(lambda: self._is_open or self._finished)
         if self._error is not None and not self._is_open:
             raise self._error
 
-    async def take(self) -> list[Piece] | None:
-        """All that is queued, with neighbouring audio joined. Empty when `work` needs a chunk; None at the end."""
-        await asyncio.sleep(0)  # a fast source must not keep the loop to itself
-        await self._until(lambda: bool(self._pieces) or self._wants_chunk or self._finished)
+    async def take(self) -> list[Item] | None:
+        """Return all that is queued, with neighbouring audio joined.
+
+        The list is empty when `work` needs a chunk, and None stands for the end.
+        """
+        await asyncio.sleep(0)  # A fast source must not keep the loop to itself.
+        await self._until(lambda: bool(self._items) or self._wants_chunk or self._finished)
         with self._lock:
-            pieces, self._pieces, self._samples = self._pieces, [], 0
+            items, self._items, self._samples = self._items, [], 0
             self._lock.notify_all()
-        if pieces or self._wants_chunk:
-            return _joined(pieces)
+        if items or self._wants_chunk:
+            return _joined(items)
         if self._error is not None:
             raise self._error
         return None
@@ -119,7 +122,7 @@ class Worker:
         self.raise_if_stopped()
 
     def request_chunk(self) -> bytes:
-        """Bytes that only the loop can fetch; it gives them to `give_chunk`."""
+        """Return bytes that only the loop can fetch; it gives them to `give_chunk`."""
         with self._lock:
             self._wants_chunk = True
             self._lock.notify_all()
@@ -128,10 +131,10 @@ class Worker:
         self.raise_if_stopped()
         return self._chunk
 
-    def _run(self, work: Callable[["Worker"], Iterable[Piece]]) -> None:
+    def _run(self, work: Callable[["Worker"], Iterable[Item]]) -> None:
         try:
-            for piece in work(self):
-                self.put(piece)
+            for item in work(self):
+                self.put(item)
         except Stopped:
             pass
         except Exception as error:
@@ -139,14 +142,14 @@ class Worker:
         self._finished = True
         self._wake()
 
-    def put(self, piece: Piece) -> None:
+    def put(self, item: Item) -> None:
         with self._lock:
-            while not self._stopped and (self._samples >= QUEUE_SAMPLES or len(self._pieces) >= QUEUE_PIECES):
+            while not self._stopped and (self._samples >= QUEUE_SAMPLES or len(self._items) >= QUEUE_ITEMS):
                 self._lock.wait()
             self.raise_if_stopped()
-            self._pieces.append(piece)
-            self._samples += len(piece) if isinstance(piece, np.ndarray) else 0
-            if len(self._pieces) == 1:
+            self._items.append(item)
+            self._samples += len(item) if isinstance(item, np.ndarray) else 0
+            if len(self._items) == 1:
                 self.set_open()
 
     def _wake(self) -> None:
@@ -155,9 +158,9 @@ class Worker:
                 self._loop.call_soon_threadsafe(self._changed.set)
 
 
-def _joined(pieces: list[Piece]) -> list[Piece]:
-    joined: list[Piece] = []
-    for shape, group in itertools.groupby(pieces, lambda piece: isinstance(piece, np.ndarray) and piece.shape[1:]):
+def _joined(items: list[Item]) -> list[Item]:
+    joined: list[Item] = []
+    for shape, group in itertools.groupby(items, lambda item: isinstance(item, np.ndarray) and item.shape[1:]):
         run = list(group)
         joined += [np.concatenate(run)] if shape is not False and len(run) > 1 else run
     return joined

@@ -8,16 +8,18 @@ from hypothesis import strategies as st
 
 from streamseg import AudioFormat, SettingsError, SourceError
 from streamseg.audio.pcm import Converter
-from tests.support.recordings import Heard, ffmpeg
+from tests.support.recordings import Collected, ffmpeg
 
 
 def convert(format, *parts):
     converter = Converter(format)
-    return Heard([piece for part in parts for piece in converter.convert(part)] + converter.flush())
+    return Collected([item for part in parts for item in converter.convert(part)] + converter.flush())
 
 
-def notice_places(heard):
-    return [(Heard(heard.pieces[:i]).seconds, p.code) for i, p in enumerate(heard.pieces) if isinstance(p, tuple)]
+def notice_places(received):
+    return [
+        (Collected(received.items[:i]).seconds, p.code) for i, p in enumerate(received.items) if isinstance(p, tuple)
+    ]
 
 
 @given(
@@ -70,9 +72,9 @@ def test_resampling_keeps_the_band_of_the_highest_filters_and_removes_what_would
 def test_audio_after_a_flush_is_resampled_afresh_however_short(rate):
     noise, converter = np.random.default_rng(0).standard_normal(rate), Converter(AudioFormat(rate=rate))
     for count in (rate, 6, 60, rate):
-        heard = Heard(converter.convert(noise[:count]) + converter.flush())
-        assert len(heard.audio) == count * 16000 // rate
-        assert np.array_equal(heard.audio, convert(AudioFormat(rate=rate), noise[:count]).audio)
+        received = Collected(converter.convert(noise[:count]) + converter.flush())
+        assert len(received.audio) == count * 16000 // rate
+        assert np.array_equal(received.audio, convert(AudioFormat(rate=rate), noise[:count]).audio)
 
 
 def test_channels_are_mixed_or_picked():
@@ -82,23 +84,23 @@ def test_channels_are_mixed_or_picked():
 
 
 def test_bad_samples_become_silence_with_one_notice_at_the_first():
-    heard = convert(AudioFormat(), np.array([0.5, np.nan, 1e300]), np.array([-np.inf, 0.25], np.float16))
-    assert heard.audio.tolist() == [0.5, 0, 0, 0, 0.25]
-    assert notice_places(heard) == [(1 / 16000, "bad_samples")]
+    received = convert(AudioFormat(), np.array([0.5, np.nan, 1e300]), np.array([-np.inf, 0.25], np.float16))
+    assert received.audio.tolist() == [0.5, 0, 0, 0, 0.25]
+    assert notice_places(received) == [(1 / 16000, "bad_samples")]
 
 
 def test_results_do_not_alias_the_input():
     array, buffer = np.ones(4, np.float32), bytearray(np.ones(4, "<f4").tobytes())
     converter = Converter(AudioFormat("f32le"))
-    heard = Heard(converter.convert(array) + converter.convert(buffer))
+    received = Collected(converter.convert(array) + converter.convert(buffer))
     array[:], buffer[:] = 0, bytes(16)
-    assert heard.audio.tolist() == [1] * 8
+    assert received.audio.tolist() == [1] * 8
 
 
 def test_flush_tells_of_half_a_sample_and_starts_afresh():
     converter = Converter(AudioFormat())
     converter.convert(b"\0\0\1")
-    assert Heard(converter.flush()).codes == ["truncated"]
+    assert Collected(converter.flush()).codes == ["truncated"]
     assert converter.convert(b"\0\x40")[0].tolist() == [0.5]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from streamseg import AudioFormat, Source, SourceError, StreamsegError
 from streamseg.sources.chunks import MAX_BYTES_WITHOUT_AUDIO
-from tests.support.recordings import Heard, Listener, chunked, encode, match, read, s16le, talk
+from tests.support.recordings import BackgroundReader, Collected, chunked, encode, match, read, s16le, talk
 
 CONTAINER = AudioFormat("container")
 KINDS = {
@@ -28,7 +28,7 @@ async def test_headerless_chunks_need_no_thread():
     before = threading.active_count()
     async with Source(chunked(s16le(talk()), 333)) as source:
         assert threading.active_count() <= before
-        assert np.array_equal(Heard([piece async for piece in source]).audio, talk())
+        assert np.array_equal(Collected([item async for item in source]).audio, talk())
 
 
 @pytest.mark.parametrize(("kind", "size"), [("webm", 1), ("webm", 777), ("ogg", 13), ("vorbis", 100), ("pcm", 1001)])
@@ -43,18 +43,18 @@ async def test_a_container_cut_at_any_byte_is_decoded_whole(kind, size):
 
 @pytest.mark.parametrize("kind", ["webm", "ogg"])
 async def test_audio_is_given_before_more_bytes_are_asked_for(kind):
-    data, heard, behind_s = recording(kind), Heard(), []
+    data, received, behind_s = recording(kind), Collected(), []
 
     async def client():
         for start in range(0, len(data), 200):
             yield data[start : start + 200]
             if start in (1600, 2400, 4000):
                 so_far = await read(chunked(data[: start + 200], 1 << 30), format=CONTAINER)
-                behind_s.append(so_far.seconds - heard.seconds)
+                behind_s.append(so_far.seconds - received.seconds)
 
     async with Source(client(), format=CONTAINER) as source:
-        async for piece in source:
-            heard.pieces.append(piece)
+        async for item in source:
+            received.items.append(item)
     assert max(behind_s) < 0.06  # what the resampler holds
 
 
@@ -81,10 +81,10 @@ async def test_no_other_format_is_opened(data, disguise):
 
 @pytest.mark.parametrize("options", [KINDS["mp4"], "-f wav -ar 44100", "-f wav -c:a pcm_s24le"])
 async def test_safaris_mp4_and_wav_are_containers_too(options):
-    heard = await read(chunked(encode(talk(2), "-", options), 777), format=CONTAINER)
-    assert heard.seconds == pytest.approx(2, abs=0.05)
-    assert match(talk(1), heard.audio) == pytest.approx((0, 1), abs=0.05)
-    assert not heard.notices
+    received = await read(chunked(encode(talk(2), "-", options), 777), format=CONTAINER)
+    assert received.seconds == pytest.approx(2, abs=0.05)
+    assert match(talk(1), received.audio) == pytest.approx((0, 1), abs=0.05)
+    assert not received.notices
 
 
 async def test_an_mp4_whose_index_comes_last_is_refused_for_that(tmp_path):
@@ -99,7 +99,7 @@ async def test_an_unusual_codec_is_refused():
 
 
 async def test_no_bytes_are_no_audio():
-    assert not (await read(chunked(b"", 1), format=CONTAINER)).pieces
+    assert not (await read(chunked(b"", 1), format=CONTAINER)).items
 
 
 @pytest.mark.parametrize("kind", ["webm", "ogg"])
@@ -154,12 +154,12 @@ async def test_the_senders_failure_comes_after_its_audio():
         yield data
         raise ConnectionResetError
 
-    heard = Heard()
+    received = Collected()
     with pytest.raises(ConnectionResetError):
         async with Source(client(), format=CONTAINER) as source:
-            async for piece in source:
-                heard.pieces.append(piece)
-    assert heard.seconds > 1.9
+            async for item in source:
+                received.items.append(item)
+    assert received.seconds > 1.9
 
 
 async def test_leaving_a_silent_client_ends_the_thread():
@@ -170,8 +170,8 @@ async def test_leaving_a_silent_client_ends_the_thread():
         await asyncio.Event().wait()
 
     before = set(threading.enumerate())
-    async with Listener(Source(client(), format=CONTAINER)) as heard:
-        await heard.until(lambda: heard.seconds > 1)
+    async with BackgroundReader(Source(client(), format=CONTAINER)) as received:
+        await received.until(lambda: received.seconds > 1)
         (thread,) = set(threading.enumerate()) - before
     thread.join(30)
     assert not thread.is_alive()

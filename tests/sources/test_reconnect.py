@@ -18,7 +18,7 @@ def test_old_audio_from_a_stalled_link_does_not_shorten_the_gap(monkeypatch, old
             attempt.received()
             yield np.zeros(1600, np.float32)
         if not attempt.follows_loss:
-            raise reconnect.Dropped("the camera", "reset", "")
+            raise reconnect.ConnectionLost("the camera", "reset", "")
 
-    pieces = reconnect.reconnecting(connect, "the camera", SimpleNamespace(sleep=lambda seconds: None))
-    assert [piece.samples / 16000 for piece in pieces if isinstance(piece, Loss)] == [pytest.approx(lost_s + 0.1)]
+    items = reconnect.reconnecting(connect, "the camera", SimpleNamespace(sleep=lambda seconds: None))
+    assert [item.samples / 16000 for item in items if isinstance(item, Loss)] == [pytest.approx(lost_s + 0.1)]

@@ -43,44 +43,44 @@ async def chunked(data, size):
         yield data[start : start + size]
 
 
-class Heard:
-    """The pieces of a source so far."""
+class Collected:
+    """The items of a source so far."""
 
-    def __init__(self, pieces=()):
-        self.pieces = list(pieces)
+    def __init__(self, items=()):
+        self.items = list(items)
 
     @property
     def audio(self):
-        return np.concatenate([np.empty(0, np.float32), *(p for p in self.pieces if isinstance(p, np.ndarray))])
+        return np.concatenate([np.empty(0, np.float32), *(p for p in self.items if isinstance(p, np.ndarray))])
 
     @property
     def seconds(self):
-        return sum(len(piece) for piece in self.pieces if isinstance(piece, np.ndarray)) / 16000
+        return sum(len(item) for item in self.items if isinstance(item, np.ndarray)) / 16000
 
     @property
     def losses(self):
-        return [piece for piece in self.pieces if isinstance(piece, Loss)]
+        return [item for item in self.items if isinstance(item, Loss)]
 
     @property
     def notices(self):
-        return [piece for piece in self.pieces if isinstance(piece, Notice)]
+        return [item for item in self.items if isinstance(item, Notice)]
 
     @property
     def codes(self):
         return [notice.code for notice in self.notices]
 
     def after_loss(self):
-        cuts = [index for index, piece in enumerate(self.pieces) if isinstance(piece, Loss)]
-        return Heard(self.pieces[cuts[-1] + 1 :] if cuts else ())
+        cuts = [index for index, item in enumerate(self.items) if isinstance(item, Loss)]
+        return Collected(self.items[cuts[-1] + 1 :] if cuts else ())
 
 
 async def read(spec, **options):
     async with Source(spec, **options) as source:
-        return Heard([piece async for piece in source])
+        return Collected([item async for item in source])
 
 
-class Listener(Heard):
-    """`async with Listener(source)` reads an endless source in the background."""
+class BackgroundReader(Collected):
+    """`async with BackgroundReader(source)` reads an endless source in the background."""
 
     def __init__(self, source):
         super().__init__()
@@ -97,8 +97,8 @@ class Listener(Heard):
         await self._source.__aexit__()
 
     async def _read(self):
-        async for piece in self._source:
-            self.pieces.append(piece)
+        async for item in self._source:
+            self.items.append(item)
 
     async def until(self, condition):
         async with asyncio.timeout(60):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamseg import TurnEnded
-from streamseg.apps.evaluation.heard import Heard
+from streamseg.apps.evaluation.live_labels import LiveLabels
 from streamseg.apps.evaluation.scoring import Turn
 from streamseg.engine.event_builder import Narrator
 from streamseg.models.diarizer import OLDEST_AGE_CLIPS
@@ -54,7 +54,7 @@ def turns(events):
 
 def merged_turns(events):
     """The turns under the ids that their speakers have in the end."""
-    heard = Heard()
+    heard = LiveLabels()
     for event in events:
         heard.add(event)
     return heard.merged_turns

@@ -20,12 +20,15 @@ _SHORTEST_WORD_MS = 10
 
 
 def is_word(value: Any) -> bool:
-    """Whether the value is a single word, whose neighbours are on other lines."""
+    """Return whether the value is a single word, whose neighbours are on other lines."""
     return isinstance(value, dict) and ("word" in value or "start" in value) and "words" not in value
 
 
 def document_words(value: Any, last_s: float) -> list[Word]:
-    """The words in `value`. Any that have no times follow `last_s`. The caller adds to an error where the value is."""
+    """Return the words in `value`.
+
+    Any that have no times follow `last_s`. The caller adds to an error where the value is.
+    """
     match value:
         case {"words": list(items)}:
             return whole_words(_timed(items, value, last_s), value.get("text", value.get("transcript")))
@@ -63,7 +66,7 @@ def _segment_words(segments: list[Any]) -> Iterator[Word]:
 
 
 def _deepgram(channels: list[Any]) -> list[Word]:
-    """The best alternative of every channel, merged by time."""
+    """Return the best alternative of every channel, merged by time."""
     words: list[Word] = []
     for number, channel in enumerate(channels, 1):
         match channel:
@@ -75,7 +78,10 @@ def _deepgram(channels: list[Any]) -> list[Word]:
 
 
 def _whisper_cpp(segment: Any) -> list[Any]:
-    """The segment's tokens if they are timed and whole, or else the segment. A token may hold part of a character."""
+    """Return the segment's tokens if they are timed and whole, or else the segment.
+
+    A token may hold part of a character.
+    """
     match segment:
         case {"tokens": list(tokens)} if any(map(_has_offsets, tokens)) and "\ufffd" not in str(tokens):
             return list(map(_with_offsets, tokens))
@@ -103,7 +109,7 @@ def _transformers(chunk: Any) -> Any:
 
 
 def _phrases(items: list[Any], last_s: float) -> list[Word]:
-    """Whole words from items that may be tokens, words or phrases, as the recogniser's options have it."""
+    """Return whole words from items that may be tokens, words or phrases, as the recogniser's options have it."""
     items = [item for item in items if item != {"text": ""}]
     return [
         Word(part.word, round(part.start, 3), round(part.end, 3))
@@ -113,7 +119,7 @@ def _phrases(items: list[Any], last_s: float) -> list[Word]:
 
 
 def _in_common_form(items: list[Any], document: dict[str, Any]) -> list[Any]:
-    """`items` with Deepgram's punctuation in `word`, and with AssemblyAI's milliseconds as seconds."""
+    """Return `items` with Deepgram's punctuation in `word`, and with AssemblyAI's milliseconds as seconds."""
     if _are_in_milliseconds(items, document):
         return [_from_milliseconds(item, item["start"], item["end"]) for item in items]
     return [
@@ -123,7 +129,7 @@ def _in_common_form(items: list[Any], document: dict[str, Any]) -> list[Any]:
 
 
 def _are_in_milliseconds(items: list[Any], document: dict[str, Any]) -> bool:
-    """Whether the words have AssemblyAI's keys, and whole-numbered times that would be too long as seconds."""
+    """Return whether the words have AssemblyAI's keys, and whole-numbered times that would be too long as seconds."""
     keys = {"text", "start", "end"} if "audio_duration" in document else {"text", "start", "end", "confidence"}
     if not (items and all(isinstance(item, dict) and keys <= item.keys() for item in items)):
         return False
@@ -136,7 +142,7 @@ def _from_milliseconds(item: dict[str, Any], start: Any, end: Any) -> dict[str, 
 
 
 def _number(value: Any) -> float:
-    """The value as a number, or NaN, which stands for a missing time."""
+    """Return the value as a number, or NaN, which stands for a missing time."""
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
@@ -148,7 +154,10 @@ def _is_untimed(item: object) -> bool:
 
 
 def _timed(items: list[Any], segment: dict[str, Any], last_s: float) -> list[Word]:
-    """`items` as words. Those with no times share the room between their neighbours, or the ends of `segment`."""
+    """Return `items` as words.
+
+    Those with no times share the room between their neighbours, or the ends of `segment`.
+    """
     bounds = Word("", last_s, last_s)
     items = _in_common_form(items, segment)
     if any(map(_is_untimed, items)) and is_time(segment.get("start")) and is_time(segment.get("end")):

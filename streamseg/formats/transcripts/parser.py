@@ -14,7 +14,7 @@ from streamseg.transcript.spelling import whole_words
 from streamseg.transcript.words import Word
 
 MAX_VALUE_CHARACTERS = 200_000_000
-"""The longest line, JSON document or file of subtitles. An hour of Whisper's JSON has about two million."""
+"""This is the longest line, JSON document or file of subtitles. An hour of Whisper's JSON has about two million."""
 
 Found: TypeAlias = Word | SettingsError
 
@@ -43,7 +43,10 @@ class TranscriptParser:
         self._last_s = 0.0
 
     def feed(self, data: bytes) -> list[Found]:
-        """What `data` completes. Empty `data` is the end of the input. Raises `SettingsError` if nothing can follow."""
+        """Return what `data` completes.
+
+        Empty `data` is the end of the input. Raises `SettingsError` if nothing can follow.
+        """
         text = self._decode(data) + ("" if data else "\n")
         self._unread.write(text)
         if self._unread.tell() > MAX_VALUE_CHARACTERS:

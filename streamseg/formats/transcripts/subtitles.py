@@ -23,7 +23,7 @@ def is_subtitles(text: str) -> bool:
 
 
 def subtitle_words(text: str) -> Iterator[Word]:
-    """The words of a whole file. The message of a `SettingsError` starts with the number of the line."""
+    """Yield the words of a whole file. The message of a `SettingsError` starts with the number of the line."""
     text = text.replace("\ufeff", "")
     lines, is_webvtt = text.split("\n"), text.lstrip().startswith("WEBVTT")
     timings = [at for at, line in enumerate(lines) if "-->" in line and line.lstrip()[:1].isdigit()]
@@ -42,7 +42,7 @@ def subtitle_words(text: str) -> Iterator[Word]:
 
 
 def _cue_lines(lines: list[str], *, is_webvtt: bool, is_last: bool) -> list[str]:
-    """The plain text among the `lines` that lie between one cue's times and those of the next."""
+    """Return the plain text among the `lines` that lie between one cue's times and those of the next."""
     if is_webvtt:  # An empty line ends the cue, and notes or the next cue's name may follow.
         lines = [html.unescape(_TAG.sub("", line)) for line in lines[: [*lines, ""].index("")]]
     else:

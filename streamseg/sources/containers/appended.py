@@ -10,7 +10,7 @@ _HEAD_BYTES = 28
 
 
 def parts(reader: Reader) -> Iterator[Reader]:
-    """A reader for each file in `reader`: as a rule, there is one. Read each before asking for the next."""
+    """Yield a reader for each file in `reader`: as a rule, there is one. Read each before asking for the next."""
     first = reader.peek(8)
     if not _block(first, first)[0]:
         yield reader
@@ -20,12 +20,12 @@ def parts(reader: Reader) -> Iterator[Reader]:
         while _block(first, reader.peek(_HEAD_BYTES))[0]:
             chunks = _next_file(reader, first)
             yield Reader(partial(next, chunks, b""))
-            for _ in chunks:  # what the decoder has left
+            for _ in chunks:  # Skip what the decoder has left.
                 pass
 
 
 def _block(first: bytes, head: bytes) -> tuple[bool, float]:
-    """Whether the block at `head` begins a file like the one at `first`, and its length: infinite if unknown."""
+    """Return whether the block at `head` begins a file like the one at `first`, and its length: infinite if unknown."""
     length: float
     if first[4:] == b"ftyp":
         begins, length = head[4:8] == b"ftyp", int.from_bytes(head[8:16] if head[:4] == b"\0\0\0\1" else head[:4])
@@ -55,7 +55,7 @@ def _of_file(file: FileReader, first: bytes) -> Iterator[Reader]:
 
 
 def _next_file(reader: Reader, first: bytes) -> Iterator[bytes]:
-    """The bytes up to the start of another file."""
+    """Yield the bytes up to the start of another file."""
     left = _block(first, reader.peek(_HEAD_BYTES))[1]
     while data := reader.read(int(min(left, READ_BYTES))):
         yield data

@@ -1,10 +1,10 @@
-"""From a reader's bytes to pieces. Headerless audio and plain WAV are read here; the rest goes to FFmpeg."""
+"""From a reader's bytes to items. Headerless audio and plain WAV are read here; the rest goes to FFmpeg."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from streamseg.audio.items import Notice, Piece
+from streamseg.audio.items import Item, Notice
 from streamseg.audio.pcm import AudioFormat, Converter
 from streamseg.errors import SourceError
 from streamseg.sources.containers import appended, headers
@@ -15,25 +15,25 @@ from streamseg.sources.worker import Worker
 TAG_BYTES = 1 << 14
 
 
-def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool = False) -> Iterator[Piece]:
-    """All the audio in `reader`. A header counts for more than a format given by hand."""
-    heard = False
+def decode(worker: Worker, reader: Reader, request: Request, *, datagrams: bool = False) -> Iterator[Item]:
+    """Yield all the audio in `reader`. A header counts for more than a format given by hand."""
+    has_audio = False
     try:
         for part in appended.parts(reader):
-            for piece in _choose(worker, part, request, datagrams):
-                heard = heard or isinstance(piece, np.ndarray)
-                if heard or not isinstance(piece, Notice) or piece.code != "truncated":
-                    yield piece
+            for item in _choose(worker, part, request, datagrams):
+                has_audio = has_audio or isinstance(item, np.ndarray)
+                if has_audio or not isinstance(item, Notice) or item.code != "truncated":
+                    yield item
             part.raise_error()
     except SourceError:
-        reader.raise_error()  # a failed read explains what followed from it
+        reader.raise_error()  # A failed read explains what followed from it.
         raise
     reader.raise_error()
-    if not heard:
+    if not has_audio:
         raise request.no_audio()
 
 
-def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -> Iterator[Piece]:
+def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -> Iterator[Item]:
     if not reader.peek(1):
         raise SourceError(f"{request.label} is empty.", "Check the program that should give the audio.")
     if request.format is not None:
@@ -53,9 +53,9 @@ def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -
     # Read in order, fragmented MP4 shows only the length of its first fragment.
     hides_length = is_mp4 and not isinstance(reader, FileReader) and b"mvex" in reader.buffered(READ_BYTES)
     with media.open_reader(reader, request) as container:
-        recording = media.Recording(container, request, datagrams=datagrams)
+        recording = media.TrackDecoder(container, request, datagrams=datagrams)
         worker.duration = None if hides_length else recording.duration
-        yield from recording.pieces(worker, gather_s=0 if reader.size is None else 2)
+        yield from recording.items(worker, gather_s=0 if reader.size is None else 2)
     if is_mp4 and reader.size is None and not recording.decoded_s:
         raise SourceError(
             f"{request.label} is an MP4 file whose index comes last.", "Give it as a file, not through a pipe."
@@ -64,7 +64,7 @@ def _choose(worker: Worker, reader: Reader, request: Request, datagrams: bool) -
         yield request.truncated()
 
 
-def _headerless(worker: Worker, reader: Reader, format: AudioFormat) -> Iterator[Piece]:
+def _headerless(worker: Worker, reader: Reader, format: AudioFormat) -> Iterator[Item]:
     if reader.size is not None:
         worker.duration = reader.size // format.frame_bytes / format.rate
     converter = Converter(format)
@@ -73,8 +73,8 @@ def _headerless(worker: Worker, reader: Reader, format: AudioFormat) -> Iterator
     yield from converter.flush()
 
 
-def _wav_slices(worker: Worker, reader: Reader, request: Request, first: headers.WavHeader) -> Iterator[Piece]:
-    """A WAV file, and any that were appended to it. Slices of one format are resampled as one."""
+def _wav_slices(worker: Worker, reader: Reader, request: Request, first: headers.WavHeader) -> Iterator[Item]:
+    """Yield a WAV file, and any that were appended to it. Slices of one format are resampled as one."""
     wav: headers.WavHeader | None = first
     converter: Converter | None = None
     while wav:
@@ -90,24 +90,29 @@ def _wav_slices(worker: Worker, reader: Reader, request: Request, first: headers
             reader.read(wav.data_start)
             while data := audio.read():
                 yield from converter.convert(data)
-        elif request.from_stranger:
+        elif request.untrusted:
             raise SourceError(f"{request.label} goes on as WAV of another encoding.", "Keep to 16-bit, float or G.711.")
         else:
             from streamseg.sources.containers import media
 
             with media.open_reader(Reader(audio.read), request, ignore_length="1") as container:
-                yield from media.Recording(container, request).pieces(worker, gather_s=0 if reader.size is None else 2)
+                yield from media.TrackDecoder(container, request).items(
+                    worker, gather_s=0 if reader.size is None else 2
+                )
         if audio.is_longer:
             yield Notice("damaged", f"{request.label} is longer than its header says. All of it is read.")
         wav = headers.next_wav(reader)
     rest = converter.flush() if converter else []
     if audio.end is not None and reader.position < audio.end:
-        rest = [*(piece for piece in rest if isinstance(piece, np.ndarray)), request.truncated()]
+        rest = [*(item for item in rest if isinstance(item, np.ndarray)), request.truncated()]
     yield from rest
 
 
 def _wav_bytes(size: int, first: headers.WavHeader) -> int:
-    """How much of a file is audio. More than tags could fill after the first slice is taken for further slices."""
+    """Return how much of a file is audio.
+
+    More than tags could fill after the first slice is taken for further slices.
+    """
     end = first.data_end if first.data_end and 0 <= size - first.data_end < TAG_BYTES else size
     return end - first.data_start
 

@@ -17,11 +17,11 @@ _WAV_ENCODINGS = {(1, 16): "s16le", (3, 32): "f32le", (6, 8): "alaw", (7, 8): "m
 _WAV_START = re.compile(b"RIFF....WAVE", re.DOTALL)
 _WAV_EXTENSIBLE = 0xFFFE
 _WAV_HEADER_BYTES = 1 << 20
-_WAV_ENDLESS = 0x7FFF0000  # programs that write to a pipe state a size near 2 or 4 GiB
+_WAV_ENDLESS = 0x7FFF0000  # Programs that write to a pipe state a size near 2 or 4 GiB.
 
 
 def has_signature(reader: Reader) -> bool:
-    """Whether the bytes start as a media file does, and so cannot be headerless audio."""
+    """Return whether the bytes start as a media file does, and so cannot be headerless audio."""
     return reader.peek(8).startswith(_SIGNATURES + _ID3) or is_mp4(reader)
 
 
@@ -30,7 +30,7 @@ def is_mp4(reader: Reader) -> bool:
 
 
 def has_frames(reader: Reader) -> bool:
-    """Whether the bytes look like bare MP3, AAC or MPEG-TS, whose short marks count only if they repeat."""
+    """Return whether the bytes look like bare MP3, AAC or MPEG-TS, whose short marks count only if they repeat."""
     mark = reader.peek(2)
     if mark in _MP3_OR_AAC_FRAME:
         head = reader.peek(4096)
@@ -53,7 +53,7 @@ class WavHeader(NamedTuple):
 
 
 def wav_header(reader: Reader) -> WavHeader | None:
-    """The header, if this is a WAV file. Nothing is consumed.
+    """Return the header, if this is a WAV file. Nothing is consumed.
 
     FFmpeg hides that a WAV file is cut short, and reads 64 KiB of a live one before it gives the first sample.
     """
@@ -88,7 +88,10 @@ def next_wav(reader: Reader) -> WavHeader | None:
 
 
 def bytes_before_wav(reader: Reader) -> int:
-    """How many of the bytes that have come are sure to lie before any WAV header. None do at one, and at the end."""
+    """Return how many of the bytes that have come are sure to lie before any WAV header.
+
+    The answer is 0 at a header and at the end.
+    """
     if reader.peek(1) == b"R" and _WAV_START.match(reader.peek(12)):
         return 0
     ahead = reader.buffered(READ_BYTES)
@@ -98,13 +101,13 @@ def bytes_before_wav(reader: Reader) -> int:
 
 
 def is_metadata(head: bytes) -> bool:
-    """Whether the eight bytes after a WAV file's audio start a chunk or a tag, rather than more audio."""
+    """Return whether the eight bytes after a WAV file's audio start a chunk or a tag, rather than more audio."""
     head = head.removeprefix(b"\0")
     return len(head) < 7 or head.startswith((b"TAG", *_ID3)) or head[:4].strip(b" _").isalnum()
 
 
 def ogg_is_cut(tail: bytes) -> bool:
-    """Whether the last page in `tail` is incomplete, or lacks the mark that ends a stream."""
+    """Return whether the last page in `tail` is incomplete, or lacks the mark that ends a stream."""
     page = tail[max(tail.rfind(OGG + b"\0"), 0) :]
     if len(page) < 27 or not page.startswith(OGG):
         return True

@@ -11,11 +11,11 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.items import Item, Loss, Notice
 from streamseg.audio.pcm import Converter
 from streamseg.errors import SourceError, UnknownFormatError
 from streamseg.sources.containers import headers
-from streamseg.sources.containers.timestamps import HoleFinder
+from streamseg.sources.containers.timestamps import GapDetector
 from streamseg.sources.reader import Reader
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
@@ -25,11 +25,13 @@ from streamseg.timebase import SAMPLE_RATE
 QUICK_START = {"analyzeduration": "100000", "max_probe_packets": "1"}
 """By default FFmpeg studies 5 s of a stream before it gives any."""
 
-_QUICK_REFUSAL = {"formatprobesize": "65536"}  # by default it searches 1 MiB for a format: half a minute of speech
-_STATE_THEIR_LENGTH = {"flac", "mov", "matroska", "aiff", "caf", "wv", "mp3"}  # for others FFmpeg may estimate it
+# By default FFmpeg searches 1 MiB for a format, which is half a minute of speech.
+_QUICK_REFUSAL = {"formatprobesize": "65536"}
+# For other formats, FFmpeg may only estimate the length.
+_STATE_THEIR_LENGTH = {"flac", "mov", "matroska", "aiff", "caf", "wv", "mp3"}
 _LENGTH_SLACK_S = 0.25
 _LEAST_OFFSET_S = 0.05
-_AMR_PAUSE_BYTES = 7  # a frame of comfort noise, or of no data. Those of speech have 13 or more
+_AMR_PAUSE_BYTES = 7  # A frame of comfort noise or of no data is this small. Speech takes 13 bytes or more.
 _AMR_FRAME_S = 0.02
 _LISTED_TRACKS = 8
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
@@ -52,7 +54,7 @@ def open_input(
     try:
         opened: InputContainer = av.open(target, "r", format, container_options=options, timeout=timeout_s, **_ANY_TAGS)
     except av.FFmpegError as error:
-        if time.monotonic() - started_at >= (timeout_s or math.inf):  # RTSP calls that invalid data
+        if time.monotonic() - started_at >= (timeout_s or math.inf):  # RTSP reports a timeout as invalid data.
             raise TimeoutError(f"no answer within {timeout_s:g} s") from None
         raise OSError(error.strerror) from None
     return opened
@@ -74,7 +76,7 @@ def open_reader(reader: Reader, request: Request, **options: str) -> InputContai
         ) from None
 
 
-class Recording:
+class TrackDecoder:
     """The audio track of a container that was asked for, or else its main one.
 
     With `datagrams`, packets may be lost and the sender may start anew.
@@ -95,52 +97,52 @@ class Recording:
         self._container, self._request, self._datagrams = container, request, datagrams
         self._kind = container.format.name.split(",")[0]
         self._tick_s = float(self._stream.time_base or 0)
-        self._holes = HoleFinder(datagrams=datagrams, exact=self._kind == "flac")
+        self._gaps = GapDetector(datagrams=datagrams, exact=self._kind == "flac")
         self._damaged = self._ends_damaged = False
 
         self.codec = self._stream.codec_context.name
         self.duration, self._length_is_stated = self._length()
         self.decoded_s = 0.0
-        """Audio and holes so far."""
+        """This counts the seconds of audio and of gaps so far."""
         self.last_packet_at = time.monotonic()
         self.failure: str | None = None
-        """Why reading stopped before the end."""
+        """This says why reading stopped before the end."""
 
     @property
     def is_cut(self) -> bool:
-        """After `pieces`: whether the recording stopped early."""
+        """Whether the recording stopped early. This is known once `items` has ended."""
         falls_short = self._length_is_stated and self.decoded_s < (self.duration or 0) - _LENGTH_SLACK_S
         return self.failure is not None or self._ends_damaged or (falls_short and not self._damaged)
 
-    def pieces(self, worker: Worker, gather_s: float = 0.0) -> Iterator[Piece]:
-        """The audio, `gather_s` of it at a time: converting a frame alone can cost more than decoding it."""
+    def items(self, worker: Worker, gather_s: float = 0.0) -> Iterator[Item]:
+        """Yield the audio, `gather_s` of it at a time: converting a frame alone can cost more than decoding it."""
         frames = FrameConverter(self._request, gather_s, _oversampling(self._stream.codec_context.extradata))
         worker.gathered = frames.convert
         for frame, after_damage in self._frames(worker):
             if not self.decoded_s:
-                yield from self._introduce(worker, frame)
+                yield from self._describe_container(worker, frame)
             length_s = frame.samples / max(frame.sample_rate, 1)
             start_s = frame.pts * self._tick_s if self._tick_s and frame.pts is not None else None
-            hole_s = self._holes.before(start_s, length_s, self.last_packet_at)
-            if (after_damage or hole_s) and not (self._damaged or self._datagrams):
+            gap_s = self._gaps.before(start_s, length_s, self.last_packet_at)
+            if (after_damage or gap_s) and not (self._damaged or self._datagrams):
                 self._damaged = True
                 yield from frames.flush()
                 where = f"{self._request.label} is damaged or lacks audio near {self.decoded_s:.1f} s"
                 yield Notice("damaged", f"{where}. The rest is read. This is said only once.")
-            if hole_s:
+            if gap_s:
                 yield from frames.flush()
-                yield Loss(round(hole_s * SAMPLE_RATE), "packet_loss" if self._datagrams else "missing")
-            self.decoded_s += hole_s + length_s
+                yield Loss(round(gap_s * SAMPLE_RATE), "packet_loss" if self._datagrams else "missing")
+            self.decoded_s += gap_s + length_s
             yield from frames.add(frame)
         yield from frames.flush()
 
-    def _introduce(self, worker: Worker, first: av.AudioFrame) -> list[Notice]:
+    def _describe_container(self, worker: Worker, first: av.AudioFrame) -> list[Notice]:
         """Say what else the container holds, and where the sound begins on a player's clock."""
         container, label, notices = self._container, self._request.label, []
         if len(container.streams) > 1 and self._tick_s and first.pts is not None and not self._datagrams:
             offset_s = first.pts * self._tick_s - (container.start_time or 0) / av.time_base
             worker.offset = round(offset_s, 3) if offset_s >= _LEAST_OFFSET_S else 0.0
-            if worker.offset and worker.is_open:  # too late for `stream_started`
+            if worker.offset and worker.is_open:  # It is too late to say so in `stream_started`.
                 message = f"The sound of {label} starts {worker.offset:g} s late. Events count from its first sample."
                 notices.append(Notice("late_sound", message))
         tracks = list(container.streams.audio)
@@ -149,13 +151,13 @@ class Recording:
             listed = ", ".join(f"{n} ({_describe(track)})" for n, track in enumerate(tracks[:_LISTED_TRACKS], 1))
             message = (
                 f"{label} has {len(tracks)} sound tracks: {listed}. Only track {tracks.index(self._stream) + 1} is "
-                "heard. Choose one with --track N, or hear all of a file's with --split-channels."
+                "read. Choose one with --track N, or read all of a file's with --split-channels."
             )
             notices.append(Notice("several_tracks", message))
         return notices
 
     def _frames(self, worker: Worker) -> Iterator[tuple[av.AudioFrame, bool]]:
-        """Each frame, and whether packets before it were unusable."""
+        """Yield each frame, and whether packets before it were unusable."""
         for packet in self._packets():
             worker.raise_if_stopped()
             try:
@@ -171,19 +173,19 @@ class Recording:
     def _decode(self, packet: "av.Packet[Any]") -> list[av.AudioFrame]:
         if not (self.codec.startswith("amr") and 0 < packet.size <= _AMR_PAUSE_BYTES):
             return self._stream.decode(packet)
-        rate = self._stream.codec_context.sample_rate  # FFmpeg's decoder refuses the frames that stand for a pause
+        rate = self._stream.codec_context.sample_rate  # FFmpeg's decoder refuses the frames that stand for a pause.
         silence = av.AudioFrame.from_ndarray(np.zeros((1, round(rate * _AMR_FRAME_S)), np.float32), "fltp", "mono")
         silence.sample_rate, silence.pts = rate, packet.pts
         return [silence]
 
     def _packets(self) -> Iterator["av.Packet[Any]"]:
-        """The stream's packets, then the empty one that makes the decoder give up what it holds."""
+        """Yield the stream's packets, then the empty one that makes the decoder give up what it holds."""
         timeout_s = self._container.read_timeout or math.inf
         asked_at = time.monotonic()
         try:
             for packet in self._container.demux(self._stream):
                 now = time.monotonic()
-                if now - asked_at >= timeout_s:  # some demuxers hide a timeout
+                if now - asked_at >= timeout_s:  # Some demuxers hide a timeout.
                     break
                 if packet.size:
                     self.last_packet_at = now
@@ -196,7 +198,7 @@ class Recording:
         yield av.Packet()
 
     def _length(self) -> tuple[float | None, bool]:
-        """The length, and whether the header states it rather than FFmpeg estimating it."""
+        """Return the length, and whether the header states it rather than FFmpeg estimating it."""
         stream, container = self._stream, self._container
         # An MP3 file states its length in the header that also states its start.
         stated = self._kind in _STATE_THEIR_LENGTH and (self._kind != "mp3" or bool(stream.start_time))
@@ -214,7 +216,7 @@ def _describe(track: av.AudioStream) -> str:
 
 
 def _oversampling(header: bytes | None) -> int:
-    """3 for Opus that was made from 16 kHz audio, which FFmpeg decodes at 48 kHz all the same; else 1.
+    """Return 3 for Opus that was made from 16 kHz audio, which FFmpeg decodes at 48 kHz all the same; else 1.
 
     Every third sample is then the original, as other decoders give it, and no filter is needed.
     """
@@ -228,30 +230,30 @@ class FrameConverter:
 
     def __init__(self, request: Request, gather_s: float, oversampling: int) -> None:
         self._request, self._gather_s, self._oversampling = request, gather_s, oversampling
-        self._skip = 0  # samples until the next one that is kept
+        self._skip = 0  # This many samples come before the next one that is kept.
         self._converter: Converter | None = None
         self._kind: tuple[object, ...] = ()
         self._format = av.AudioFormat("flt")
         self._planes: list[memoryview] = []  # This has each gathered frame's planes in turn.
         self._gathered_samples = self._sample_bytes = 0
 
-    def add(self, frame: av.AudioFrame) -> list[Piece]:
+    def add(self, frame: av.AudioFrame) -> list[Item]:
         """An hour has 150,000 frames, so this makes no array of one."""
-        pieces, rate, channels, format = [], frame.sample_rate, frame.layout.nb_channels, frame.format
+        items, rate, channels, format = [], frame.sample_rate, frame.layout.nb_channels, frame.format
         if (rate, channels, format.name) != self._kind:
-            pieces, self._kind, self._format = self.flush(), (rate, channels, format.name), format
+            items, self._kind, self._format = self.flush(), (rate, channels, format.name), format
             self._converter = Converter(self._request.stated_format("f32le", rate // self._oversampling, channels))
             self._sample_bytes = format.bytes * (1 if format.is_planar else channels)
         for plane in frame.planes:
             self._planes.append(memoryview(plane)[: frame.samples * self._sample_bytes])
         self._gathered_samples += frame.samples
-        return pieces + self.convert() if self._gathered_samples >= self._gather_s * rate else pieces
+        return items + self.convert() if self._gathered_samples >= self._gather_s * rate else items
 
-    def flush(self) -> list[Piece]:
+    def flush(self) -> list[Item]:
         return self.convert() + self._converter.flush() if self._converter else []
 
-    def convert(self) -> list[Piece]:
-        """The audio that has been gathered."""
+    def convert(self) -> list[Item]:
+        """Return the audio that has been gathered."""
         planes, self._planes, self._gathered_samples = self._planes, [], 0
         if not self._converter or not planes:
             return []
@@ -261,7 +263,7 @@ class FrameConverter:
 
 
 def _samples(planes: list[memoryview], format: av.AudioFormat, channels: int) -> NDArray[Any]:
-    """[samples, channels], as float or int16."""
+    """Return `[samples, channels]`, as float or int16."""
     dtype = _DTYPES[format.packed.name]
     if format.is_planar:
         by_channel = [plane for channel in range(channels) for plane in planes[channel::channels]]

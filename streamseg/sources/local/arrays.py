@@ -12,7 +12,7 @@ _BLOCK_SAMPLES = 1 << 16
 
 
 def array_chunks(audio: Any, rate: float | None) -> tuple[AsyncIterator[bytes], AudioFormat]:
-    """The bytes and the format of an array or tensor. Of two dimensions, the shorter is the channels."""
+    """Return the bytes and the format of an array or tensor. Of two dimensions, the shorter is the channels."""
     array = np.asarray(audio)
     if rate is None:
         raise SettingsError("An array does not say its sample rate.", "Give it, as in rate=16000.")

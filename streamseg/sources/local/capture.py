@@ -19,11 +19,11 @@ import time
 from typing import Any
 
 BLOCK = struct.Struct("<II")
-"""The samples that were lost before this block, and its size in bytes."""
+"""These are the samples that were lost before this block, and its size in bytes."""
 _BLOCK_S = 0.02
 _QUEUE_BLOCKS = 100
-_VIRTUAL_CHANNELS = 32  # sound servers offer this many or more, whatever the device behind them has
-_CARD_NUMBER = re.compile(r" \(hw:\d+,\d+\)$")  # may change when a device is plugged in again
+_VIRTUAL_CHANNELS = 32  # Sound servers offer this many or more, whatever the device behind them has.
+_CARD_NUMBER = re.compile(r" \(hw:\d+,\d+\)$")  # The number may change when a device is plugged in again.
 _LOOPBACKS = {
     "darwin": "On macOS, install the loopback device BlackHole, play through it, and give mic:BlackHole.",
     "win32": "On Windows, install the loopback device VB-CABLE, play through it, and give mic:CABLE.",
@@ -31,7 +31,7 @@ _LOOPBACKS = {
 
 
 def choose(wanted: str, microphones: list[dict[str, Any]]) -> dict[str, Any]:
-    """The default for no name; else the one with that name, or the only one that has it in its name."""
+    """Return the default for no name; else the one with that name, or the only one that has it in its name."""
     if not microphones:
         raise LookupError("there is no microphone")
     if not wanted:
@@ -105,7 +105,8 @@ def _record_system() -> None:
     rate, channels, float32le, record, unset = 48_000, 2, 5, 2, 0xFFFFFFFF
     block, code = ctypes.create_string_buffer(round(rate * _BLOCK_S) * channels * 4), ctypes.c_int()
     format = struct.pack("iIBxxx", float32le, rate, channels)
-    buffering = struct.pack("5I", unset, unset, unset, unset, len(block))  # by default it hands over 2 s at a time
+    # By default PulseAudio hands over 2 s at a time.
+    buffering = struct.pack("5I", unset, unset, unset, unset, len(block))
     pulse.pa_simple_new.restype, pulse.pa_strerror.restype = ctypes.c_void_p, ctypes.c_char_p
     stream = pulse.pa_simple_new(
         None, b"streamseg", record, b"@DEFAULT_MONITOR@", b"system", format, None, buffering, ctypes.byref(code)
@@ -127,7 +128,7 @@ def main(arguments: list[str]) -> None:
         import sounddevice
     except OSError:
         return _say({"error": "PortAudio is not installed", "remedy": "Install it: apt install libportaudio2."})
-    except Exception as error:  # it starts PortAudio as it is imported
+    except Exception as error:  # The module starts PortAudio as it is imported.
         return _say({"error": str(error)})
     try:
         if not arguments:
@@ -141,4 +142,4 @@ if __name__ == "__main__":
     try:
         main(sys.argv[1:])
     finally:
-        os._exit(0)  # closing PortAudio can hang
+        os._exit(0)  # Closing PortAudio can hang.

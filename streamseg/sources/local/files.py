@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from streamseg.audio.items import Piece
+from streamseg.audio.items import Item
 from streamseg.errors import SourceError
 from streamseg.sources.containers import headers
 from streamseg.sources.containers.decode import decode
@@ -17,7 +17,7 @@ from streamseg.sources.worker import Worker
 _STDIN = 0
 
 
-def read_stdin(request: Request, worker: Worker) -> Iterator[Piece]:
+def read_stdin(request: Request, worker: Worker) -> Iterator[Item]:
     if os.isatty(_STDIN):
         raise SourceError("stdin is a terminal.", "Pipe audio into it, or give a file, a URL or mic.")
     yield from _read(_STDIN, request, worker, headerless_by_default=True)
@@ -36,9 +36,10 @@ def require_file(path: Path, request: Request) -> None:
         raise SourceError(f"{request.label} is a folder.", "Give one recording in it.")
 
 
-def read_file(path: Path, request: Request, worker: Worker) -> Iterator[Piece]:
+def read_file(path: Path, request: Request, worker: Worker) -> Iterator[Item]:
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a named pipe would block until it has a writer
+        # Without O_NONBLOCK, a named pipe would block until it has a writer.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         raise _unreadable(request, error) from None
     try:
@@ -47,7 +48,7 @@ def read_file(path: Path, request: Request, worker: Worker) -> Iterator[Piece]:
         os.close(descriptor)
 
 
-def _read(descriptor: int, request: Request, worker: Worker, *, headerless_by_default: bool) -> Iterator[Piece]:
+def _read(descriptor: int, request: Request, worker: Worker, *, headerless_by_default: bool) -> Iterator[Item]:
     try:
         if stat.S_ISREG(os.fstat(descriptor).st_mode) and os.lseek(descriptor, 0, os.SEEK_CUR) == 0:
             reader: Reader = open_file(worker, descriptor)

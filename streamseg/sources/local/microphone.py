@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamseg.audio.items import Loss, Notice, Piece
+from streamseg.audio.items import Item, Loss, Notice
 from streamseg.audio.pcm import Converter
 from streamseg.errors import SourceError
 from streamseg.sources.local import capture
 from streamseg.sources.reader import Reader, receive
-from streamseg.sources.reconnect import Attempt, Dropped, reconnecting
+from streamseg.sources.reconnect import Attempt, ConnectionLost, reconnecting
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 from streamseg.text import printable
@@ -25,7 +25,7 @@ OPEN_TIMEOUT_S = 15.0
 WATCHDOG_S = 1.5
 """A microphone that gives no block for this long is lost. PortAudio does not always say so."""
 DEAD_S = 3.0
-"""A working microphone always hears some noise. One that gives exact zeros for this long draws a warning."""
+"""A working microphone always picks up some noise. One that gives exact zeros for this long draws a warning."""
 
 _PROGRAM = [sys.executable, "-P", capture.__file__]
 _REMEDY = "`streamseg devices` lists the microphones."
@@ -42,7 +42,7 @@ class Microphone(NamedTuple):
 
 
 def microphones() -> list[Microphone]:
-    """The microphones that are there now. Blocks for a moment; raises SourceError without PortAudio."""
+    """Return the microphones that are there now. This blocks for a moment, and raises SourceError without PortAudio."""
     try:
         done = subprocess.run(_PROGRAM, stdin=subprocess.DEVNULL, capture_output=True, timeout=OPEN_TIMEOUT_S)
         answer = json.loads(done.stdout)
@@ -54,13 +54,13 @@ def microphones() -> list[Microphone]:
     return [Microphone(*(mic[field] for field in Microphone._fields)) for mic in answer["microphones"]]
 
 
-def read_microphone(name: str, request: Request, worker: Worker) -> Iterator[Piece]:
-    """The microphone that `name` picks, or the default. After a loss, the same one by its name."""
+def read_microphone(name: str, request: Request, worker: Worker) -> Iterator[Item]:
+    """Yield the audio of the microphone that `name` picks, or of the default. A lost one is found again by name."""
     zeros, warned = 0, False
-    for piece in _record(name, request, worker):
-        yield piece
-        if isinstance(piece, np.ndarray) and not warned:
-            zeros = 0 if piece.any() else zeros + len(piece)
+    for item in _record(name, request, worker):
+        yield item
+        if isinstance(item, np.ndarray) and not warned:
+            zeros = 0 if item.any() else zeros + len(item)
             if warned := zeros >= DEAD_S * SAMPLE_RATE:
                 yield Notice(
                     "no_signal",
@@ -69,17 +69,17 @@ def read_microphone(name: str, request: Request, worker: Worker) -> Iterator[Pie
                 )
 
 
-def read_system(request: Request, worker: Worker) -> Iterator[Piece]:
-    """What the default output plays."""
+def read_system(request: Request, worker: Worker) -> Iterator[Item]:
+    """Return what the default output plays."""
     return _record(None, request, worker)
 
 
-def _record(name: str | None, request: Request, worker: Worker) -> Iterator[Piece]:
-    """Without a name, the computer's output."""
+def _record(name: str | None, request: Request, worker: Worker) -> Iterator[Item]:
+    """Record the microphone that has this name or, without a name, the computer's output."""
     request.require_track(1)
     remedy = "Check that PulseAudio or PipeWire runs." if name is None else _REMEDY
 
-    def connect(attempt: Attempt) -> Iterator[Piece]:
+    def connect(attempt: Attempt) -> Iterator[Item]:
         nonlocal name
         try:
             with _recorder(["--system"] if name is None else [name, str(request.channel or 1)]) as pipe:
@@ -101,16 +101,19 @@ def _record(name: str | None, request: Request, worker: Worker) -> Iterator[Piec
                 reader.raise_error()
                 raise OSError("the device stopped")
         except OSError as error:
-            raise Dropped(request.label, error, remedy) from None
+            raise ConnectionLost(request.label, error, remedy) from None
 
     return reconnecting(connect, request.label, worker)
 
 
 @contextlib.contextmanager
 def _recorder(arguments: list[str]) -> Iterator[int]:
-    """The pipe from a recording process. It has a session of its own, so that Ctrl-C does not look like a loss."""
+    """Yield the pipe from a recording process.
+
+    It has a session of its own, so that Ctrl-C does not look like a loss.
+    """
     command = [*_PROGRAM, *arguments]
-    quiet = subprocess.DEVNULL  # ALSA complains of every device that it lacks
+    quiet = subprocess.DEVNULL  # ALSA complains of every device that it lacks.
     with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, start_new_session=True) as child:
         assert child.stdout is not None
         try:
@@ -128,7 +131,7 @@ def _read_header(reader: Reader, request: Request) -> Any:
         line += byte
     answer = json.loads(line)
     if "error" in answer:
-        raise Dropped(request.label, printable(answer["error"]), answer.get("remedy", _REMEDY))
+        raise ConnectionLost(request.label, printable(answer["error"]), answer.get("remedy", _REMEDY))
     return answer
 
 

@@ -55,7 +55,7 @@ def parse_address(url: str) -> Address:
     label, name = f"{scheme}://{parts.netloc.rpartition('@')[2]}", f"{host or scheme}-{port}" if port else host
     file = PurePosixPath(unquote(parts.path))
     is_file = False
-    if "@" in rest and "@" not in parts.netloc:  # what looks like the host may be the start of a password
+    if "@" in rest and "@" not in parts.netloc:  # What looks like the host may be the start of a password.
         label, name = f"the {scheme} source", scheme
     elif scheme in ("http", "https") and re.fullmatch(r"[^=&]+\.\w{2,4}", file.name):
         label, name = f"{label}/{'.../' if len(file.parts) > 2 else ''}{file.name}", file.stem

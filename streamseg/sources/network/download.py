@@ -9,14 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from streamseg.audio.items import Notice, Piece
+from streamseg.audio.items import Item, Notice
 from streamseg.errors import SourceError
 from streamseg.sources.containers.decode import decode
 from streamseg.sources.network.http_client import (
     RETRY_DELAYS_S,
-    Missing,
+    HttpClient,
+    NotFound,
     Refused,
-    Web,
     compression,
     first_byte,
     too_large,
@@ -27,39 +27,39 @@ from streamseg.sources.request import Request
 from streamseg.timebase import SAMPLE_RATE
 
 MAX_COPY_BYTES = 16 << 30
-"""The most that is copied to a temporary file."""
+"""This is the most that is copied to a temporary file."""
 _NEAR_BYTES = 1 << 20
 """A seek of up to this many bytes, in either direction, needs no new request."""
 _LEAST_RECORDING_PACE = 4
-_FIRST_BOXES = (b"ftyp", b"wide", b"free", b"mdat")  # of MP4 and QuickTime
+_FIRST_BOXES = (b"ftyp", b"wide", b"free", b"mdat")  # MP4 and QuickTime files begin with one of these.
 
 
 class Download:
     """The bytes at a URL. Where the server serves ranges, they can be read in any order, and a break is resumed."""
 
-    def __init__(self, web: Web, url: str) -> None:
-        self._web, self._asked_url = web, url
-        self._response = response = web.open(url, "0-")
-        self._chunks = web.chunks(response)
-        self._window, self._end = bytearray(), 0  # the last bytes that came, and the offset after them
+    def __init__(self, client: HttpClient, url: str) -> None:
+        self._client, self._asked_url = client, url
+        self._response = response = client.open(url, "0-")
+        self._chunks = client.chunks(response)
+        self._window, self._end = bytearray(), 0  # These are the last bytes that came, and the offset after them.
 
         headers, is_partial = response.headers, response.status_code == 206
         length = headers.get("Content-Range" if is_partial else "Content-Length", "").rpartition("/")[2]
         self.url = str(response.url)
-        """After any redirects."""
+        """This is the URL after any redirects."""
         self.is_radio = any(name.startswith(("icy-", "ice-")) for name in headers)
         self.has_length = not self.is_radio and re.fullmatch(r"[0-9]{1,18}", length) is not None
         self.size = int(length) if self.has_length and not compression(response) else None
         self.has_ranges = bool(self.size) and (is_partial or headers.get("Accept-Ranges") == "bytes")
         self.failure: OSError | None = None
-        """Why bytes that were asked for did not come."""
+        """This says why bytes that were asked for did not come."""
         self.waited_s = 0.0
 
     def close(self) -> None:
         self._response.close()
 
     def head(self, count: int) -> bytes:
-        """The first bytes, which can be read again."""
+        """Return the first bytes, which can be read again."""
         data = b""
         while len(data) < count and (chunk := self.read(count - len(data), len(data))):
             data += chunk
@@ -76,7 +76,7 @@ class Download:
         return bytes(data)
 
     def read(self, most: int, at: int) -> bytes:
-        """Up to `most` bytes from the offset `at`, as soon as there are any. A failure looks like the end."""
+        """Return up to `most` bytes from the offset `at`, as soon as there are any. A failure looks like the end."""
         if self.size is not None and at >= self.size:
             return b""
         delays, asked_at = list(RETRY_DELAYS_S if self.has_ranges else ()), time.monotonic()
@@ -91,15 +91,15 @@ class Download:
                         break
                     if self._end == first_byte(self._response) or not self.has_ranges:
                         raise OSError("the answer broke off")
-                    is_far = True  # the server gives only so much for each request
+                    is_far = True  # The server gives only so much for each request.
                 del self._window[:-_NEAR_BYTES]
                 self._window += chunk
                 self._end += len(chunk)
             except OSError as error:
-                if not delays or isinstance(error, Missing | Refused):
+                if not delays or isinstance(error, NotFound | Refused):
                     self.failure = error
                 else:
-                    self._web.worker.sleep(delays.pop(0))
+                    self._client.worker.sleep(delays.pop(0))
                     is_far = True
         self.waited_s += time.monotonic() - asked_at
         start = at - self._end + len(self._window)
@@ -107,9 +107,9 @@ class Download:
 
     def _reopen(self, at: int) -> None:
         self._response.close()
-        self._response = self._web.open(self._asked_url, f"{at}-")
+        self._response = self._client.open(self._asked_url, f"{at}-")
         self._chunks, self._window, self._end = (
-            self._web.chunks(self._response),
+            self._client.chunks(self._response),
             bytearray(),
             first_byte(self._response),
         )
@@ -117,25 +117,27 @@ class Download:
             raise Refused("the server gave another range than was asked for")
 
 
-def play(download: Download, web: Web, request: Request, live: bool, attempt: Attempt) -> Iterator[Piece]:
-    """Ends with a recording, and fails with a stream so that it is opened again."""
-    heard_s, is_cut = 0.0, False
+def play(download: Download, client: HttpClient, request: Request, live: bool, attempt: Attempt) -> Iterator[Item]:
+    """Yield the audio. A stream that stops raises an error, so that it is opened again, and a recording does not."""
+    decoded_s, is_cut = 0.0, False
     try:
-        with _reader(download, web, attempt) as reader:
-            for piece in decode(web.worker, reader, request):
-                if isinstance(piece, np.ndarray):
-                    download.waited_s *= heard_s > 0  # the wait for the first audio says nothing of the pace
-                    heard_s += len(piece) / SAMPLE_RATE
-                is_cut |= isinstance(piece, Notice) and piece.code == "truncated"
-                yield piece
+        with _reader(download, client, attempt) as reader:
+            for item in decode(client.worker, reader, request):
+                if isinstance(item, np.ndarray):
+                    download.waited_s *= decoded_s > 0  # The wait for the first audio says nothing of the pace.
+                    decoded_s += len(item) / SAMPLE_RATE
+                is_cut |= isinstance(item, Notice) and item.code == "truncated"
+                yield item
     except SourceError as error:
-        if download.failure and not heard_s:
+        if download.failure and not decoded_s:
             raise download.failure from None
-        if download.has_length and heard_s:  # opening it again would repeat it
+        if download.has_length and decoded_s:  # Opening it again would repeat it.
             raise Fatal(str(error)) from None
         raise
     # Without a length, only its pace tells a recording from a stream whose sender has stopped.
-    is_stream = download.is_radio or live or attempt.follows_loss or download.waited_s > heard_s / _LEAST_RECORDING_PACE
+    is_stream = (
+        download.is_radio or live or attempt.follows_loss or download.waited_s > decoded_s / _LEAST_RECORDING_PACE
+    )
     if is_stream and not download.has_length:
         raise download.failure or ConnectionError("the stream stopped")
     if isinstance(download.failure, Refused):
@@ -145,7 +147,7 @@ def play(download: Download, web: Web, request: Request, live: bool, attempt: At
 
 
 @contextlib.contextmanager
-def _reader(download: Download, web: Web, attempt: Attempt) -> Iterator[Reader]:
+def _reader(download: Download, client: HttpClient, attempt: Attempt) -> Iterator[Reader]:
     def read(most: int, at: int) -> bytes:
         if data := download.read(most, at):
             attempt.received()
@@ -160,16 +162,16 @@ def _reader(download: Download, web: Web, attempt: Attempt) -> Iterator[Reader]:
     start = download.head(8)
     is_mp4 = start[4:] in _FIRST_BOXES
     index = download.head(4096) if is_mp4 else b""
-    if download.size and download.has_ranges and b"mvex" not in index:  # FFmpeg would first visit every fragment
-        yield FileReader(web.worker, read, download.size)
+    if download.size and download.has_ranges and b"mvex" not in index:  # FFmpeg would first visit every fragment.
+        yield FileReader(client.worker, read, download.size)
     elif (is_mp4 and b"moov" not in index) or (start.startswith(b"caff") and download.has_length):
-        with tempfile.TemporaryFile() as file:  # its index comes last
+        with tempfile.TemporaryFile() as file:  # Its index comes last.
             for data in in_order():
                 file.write(data)
                 if file.tell() > MAX_COPY_BYTES:
                     raise too_large(MAX_COPY_BYTES)
             file.flush()
-            yield open_file(web.worker, file.fileno())
+            yield open_file(client.worker, file.fileno())
     else:
         reader = Reader(partial(next, in_order(), b""))
         reader.size = download.size

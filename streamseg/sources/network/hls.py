@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from streamseg.audio.items import Loss, Piece
+from streamseg.audio.items import Item, Loss
 from streamseg.errors import SourceError
 from streamseg.sources.containers.decode import decode
-from streamseg.sources.containers.timestamps import MIN_HOLE_S
-from streamseg.sources.network.hls_loader import Hole, Loaded, Loader
-from streamseg.sources.network.http_client import Web
+from streamseg.sources.containers.timestamps import MIN_GAP_S
+from streamseg.sources.network.hls_loader import Gap, LoadedSegment, SegmentLoader
+from streamseg.sources.network.http_client import HttpClient
 from streamseg.sources.network.playlists import MediaPlaylist
 from streamseg.sources.reader import Reader
 from streamseg.sources.reconnect import Attempt
@@ -19,93 +19,91 @@ from streamseg.sources.request import Request
 from streamseg.timebase import SAMPLE_RATE, seconds
 
 
-class Follower:
+class HlsPlayer:
     """Outlasts connections: after an outage it goes on from the next segment, so only what is gone counts as lost."""
 
-    def __init__(self, web: Web, request: Request) -> None:
-        self._worker, self._request = web.worker, replace(request, format=None)
-        self._loader = Loader(web, request.label)
-        self._position = 0  # samples of audio and loss so far
-        self._hole: Hole | None = None  # not reported yet, as the next segment may add to it
+    def __init__(self, client: HttpClient, request: Request) -> None:
+        self._worker, self._request = client.worker, replace(request, format=None)
+        self._loader = SegmentLoader(client, request.label)
+        self._position = 0  # This counts the samples of audio and of loss so far.
+        self._gap: Gap | None = None  # It is not reported yet, as the next segment may add to it.
         self._is_resuming = False
         self._duration: float | None = None
 
-    def pieces(self, url: str, playlist: MediaPlaylist, attempt: Attempt) -> Iterator[Piece]:
-        """One connection. Raises OSError when a broadcast fails or stops growing."""
+    def items(self, url: str, playlist: MediaPlaylist, attempt: Attempt) -> Iterator[Item]:
+        """Yield the audio of one connection. Raises OSError when a broadcast fails or stops growing."""
         attempt.keeps_time = self._is_resuming = self._position > 0
         if playlist.ended and not self._is_resuming:
             self._duration = sum(segment.seconds for segment in playlist.segments)
-        items = self._loader.load(url, playlist, attempt)
-        item = next(items, None)
-        while item:
-            if isinstance(item, Loaded):
-                stretch = _Stretch(item, items)
-                yield from self._decode(stretch)
-                item = stretch.after or next(items, None)
+        entries = self._loader.load(url, playlist, attempt)
+        entry = next(entries, None)
+        while entry:
+            if isinstance(entry, LoadedSegment):
+                run = _SegmentRun(entry, entries)
+                yield from self._decode(run)
+                entry = run.after or next(entries, None)
             else:
-                self._widen_hole(item)
-                if item.is_latest and self._position:  # so that turns end now, and the clock runs on
-                    yield from self._report_hole()
-                item = next(items, None)
+                self._widen_gap(entry)
+                if entry.is_latest and self._position:  # Report it now, so that turns end and the clock runs on.
+                    yield from self._report_gap()
+                entry = next(entries, None)
         if not self._position:
-            raise OSError(self._hole.reason if self._hole else "its playlist is empty")
-        yield from self._report_hole()
+            raise OSError(self._gap.reason if self._gap else "its playlist is empty")
+        yield from self._report_gap()
         if self._loader.failures:
             yield self._request.truncated()
 
-    def _decode(self, stretch: "_Stretch") -> Iterator[Piece]:
-        reader, samples, is_whole = Reader(partial(next, iter(stretch), b"")), 0, False
+    def _decode(self, run: "_SegmentRun") -> Iterator[Item]:
+        reader, samples, is_whole = Reader(partial(next, iter(run), b"")), 0, False
         try:
-            for piece in decode(self._worker, reader, self._request):
+            for item in decode(self._worker, reader, self._request):
                 self._worker.duration = self._duration
-                if isinstance(piece, np.ndarray):
-                    if self._hole and not self._position and piece.ndim > 1:
-                        yield np.zeros_like(piece[:1])  # a stream takes its number of channels from its first piece
-                    yield from self._report_hole()
-                count = len(piece) if isinstance(piece, np.ndarray) else piece.samples if isinstance(piece, Loss) else 0
+                if isinstance(item, np.ndarray):
+                    if self._gap and not self._position and item.ndim > 1:
+                        yield np.zeros_like(item[:1])  # A stream takes its number of channels from its first item.
+                    yield from self._report_gap()
+                count = len(item) if isinstance(item, np.ndarray) else item.samples if isinstance(item, Loss) else 0
                 samples, self._position = samples + count, self._position + count
-                yield piece
-            is_whole = stretch.is_read
+                yield item
+            is_whole = run.is_read
         except SourceError:
             reader.raise_error()
             if not self._position:
                 raise
-        if not is_whole and (lacking_s := stretch.seconds - seconds(samples)) > MIN_HOLE_S:
-            self._widen_hole(Hole(lacking_s, "a segment cannot be decoded"))
+        if not is_whole and (lacking_s := run.seconds - seconds(samples)) > MIN_GAP_S:
+            self._widen_gap(Gap(lacking_s, "a segment cannot be decoded"))
 
-    def _widen_hole(self, hole: Hole) -> None:
-        self._hole = self._hole._replace(seconds=self._hole.seconds + hole.seconds) if self._hole else hole
+    def _widen_gap(self, gap: Gap) -> None:
+        self._gap = self._gap._replace(seconds=self._gap.seconds + gap.seconds) if self._gap else gap
 
-    def _report_hole(self) -> Iterator[Piece]:
-        hole, self._hole = self._hole, None
-        samples = round(hole.seconds * SAMPLE_RATE) if hole else 0
-        if self._is_resuming:  # the outage has had its warning
+    def _report_gap(self) -> Iterator[Item]:
+        gap, self._gap = self._gap, None
+        samples = round(gap.seconds * SAMPLE_RATE) if gap else 0
+        if self._is_resuming:  # The outage has had its warning.
             self._is_resuming = False
             yield Loss(samples, "source_lost")
-        elif hole and samples:
-            yield self._request.missing(
-                f"{hole.seconds:.1f} s of audio at {seconds(self._position):.1f} s", hole.reason
-            )
+        elif gap and samples:
+            yield self._request.missing(f"{gap.seconds:.1f} s of audio at {seconds(self._position):.1f} s", gap.reason)
             yield Loss(samples, "missing")
         self._position += samples
 
 
-class _Stretch:
+class _SegmentRun:
     """The segments that one decoder can take, as one run of bytes."""
 
-    def __init__(self, first: Loaded, rest: Iterator[Loaded | Hole]) -> None:
+    def __init__(self, first: LoadedSegment, rest: Iterator[LoadedSegment | Gap]) -> None:
         self.seconds = first.segment.seconds
-        """The length of those that were handed out."""
+        """This is the length of the segments that have been handed out."""
         self.is_read = False
-        self.after: Loaded | Hole | None = None
+        self.after: LoadedSegment | Gap | None = None
         self._first, self._rest = first, rest
 
     def __iter__(self) -> Iterator[bytes]:
         yield self._first.header + self._first.data
-        for item in self._rest:
-            if isinstance(item, Hole) or item.segment.starts_anew or item.header != self._first.header:
-                self.after = item
+        for entry in self._rest:
+            if isinstance(entry, Gap) or entry.segment.is_discontinuity or entry.header != self._first.header:
+                self.after = entry
                 break
-            self.seconds += item.segment.seconds
-            yield item.data
+            self.seconds += entry.segment.seconds
+            yield entry.data
         self.is_read = True

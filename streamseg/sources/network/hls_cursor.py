@@ -1,6 +1,6 @@
 """Keeps the place in an HLS playlist across reloads and outages, and works out how much audio passed unread.
 
-No I/O: the caller brings the time.
+This does no I/O, and the caller brings the time.
 """
 
 import itertools
@@ -30,8 +30,9 @@ class Due(NamedTuple):
 class Cursor:
     def __init__(self) -> None:
         self.last: Segment | None = None
-        """The last segment that was read or given up."""
-        self._checksums: deque[tuple[int, int]] = deque(maxlen=LIVE_SEGMENTS)  # with the numbers of their segments
+        """This is the last segment that was read or given up."""
+        # Each entry is a segment's number and its checksum.
+        self._checksums: deque[tuple[int, int]] = deque(maxlen=LIVE_SEGMENTS)
         self._listed: list[Segment] = []
         self._listed_at = 0.0
 
@@ -48,8 +49,8 @@ class Cursor:
         if last is None:
             return self._jump(Due(segments if playlist.ended else segments[-LIVE_SEGMENTS:]), segments, now)
         unread = [each for each in self._listed if each.number > last.number]
-        passed_s = now - self._listed_at + _length(unread)  # on the air, since the end of `last`
-        if segments[-1].number < last.number:  # a new broadcast, or a cache's old copy
+        passed_s = now - self._listed_at + _length(unread)  # This much has been broadcast since the end of `last`.
+        if segments[-1].number < last.number:  # This is a new broadcast, or a cache's old copy.
             may_wait = not (is_new_connection or playlist.ended) and segments[-1].number >= self._listed[0].number
             if (is_same := self._is_same(segments, fetch)) or (is_same is None and may_wait):
                 return Due([])
@@ -74,13 +75,16 @@ class Cursor:
         return due
 
     def _is_same(self, segments: list[Segment], fetch: Fetch) -> bool | None:
-        """Whether they are of the broadcast that was read. None where that cannot be told."""
+        """Return whether they are of the broadcast that was read, or None where that cannot be told."""
         checksums = dict(self._checksums)
         known = next((each for each in reversed(segments) if each.number in checksums), None)
         return zlib.crc32(data) == checksums[known.number] if known and (data := fetch(known)) else None
 
     def _renumbered(self, segments: list[Segment]) -> list[Segment]:
-        """So that a byte range keeps its number. In FFmpeg's `single_file` playlists, the first is always 0."""
+        """Renumber the segments so that a byte range keeps its number.
+
+        In FFmpeg's `single_file` playlists, the first is always 0.
+        """
         if not (segments and self.last and (part := self.last.resource.part)):
             return segments
         last, first = self.last, segments[0]
@@ -96,7 +100,9 @@ def _length(segments: list[Segment]) -> float:
 
 
 def _skipped_s(last: Segment, unread: list[Segment], segments: list[Segment]) -> float:
-    """By the playlists' dates, or else by the listed lengths, with the usual length for segments never listed."""
+    """Estimate the time that was skipped by the playlists' dates, or else by the listed lengths, with the usual length
+    for segments never listed.
+    """
     first = segments[0]
     if last.date is not None and first.date is not None and (dated_s := first.date - last.date - last.seconds) > 0:
         return dated_s
@@ -106,7 +112,7 @@ def _skipped_s(last: Segment, unread: list[Segment], segments: list[Segment]) ->
 
 
 def _restarted(segments: list[Segment], passed_s: float) -> Due:
-    """Of a new broadcast, what went on the air in `passed_s`. The rest of that time is lost."""
+    """Return the segments of a new broadcast that were sent in the last `passed_s`. The rest of that time is lost."""
     behind_s = itertools.accumulate(each.seconds for each in reversed(segments))
     first, *rest = segments[-max(LIVE_SEGMENTS, sum(seconds <= passed_s for seconds in behind_s)) :]
-    return Due([first._replace(starts_anew=True), *rest], max(passed_s - _length([first, *rest]), 0))
+    return Due([first._replace(is_discontinuity=True), *rest], max(passed_s - _length([first, *rest]), 0))

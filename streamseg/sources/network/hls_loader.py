@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from streamseg.sources.network import playlists
 from streamseg.sources.network.hls_cursor import Cursor, Due
-from streamseg.sources.network.hls_segments import Fetcher, seconds_between
-from streamseg.sources.network.http_client import RETRY_DELAYS_S, Missing, Refused, Web
+from streamseg.sources.network.hls_segments import SegmentFetcher, seconds_between
+from streamseg.sources.network.http_client import RETRY_DELAYS_S, HttpClient, NotFound, Refused
 from streamseg.sources.network.playlists import MediaPlaylist, Segment
 from streamseg.sources.reconnect import Attempt, Fatal
 
@@ -15,10 +15,10 @@ MAX_FAILURES = 5
 """When the server fails on this many segments of a recording in a row, the rest is given up."""
 _LEAST_RELOAD_S = 0.1
 _MOST_CORRECTION = 4
-"""Timestamps that differ from the estimate of a hole by more than this factor are on another time base."""
+"""Timestamps that differ from the estimate of a gap by more than this factor are on another time base."""
 
 
-class Loaded(NamedTuple):
+class LoadedSegment(NamedTuple):
     """A segment, with the bytes of its initialization section and its own."""
 
     segment: Segment
@@ -26,77 +26,81 @@ class Loaded(NamedTuple):
     data: bytes
 
 
-class Hole(NamedTuple):
-    """Audio that cannot be had. Neighbouring holes add up. After one that `is_latest`, nothing is published yet."""
+class Gap(NamedTuple):
+    """Audio that cannot be had. Neighbouring gaps add up. After one that `is_latest`, nothing is published yet."""
 
     seconds: float
     reason: str
     is_latest: bool = False
 
 
-class Loader:
-    def __init__(self, web: Web, label: str) -> None:
+class SegmentLoader:
+    def __init__(self, client: HttpClient, label: str) -> None:
         self.failures = 0
-        """How many segments of a recording in a row the server has failed on."""
-        self._web, self._label = web, label
-        self._cursor, self._fetcher = Cursor(), Fetcher(web)
-        self._last: Loaded | Hole | None = None
+        """This says how many segments of a recording in a row the server has failed on."""
+        self._client, self._label = client, label
+        self._cursor, self._fetcher = Cursor(), SegmentFetcher(client)
+        self._last: LoadedSegment | Gap | None = None
         self._has_audio = self._is_recording = False
         self._failure = ""
-        self._failing: tuple[int, float] | None = None  # the number of a broadcast's segment, and since when
+        # This holds the number of a live segment that fails, and the time of its first failure.
+        self._failing: tuple[int, float] | None = None
 
-    def load(self, url: str, playlist: MediaPlaylist, attempt: Attempt) -> Iterator[Loaded | Hole]:
-        """One connection, which begins with `playlist`. Raises OSError when a broadcast fails or stops growing."""
-        web, is_new = self._web, True
-        self._fetcher, self._is_recording = Fetcher(web), playlist.ended and not self._has_audio
+    def load(self, url: str, playlist: MediaPlaylist, attempt: Attempt) -> Iterator[LoadedSegment | Gap]:
+        """Yield the segments of one connection, which begins with `playlist`.
+
+        Raises OSError when a broadcast fails or stops growing.
+        """
+        client, is_new = self._client, True
+        self._fetcher, self._is_recording = SegmentFetcher(client), playlist.ended and not self._has_audio
         loaded_at = grown_at = time.monotonic()
         while True:
             before = self._cursor.last
             due = self._cursor.due(playlist, loaded_at, self._fetch_again, is_new_connection=is_new)
-            for item in self._load_due(due, playlist):
+            for entry in self._load_due(due, playlist):
                 attempt.received()
-                self._last, self._has_audio = item, self._has_audio or isinstance(item, Loaded)
-                yield item
+                self._last, self._has_audio = entry, self._has_audio or isinstance(entry, LoadedSegment)
+                yield entry
                 grown_at = time.monotonic()
             if playlist.ended:
                 return
-            if isinstance(self._last, Hole):
+            if isinstance(self._last, Gap):
                 if not self._has_audio and not any(segment.is_gap for segment in playlist.segments):
                     raise OSError(self._last.reason)
-                web.worker.set_open()
-                yield Hole(0, self._last.reason, is_latest=True)
-            if time.monotonic() - grown_at > (limit_s := max(web.timeout_s, 3 * playlist.target_s)):
+                client.worker.set_open()
+                yield Gap(0, self._last.reason, is_latest=True)
+            if time.monotonic() - grown_at > (limit_s := max(client.timeout_s, 3 * playlist.target_s)):
                 raise TimeoutError(f"nothing came for {limit_s:g} s")
             has_grown = self._cursor.last != before
             wait_s = min(playlist.segments[-1].seconds, playlist.target_s) if has_grown else playlist.target_s / 2
-            web.worker.sleep(loaded_at + max(wait_s, _LEAST_RELOAD_S) - time.monotonic())
+            client.worker.sleep(loaded_at + max(wait_s, _LEAST_RELOAD_S) - time.monotonic())
             loaded_at, is_new = time.monotonic(), False
-            if not isinstance(found := playlists.parse(*web.get(url, playlists.MAX_PLAYLIST_BYTES)), MediaPlaylist):
+            if not isinstance(found := playlists.parse(*client.get(url, playlists.MAX_PLAYLIST_BYTES)), MediaPlaylist):
                 raise OSError("its playlist no longer lists segments")
             playlist = found
 
-    def _load_due(self, due: Due, playlist: MediaPlaylist) -> Iterator[Loaded | Hole]:
-        earlier, skipped = self._last, Hole(due.skipped_s, "the playlist no longer lists it")
+    def _load_due(self, due: Due, playlist: MediaPlaylist) -> Iterator[LoadedSegment | Gap]:
+        earlier, skipped = self._last, Gap(due.skipped_s, "the playlist no longer lists it")
         if skipped.seconds:
             yield skipped
         for segment in due.segments:
             try:
-                loaded = Loaded(segment, *self._fetch(segment, playlist))
-            except Missing as error:
+                loaded = LoadedSegment(segment, *self._fetch(segment, playlist))
+            except NotFound as error:
                 if segment is due.segments[-1] and self._has_audio and not (playlist.ended or segment.is_gap):
-                    return  # a cache may not have the newest yet
+                    return  # A cache may not have the newest yet.
                 self._cursor.advance(segment, None)
-                yield Hole(segment.seconds, str(error))
+                yield Gap(segment.seconds, str(error))
                 continue
-            if skipped.seconds and segment is due.segments[0] and isinstance(earlier, Loaded):
+            if skipped.seconds and segment is due.segments[0] and isinstance(earlier, LoadedSegment):
                 timed_s = seconds_between(earlier.header + earlier.data, loaded.header + loaded.data) or 0
-                if not segment.starts_anew and 1 / _MOST_CORRECTION < timed_s / skipped.seconds < _MOST_CORRECTION:
+                if not segment.is_discontinuity and 1 / _MOST_CORRECTION < timed_s / skipped.seconds < _MOST_CORRECTION:
                     yield skipped._replace(seconds=timed_s - skipped.seconds)
             self._cursor.advance(segment, loaded.data)
             yield loaded
 
     def _fetch(self, segment: Segment, playlist: MediaPlaylist) -> tuple[bytes, bytes]:
-        """Raises Missing for a segment that is given up."""
+        """Raises NotFound for a segment that is given up."""
         return self._fetch_recorded(segment) if self._is_recording else self._fetch_live(segment, playlist.segments[-1])
 
     def _fetch_recorded(self, segment: Segment) -> tuple[bytes, bytes]:
@@ -105,7 +109,7 @@ class Loader:
             try:
                 fetched, self.failures = self._fetcher.fetch(segment), 0
                 return fetched
-            except Missing:
+            except NotFound:
                 raise
             except Refused as error:
                 raise Fatal.refused(self._label, error) if self._has_audio else error from None
@@ -113,27 +117,27 @@ class Loader:
                 if not delays:
                     self.failures, self._failure = self.failures + 1, str(error)
                     break
-                self._web.worker.sleep(delays.pop(0))
-        raise Missing(self._failure)
+                self._client.worker.sleep(delays.pop(0))
+        raise NotFound(self._failure)
 
     def _fetch_live(self, segment: Segment, newest: Segment) -> tuple[bytes, bytes]:
         """A failure ends the connection. The next begins at the first URL, which may give new cookies or tokens."""
         try:
             return self._fetcher.fetch(segment)
-        except Missing:
+        except NotFound:
             raise
         except OSError as error:
             if self._failing is None or self._failing[0] != segment.number:
                 self._failing = segment.number, time.monotonic()
             elif isinstance(error, Refused):
                 raise Fatal.refused(self._label, error) from None
-            elif time.monotonic() - self._failing[1] > self._web.timeout_s and newest.resource != segment.resource:
-                self._fetcher.fetch(newest)  # if the server gives this, it is not down
-                raise Missing(str(error)) from None
+            elif time.monotonic() - self._failing[1] > self._client.timeout_s and newest.resource != segment.resource:
+                self._fetcher.fetch(newest)  # If the server gives this, it is not down.
+                raise NotFound(str(error)) from None
             raise
 
     def _fetch_again(self, segment: Segment) -> bytes | None:
         try:
             return self._fetcher.fetch(segment)[1]
-        except (Missing, Refused):
+        except (NotFound, Refused):
             return None

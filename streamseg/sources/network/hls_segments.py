@@ -8,37 +8,37 @@ import urllib.request
 import av
 
 from streamseg.sources.containers import media
-from streamseg.sources.network.http_client import Missing, Refused, Web
+from streamseg.sources.network.http_client import HttpClient, NotFound, Refused
 from streamseg.sources.network.playlists import MAX_PLAYLIST_BYTES, Resource, Segment
 
 MAX_SEGMENT_BYTES = 256 << 20
 _KEY_BYTES = 16
 _ID3_HEADER_BYTES = 10
 _USUAL_START = re.compile(rb"G.{187}G|\xff[\xe0-\xff]|\x0b\x77|\0...[a-z]{4}", re.DOTALL)
-"""MPEG-TS, packed audio (a frame of AAC, MP3 or AC-3), or an MP4 box."""
+"""A segment usually starts with MPEG-TS, packed audio (a frame of AAC, MP3 or AC-3), or an MP4 box."""
 
 
-class Fetcher:
+class SegmentFetcher:
     """Keeps the last key and the last initialization section, which as a rule serve many segments."""
 
-    def __init__(self, web: Web) -> None:
-        self._web = web
+    def __init__(self, client: HttpClient) -> None:
+        self._client = client
         self._key = "", b""
         self._header: tuple[Resource | None, bytes] = None, b""
 
     def fetch(self, segment: Segment) -> tuple[bytes, bytes]:
-        """Its initialization section, which may be empty, and its own bytes."""
+        """Return its initialization section, which may be empty, and its own bytes."""
         if segment.is_gap:
-            raise Missing("the playlist marks a gap")
+            raise NotFound("the playlist marks a gap")
         if segment.header != self._header[0]:
             self._header = segment.header, self._fetch(segment.header) if segment.header else b""
         data = _without_tags(self._fetch(segment.resource))
         if not _USUAL_START.match(data) and not _span(self._header[1] + data):
-            raise Missing("a segment holds no audio that can be decoded")
+            raise NotFound("a segment holds no audio that can be decoded")
         return self._header[1], data
 
     def _fetch(self, resource: Resource) -> bytes:
-        data = self._web.get(resource.url, MAX_SEGMENT_BYTES, resource.part)[0]
+        data = self._client.get(resource.url, MAX_SEGMENT_BYTES, resource.part)[0]
         if resource.key is None or not data:
             return data
         if self._key[0] != resource.key:
@@ -48,7 +48,7 @@ class Fetcher:
     def _fetch_key(self, url: str) -> bytes:
         try:
             is_inline = url.lower().startswith("data:")
-            key = _inline(url) if is_inline else self._web.get(url, MAX_PLAYLIST_BYTES)[0]
+            key = _inline(url) if is_inline else self._client.get(url, MAX_PLAYLIST_BYTES)[0]
         except ValueError:
             key = b""
         if len(key) != _KEY_BYTES:
@@ -70,7 +70,7 @@ def _inline(url: str) -> bytes:
 
 
 def _decrypted(data: bytes, key: bytes, iv: int) -> bytes:
-    """By way of FFmpeg's AES, as Python has none. The `data` demuxer passes bytes on as they are."""
+    """Decrypt with FFmpeg's AES, as Python has none. The `data` demuxer passes bytes on as they are."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(data)
         file.flush()
@@ -79,17 +79,17 @@ def _decrypted(data: bytes, key: bytes, iv: int) -> bytes:
             try:
                 return b"".join(map(bytes, container.demux()))
             except av.FFmpegError:
-                raise Missing("a segment cannot be decrypted") from None
+                raise NotFound("a segment cannot be decrypted") from None
 
 
 def seconds_between(earlier: bytes, later: bytes) -> float | None:
-    """From the end of one segment's audio to the start of another's, if both have timestamps."""
+    """Return the time from the end of one segment's audio to the start of another's, if both have timestamps."""
     first, second = _span(earlier), _span(later)
     return second[0] - first[1] if first and second else None
 
 
 def _span(data: bytes) -> tuple[float, float] | None:
-    """The timestamps of the start and the end of its audio. None if it holds none."""
+    """Return the timestamps of the start and the end of its audio, or None if it holds none."""
     try:
         with media.open_input(io.BytesIO(data), "none", {}) as container:
             stream = container.streams.audio[0]

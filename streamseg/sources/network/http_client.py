@@ -14,7 +14,7 @@ import httpx
 from streamseg.sources.worker import THREAD_NAME, Worker
 
 RETRY_DELAYS_S = (0.5, 2.0, 4.0)
-"""The waits before a request is made again."""
+"""These are the waits before a request is made again."""
 MAX_RETRY_AFTER_S = 60.0
 MAX_REDIRECTS = 10
 
@@ -27,7 +27,7 @@ for _name in ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy
     logging.getLogger(_name).addFilter(lambda _: threading.current_thread().name != THREAD_NAME)
 
 
-class Missing(OSError):
+class NotFound(OSError):
     """The server does not have this."""
 
 
@@ -35,15 +35,17 @@ class Refused(OSError):
     """This cannot be had, and asking again in the same way will not help."""
 
 
-class Web:
+class HttpClient:
     """Keeps cookies and credentials between requests. Failures are OSError, with a reason that quotes no URL."""
 
     def __init__(self, worker: Worker, timeout_s: float) -> None:
         self.worker, self.timeout_s = worker, timeout_s
         self._credentials: dict[tuple[str, str, int | None], tuple[str, str]] = {}
-        self._logins: dict[tuple[str, str, int | None], httpx.Auth] = {}  # for the servers that have asked for one
+        # Only the servers that have asked for a login have one.
+        self._logins: dict[tuple[str, str, int | None], httpx.Auth] = {}
         tls = ssl.create_default_context(cafile=ssl.get_default_verify_paths().cafile or certifi.where())
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # from Python 3.13, it refuses many private authorities
+        # From Python 3.13, strict checking refuses many private authorities.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         try:
             self._client = httpx.Client(verify=tls, timeout=timeout_s, headers={"User-Agent": "streamseg"})
         except (ImportError, ValueError, httpx.InvalidURL):
@@ -53,7 +55,7 @@ class Web:
         self._client.close()
 
     def open(self, url: str, byte_range: str | None = None) -> httpx.Response:
-        """A successful response, whose body is still to be read. A server that is busy is asked again."""
+        """Return a successful response, whose body is still to be read. A server that is busy is asked again."""
         headers = {"Accept-Encoding": "identity" if byte_range else "gzip"}
         headers |= {"Range": f"bytes={byte_range}"} if byte_range else {}
         delays = list(RETRY_DELAYS_S)
@@ -65,21 +67,21 @@ class Web:
             response.close()
             status, asked = response.status_code, response.headers.get("Retry-After", "")
             if not delays or not (status in _BUSY or (status == 503 and asked)):
-                kind = Missing if status in _MISSING else OSError if status in _BUSY or status >= 500 else Refused
+                kind = NotFound if status in _MISSING else OSError if status in _BUSY or status >= 500 else Refused
                 raise kind(f"the server answered {status}")
             self.worker.sleep(max(delays.pop(0), min(float(asked) if asked.isdecimal() else 0, MAX_RETRY_AFTER_S)))
 
     def chunks(self, response: httpx.Response) -> Iterator[bytes]:
-        """The body as it arrives, decompressed."""
+        """Yield the body as it arrives, decompressed."""
         with contextlib.closing(response), self._as_os_error():
-            if compression(response) not in ([], ["gzip"], ["deflate"]):  # others can expand without a bound
+            if compression(response) not in ([], ["gzip"], ["deflate"]):  # Other kinds can expand without a bound.
                 raise Refused("it is compressed in a way other than gzip")
             for chunk in response.iter_bytes():
                 self.worker.raise_if_stopped()
                 yield chunk
 
     def get(self, url: str, most_bytes: int, part: range | None = None) -> tuple[bytes, str]:
-        """The whole body or the bytes in `part`, and the URL that gave them after any redirects."""
+        """Return the whole body or the bytes in `part`, and the URL that gave them after any redirects."""
         data = bytearray()
         with contextlib.closing(self.open(url, f"{part.start}-{part.stop - 1}" if part else None)) as response:
             at = first_byte(response)
@@ -88,7 +90,7 @@ class Web:
                 at += len(chunk)
                 if len(data) > most_bytes:
                     raise too_large(most_bytes)
-                if part and at >= part.stop and response.status_code != 206:  # the server serves no ranges
+                if part and at >= part.stop and response.status_code != 206:  # The server serves no ranges.
                     break
         return bytes(data), str(response.url)
 
@@ -139,7 +141,8 @@ class Web:
                 reason = cause.verify_message.rstrip(".")
                 raise Refused(f"a certificate is not trusted (SSL_CERT_FILE): {reason}") from None
             raise OSError(getattr(cause, "strerror", None) or "the answer broke off, or is not valid HTTP") from None
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, NotImplementedError):  # the last: in Digest
+        # Digest authentication raises the last two.
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, NotImplementedError):
             raise OSError("a URL or an answer is not valid HTTP") from None
 
 
@@ -148,7 +151,7 @@ def compression(response: httpx.Response) -> list[str]:
 
 
 def first_byte(response: httpx.Response) -> int:
-    """Where in the file the body begins."""
+    """Return where in the file the body begins."""
     found = re.match(r"bytes[ =](\d{1,18})-", response.headers.get("Content-Range", ""))
     return int(found[1]) if found and response.status_code == 206 else 0
 

@@ -1,4 +1,7 @@
-"""What a playlist says to play. The `m3u8` package parses HLS (RFC 8216); M3U and PLS only list URLs. No I/O."""
+"""What a playlist says to play.
+
+The `m3u8` package parses HLS (RFC 8216); M3U and PLS only list URLs. This does no I/O.
+"""
 
 import re
 import zlib
@@ -35,16 +38,16 @@ class Resource(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """`header` goes before it. One that `starts_anew` may differ from the last in format and timestamps."""
+    """`header` goes before it. One that `is_discontinuity` may differ from the last in format and timestamps."""
 
     number: int
     seconds: float
     resource: Resource
     header: Resource | None = None
-    starts_anew: bool = False
+    is_discontinuity: bool = False
     is_gap: bool = False
     date: float | None = None
-    """When it begins, in seconds since 1970, if the playlist says."""
+    """This says when it begins, in seconds since 1970, if the playlist says."""
 
 
 class MediaPlaylist(NamedTuple):
@@ -58,9 +61,9 @@ def is_playlist(head: bytes) -> bool:
 
 
 def parse(data: bytes, url: str) -> MediaPlaylist | str | list[str]:
-    """Segments, or the URL of the variant to follow, or URLs to play one after the other. Raises OSError."""
+    """Return segments, or the URL of the variant to follow, or URLs to play one after the other. Raises OSError."""
     try:
-        if data.startswith(_GZIP):  # stored so, on a server that does not say it
+        if data.startswith(_GZIP):  # The file is stored compressed, and its server does not say so.
             data = zlib.decompressobj(wbits=31).decompress(data, MAX_PLAYLIST_BYTES + 1)
             if len(data) > MAX_PLAYLIST_BYTES:
                 raise too_large(MAX_PLAYLIST_BYTES)
@@ -82,13 +85,13 @@ def parse(data: bytes, url: str) -> MediaPlaylist | str | list[str]:
 
 
 def _on_tag(line: str, _: int, data: dict[str, Any], state: dict[str, Any]) -> bool:
-    """Returns whether `m3u8` should skip a tag. It would fail on a flaw in one that does not matter here."""
+    """Return whether `m3u8` should skip a tag. It would fail on a flaw in one that does not matter here."""
     tag, _colon, value = line.partition(":")
-    data["keys"].clear()  # it searches this list for every key, and some playlists have a key for each segment
+    data["keys"].clear()  # `m3u8` searches this list for every key, and some playlists have a key for each segment.
     if tag == "#EXT-X-TARGETDURATION":
-        data["targetduration"] = float(value)  # some servers give a fraction
+        data["targetduration"] = float(value)  # Some servers give a fraction.
     elif tag == "#EXT-X-MAP":
-        data.setdefault("map_keys", []).append(state["current_key"])  # a later key is for the segments alone
+        data.setdefault("map_keys", []).append(state["current_key"])  # A later key is for the segments alone.
     elif tag == "#EXT-X-PROGRAM-DATE-TIME":
         try:
             return not datetime.fromisoformat(value)
@@ -98,7 +101,7 @@ def _on_tag(line: str, _: int, data: dict[str, Any], state: dict[str, Any]) -> b
 
 
 def _variant(master: dict[str, Any]) -> str:
-    """The default audio rendition, or else the richest variant of audio alone, or else the leanest with audio."""
+    """Choose the default audio rendition, or else the best audio-only variant, or else the smallest with audio."""
 
     def rank(variant: dict[str, Any]) -> tuple[bool, bool, bool, float]:
         facts = variant["stream_info"]
@@ -119,7 +122,7 @@ def _variant(master: dict[str, Any]) -> str:
 
 def _media_playlist(lines: list[str], url: str) -> MediaPlaylist:
     if any(line.startswith("#EXT-X-KEY:") and "AES-128" in line and not _DRM_KEY.match(line) for line in lines):
-        lines = [line for line in lines if not _DRM_KEY.match(line)]  # a segment may have keys of several formats
+        lines = [line for line in lines if not _DRM_KEY.match(line)]  # A segment may have keys of several formats.
     # `m3u8` drops a segment that has no EXTINF, so each gets one, which its own overrides.
     text = "\n".join(["#EXTINF:0,", *(line if line.startswith("#") else f"{line}\n#EXTINF:0," for line in lines)])
     data = m3u8.parse(text, custom_tags_parser=_on_tag)
@@ -145,7 +148,7 @@ def _media_playlist(lines: list[str], url: str) -> MediaPlaylist:
 
 
 def _resource(entry: dict[str, Any], url: str, number: int, offset: int) -> Resource:
-    """A segment or an initialization section. A byte range without a start begins at `offset`."""
+    """Return a segment or an initialization section. A byte range without a start begins at `offset`."""
     part = None
     if "byterange" in entry:
         length, _, start = entry["byterange"].partition("@")
@@ -161,4 +164,4 @@ def _resource(entry: dict[str, Any], url: str, number: int, offset: int) -> Reso
 
 
 def _seconds(stated: float) -> float:
-    return min(MAX_SEGMENT_S, max(0.0, stated))  # in this order NaN becomes 0
+    return min(MAX_SEGMENT_S, max(0.0, stated))  # In this order NaN becomes 0.

@@ -6,7 +6,7 @@ from streamseg.timebase import SAMPLE_RATE
 
 MPEG_TS = 33
 _G729_FRAME_BYTES, _G729_SID_BYTES = 10, 2
-_G723_FRAME_BYTES = (24, 20, 4, 1)  # by the first two bits; the last two kinds stand for silence
+_G723_FRAME_BYTES = (24, 20, 4, 1)  # A frame's first two bits give its size. The last two kinds stand for silence.
 
 
 class Payload(NamedTuple):
@@ -30,12 +30,14 @@ STATIC_PAYLOADS = {
     13: COMFORT_NOISE,
     14: Payload("mp3float", 90_000),
     18: Payload("g729", 8000),
-    19: COMFORT_NOISE,  # its number before RFC 3551, which some gateways still use
+    19: COMFORT_NOISE,  # This was its number before RFC 3551, and some gateways still use it.
 }
 
 
 def static_payloads(given: Payload | None) -> dict[int, Payload]:
-    """The fixed types, where the user has given a format. It overrides the rate and channels of those of its codec.
+    """Return the fixed types, where the user has given a format.
+
+    It overrides the rate and channels of those of its codec.
 
     Asterisk sends 8 kHz mono as types 10 and 11. A type is left alone if the user gave its own rate and no channels,
     and G.711 also at 16 kHz, which is the rate of a format that was given without one.
@@ -50,12 +52,12 @@ def static_payloads(given: Payload | None) -> dict[int, Payload]:
 
 
 def without_silence_frames(payload: Payload | None, data: bytes) -> tuple[bytes, bool]:
-    """The speech in a packet, and whether the sender says that it sends nothing more until speech resumes."""
+    """Return the speech in a packet, and whether the sender says that it sends nothing more until speech resumes."""
     if payload == COMFORT_NOISE:
         return b"", True
     if payload and payload.codec == "g729" and len(data) % _G729_FRAME_BYTES == _G729_SID_BYTES:
         return data[:-_G729_SID_BYTES], True
-    if payload and payload.codec == "g723_1":  # its decoder takes such frames
+    if payload and payload.codec == "g723_1":  # Its decoder takes such frames.
         at = size = 0
         while at < len(data):
             at += (size := _G723_FRAME_BYTES[data[at] & 3])

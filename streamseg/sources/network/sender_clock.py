@@ -1,4 +1,4 @@
-"""Where a sender's own clock stands, so that the gap after a drop covers all that was lost. No I/O."""
+"""Where a sender's own clock stands, so that the gap after a drop covers all that was lost. This does no I/O."""
 
 STEADY_SPAN_S = 5.0
 STEADY_TOLERANCE = 0.05
@@ -24,5 +24,5 @@ class SenderClock:
             self._span_began, self._span_origin = now, origin
 
     def position_s(self, now: float) -> float:
-        """The stream's time for audio that is captured `now`."""
+        """Return the stream's time for audio that is captured `now`."""
         return now - self._origin

@@ -6,11 +6,11 @@ import logging
 import socket
 from collections.abc import Iterator
 
-from streamseg.audio.items import Piece
+from streamseg.audio.items import Item
 from streamseg.sources.containers.decode import decode
 from streamseg.sources.network.address import Address
 from streamseg.sources.reader import Reader, receive, wait_readable
-from streamseg.sources.reconnect import Attempt, Dropped
+from streamseg.sources.reconnect import Attempt, ConnectionLost
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
@@ -22,7 +22,7 @@ LISTEN_REMEDY = "Give an address of this machine, and a port that is free."
 _log = logging.getLogger("streamseg.sources")
 
 
-def connect_tcp(address: Address, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
+def connect_tcp(address: Address, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Item]:
     remedy = LISTEN_REMEDY if address.listen else "Start the sender first, or add ?listen to let it connect to you."
     try:
         with _accept(address, worker) if address.listen else _dial(address) as connection:
@@ -36,27 +36,27 @@ def connect_tcp(address: Address, request: Request, worker: Worker, attempt: Att
 
             yield from decode(worker, Reader(fetch), request)
     except OSError as error:
-        raise Dropped(address.label, error, remedy) from None
+        raise ConnectionLost(address.label, error, remedy) from None
 
 
-def connect_udp(address: Address, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Piece]:
+def connect_udp(address: Address, request: Request, worker: Worker, attempt: Attempt) -> Iterator[Item]:
     try:
         with await_datagram(address, worker) as listener:
 
             def fetch() -> bytes:
                 while not (data := receive(worker, listener.fileno(), DATAGRAM_TIMEOUT_S)):
-                    pass  # an empty datagram is not an end
+                    pass  # An empty datagram is not an end.
                 attempt.received()
                 return data
 
             yield from decode(worker, Reader(fetch), request, datagrams=True)
     except OSError as error:
-        raise Dropped(address.label, error, LISTEN_REMEDY) from None
+        raise ConnectionLost(address.label, error, LISTEN_REMEDY) from None
 
 
 @contextlib.contextmanager
 def await_datagram(address: Address, worker: Worker) -> Iterator[socket.socket]:
-    """A socket at `address`, once a datagram has come to it, however long that takes."""
+    """Yield a socket at `address`, once a datagram has come to it, however long that takes."""
     family, place = _resolve(address)
     host = ipaddress.ip_address(place[0])
     with socket.socket(family, socket.SOCK_DGRAM) as listener:
@@ -82,7 +82,7 @@ def _dial(address: Address) -> socket.socket:
 
 
 def _accept(address: Address, worker: Worker) -> socket.socket:
-    """The first client that sends something. A health check that only connects is not a sender."""
+    """Return the first client that sends something. A health check that only connects is not a sender."""
     family, place = _resolve(address)
     with socket.create_server(place, family=family) as listener:
         worker.set_open()

@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from streamseg.audio.items import Notice, Piece
+from streamseg.audio.items import Item, Notice
 from streamseg.errors import SourceError
 from streamseg.sources.network import playlists
 from streamseg.sources.network.address import URL_REMEDY, Address
 from streamseg.sources.network.download import Download, play
-from streamseg.sources.network.hls import Follower
-from streamseg.sources.network.http_client import Refused, Web
-from streamseg.sources.reconnect import Attempt, Dropped, Fatal, reconnecting
+from streamseg.sources.network.hls import HlsPlayer
+from streamseg.sources.network.http_client import HttpClient, Refused
+from streamseg.sources.reconnect import Attempt, ConnectionLost, Fatal, reconnecting
 from streamseg.sources.request import Request
 from streamseg.sources.worker import Worker
 
@@ -25,13 +25,15 @@ _SNIFF_BYTES = 1024
 _OTHER_TEXT = re.compile(rb"(\xef\xbb\xbf)?\s*(<!doctype|<html|<\?xml|<mpd|ffconcat )", re.IGNORECASE)
 
 
-def read_http(address: Address, request: Request, live: bool, worker: Worker) -> Iterator[Piece]:
+def read_http(address: Address, request: Request, live: bool, worker: Worker) -> Iterator[Item]:
     try:
-        web = Web(worker, HTTP_TIMEOUT_S)
+        client = HttpClient(worker, HTTP_TIMEOUT_S)
     except OSError as error:
-        raise Dropped(address.label, error, "Check the environment variables for proxies and certificates.") from None
-    with contextlib.closing(web):
-        yield from reconnecting(partial(_Player(web, request, live).connect, address.url), request.label, worker)
+        raise ConnectionLost(
+            address.label, error, "Check the environment variables for proxies and certificates."
+        ) from None
+    with contextlib.closing(client):
+        yield from reconnecting(partial(_Player(client, request, live).connect, address.url), request.label, worker)
 
 
 class _Player:
@@ -40,24 +42,24 @@ class _Player:
     A `place` says where a URL was found: its number in each of the lists that led to it.
     """
 
-    def __init__(self, web: Web, request: Request, live: bool) -> None:
-        self._web, self._request, self._live = web, request, live
-        self._followers: dict[tuple[int, ...], Follower] = {}
+    def __init__(self, client: HttpClient, request: Request, live: bool) -> None:
+        self._client, self._request, self._live = client, request, live
+        self._hls_players: dict[tuple[int, ...], HlsPlayer] = {}
         self._begun: set[tuple[int, ...]] = set()
         self._done: set[tuple[tuple[int, ...], str]] = set()
 
-    def connect(self, url: str, attempt: Attempt) -> Iterator[Piece]:
+    def connect(self, url: str, attempt: Attempt) -> Iterator[Item]:
         try:
             yield from self._play(url, attempt, (), 0)
         except OSError as error:
-            raise Dropped(self._request.label, error, URL_REMEDY) from None
+            raise ConnectionLost(self._request.label, error, URL_REMEDY) from None
 
-    def _play(self, url: str, attempt: Attempt, place: tuple[int, ...], depth: int) -> Iterator[Piece]:
-        with contextlib.closing(Download(self._web, url)) as download:
+    def _play(self, url: str, attempt: Attempt, place: tuple[int, ...], depth: int) -> Iterator[Item]:
+        with contextlib.closing(Download(self._client, url)) as download:
             if not playlists.is_playlist(head := download.head(_SNIFF_BYTES)):
                 if _OTHER_TEXT.match(head):
                     raise OSError("it is neither audio nor an M3U, PLS or HLS playlist (Invalid data)")
-                yield from play(download, self._web, self._request, self._live, attempt)
+                yield from play(download, self._client, self._request, self._live, attempt)
                 return
             if depth == MAX_NESTED_PLAYLISTS:
                 raise Refused(f"its playlists are nested over {MAX_NESTED_PLAYLISTS} deep")
@@ -67,11 +69,11 @@ class _Player:
         elif isinstance(found, list):
             yield from self._play_in_turn(found, attempt, place, depth + 1)
         else:
-            follower = self._followers.setdefault(place, Follower(self._web, self._request))
-            yield from follower.pieces(url, found, attempt)
-            del self._followers[place]
+            hls_player = self._hls_players.setdefault(place, HlsPlayer(self._client, self._request))
+            yield from hls_player.items(url, found, attempt)
+            del self._hls_players[place]
 
-    def _play_in_turn(self, links: list[str], attempt: Attempt, within: tuple[int, ...], depth: int) -> Iterator[Piece]:
+    def _play_in_turn(self, links: list[str], attempt: Attempt, within: tuple[int, ...], depth: int) -> Iterator[Item]:
         """A link that gives no audio is passed over with a warning, as a station's list names its spare servers."""
         notices: list[Notice] = []
         failure: Exception | None = None
@@ -79,18 +81,18 @@ class _Player:
         for number, link in enumerate(links, 1):
             if ((place := (*within, number)), link) in self._done:
                 continue
-            heard = False
+            has_audio = False
             try:
-                for piece in self._play(link, attempt, place, depth):
-                    if not heard and isinstance(piece, np.ndarray):
-                        heard = True
+                for item in self._play(link, attempt, place, depth):
+                    if not has_audio and isinstance(item, np.ndarray):
+                        has_audio = True
                         self._begun.update((within, place))
                         yield from notices
                         notices.clear()
-                    yield piece
+                    yield item
                 self._done.add((place, link))
             except (OSError, SourceError) as error:
-                if heard or isinstance(error, Fatal):
+                if has_audio or isinstance(error, Fatal):
                     raise
                 if isinstance(error, Refused) and not attempt.follows_loss:
                     raise Fatal.refused(self._request.label, error) if self._begun else error from None

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from streamseg import Revised, SettingsError, load_settings
-from streamseg.apps.evaluation.choosing import choose
+from streamseg.apps.evaluation.cross_validation import choose
 from streamseg.apps.evaluation.scoring import Score
 from streamseg.calibration import load_calibration
 from tests.support import STREAMSEG, speech

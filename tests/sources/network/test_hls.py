@@ -16,12 +16,12 @@ from streamseg import Source, SourceError
 from streamseg.audio.items import Loss
 from streamseg.sources.network import hls_loader as loader
 from streamseg.sources.network import urls
-from tests.support.recordings import Listener, encode, match, read, talk
+from tests.support.recordings import BackgroundReader, encode, match, read, talk
 from tests.support.web import playlist, segments, web_server
 
 
 @pytest.mark.parametrize("stalls", [False, True])
-async def test_a_live_playlist_is_heard_once_and_ends_with_its_broadcast(tmp_path, monkeypatch, stalls):
+async def test_a_live_playlist_is_received_once_and_ends_with_its_broadcast(tmp_path, monkeypatch, stalls):
     monkeypatch.setattr(urls, "HTTP_TIMEOUT_S", 3.0)
     encode(talk(9), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")
 
@@ -32,17 +32,17 @@ async def test_a_live_playlist_is_heard_once_and_ends_with_its_broadcast(tmp_pat
 
     publish(3)
     with web_server(tmp_path) as url:
-        async with Listener(Source(f"{url}/live.m3u8")) as heard:
-            await heard.until(lambda: heard.notices if stalls else heard.seconds > 1)
+        async with BackgroundReader(Source(f"{url}/live.m3u8")) as received:
+            await received.until(lambda: received.notices if stalls else received.seconds > 1)
             await asyncio.sleep(stalls)  # it joins again, and finds nothing new
             publish(5)
-            await heard.until(lambda: heard.seconds > 4)
+            await received.until(lambda: received.seconds > 4)
             publish(8, "#EXT-X-ENDLIST\n")
             with pytest.raises(AssertionError, match="the source ended"):
-                await heard.until(lambda: False)
-    assert heard.seconds == pytest.approx(8, abs=0.2)
-    assert match(talk(9)[6 * 16000 : 7 * 16000], heard.audio)[0] == pytest.approx(6, abs=0.2)
-    assert (heard.codes, heard.losses) == (["source_lost"] * stalls, [(0, "source_lost")] * stalls)
+                await received.until(lambda: False)
+    assert received.seconds == pytest.approx(8, abs=0.2)
+    assert match(talk(9)[6 * 16000 : 7 * 16000], received.audio)[0] == pytest.approx(6, abs=0.2)
+    assert (received.codes, received.losses) == (["source_lost"] * stalls, [(0, "source_lost")] * stalls)
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,9 @@ async def test_kinds_of_hls_under_any_name_and_behind_a_link(tmp_path, options):
     min(tmp_path.glob("?.m3u8")).rename(tmp_path / "list")
     with web_server(tmp_path) as url:
         (tmp_path / "radio.m3u").write_text(f"\ufeff{url}/list\r\n")
-        heard = await read(f"{url}/radio.m3u")
-    assert heard.seconds == pytest.approx(5, abs=0.2) and match(talk(5)[64000:], heard.audio)[1] > 0.9
-    assert not heard.notices and not heard.losses
+        received = await read(f"{url}/radio.m3u")
+    assert received.seconds == pytest.approx(5, abs=0.2) and match(talk(5)[64000:], received.audio)[1] > 0.9
+    assert not received.notices and not received.losses
 
 
 async def test_a_live_playlist_of_byte_ranges_is_followed_though_its_sequence_number_stays_0(tmp_path):
@@ -72,28 +72,28 @@ async def test_a_live_playlist_of_byte_ranges_is_followed_though_its_sequence_nu
     entries = re.findall(r"#EXTINF.*\n.*\n.*", whole)
     (live := tmp_path / "live.m3u8").write_text(playlist(*entries[:3], end=""))
     with web_server(tmp_path) as url:
-        async with Listener(Source(f"{url}/live.m3u8")) as heard:
-            await heard.until(lambda: heard.seconds > 2)
+        async with BackgroundReader(Source(f"{url}/live.m3u8")) as received:
+            await received.until(lambda: received.seconds > 2)
             (tmp_path / "next").write_text(playlist(*entries[2:]))
             (tmp_path / "next").replace(live)
             with pytest.raises(AssertionError, match="the source ended"):
-                await heard.until(lambda: False)
-    assert (heard.seconds, heard.codes) == (pytest.approx(6, abs=0.2), [])
+                await received.until(lambda: False)
+    assert (received.seconds, received.codes) == (pytest.approx(6, abs=0.2), [])
 
 
-async def test_a_broadcast_that_ends_during_an_outage_is_heard_to_its_end(tmp_path):
+async def test_a_broadcast_that_ends_during_an_outage_is_received_to_its_end(tmp_path):
     encode(talk(9), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")
     (live := tmp_path / "live.m3u8").write_text(playlist(*segments(f"a{n}.ts" for n in range(3)), end=""))
     with web_server(tmp_path) as url:
-        async with Listener(Source(f"{url}/live.m3u8")) as heard:
-            await heard.until(lambda: heard.seconds > 2)
+        async with BackgroundReader(Source(f"{url}/live.m3u8")) as received:
+            await received.until(lambda: received.seconds > 2)
             live.unlink()
-            await heard.until(lambda: heard.notices)
+            await received.until(lambda: received.notices)
             (tmp_path / "next").write_text(playlist(*segments(f"a{n}.ts" for n in range(8))))
             (tmp_path / "next").replace(live)
             with pytest.raises(AssertionError, match="the source ended"):
-                await heard.until(lambda: False)
-    assert (heard.seconds, heard.codes) == (pytest.approx(8, abs=0.2), ["source_lost"])
+                await received.until(lambda: False)
+    assert (received.seconds, received.codes) == (pytest.approx(8, abs=0.2), ["source_lost"])
 
 
 @pytest.mark.parametrize("fault", [None, "untrusted", "for another host"])
@@ -124,12 +124,12 @@ def recorded(tmp_path_factory):
     return folder, re.findall(r"#EXTINF.*\n.*", text)[:12]
 
 
-def clock_error_s(heard, second):
+def clock_error_s(received, second):
     """How far from its place a second of the talk is on the stream's clock. The encoder delays all by 64 ms."""
-    pieces = [np.zeros(piece.samples) if isinstance(piece, Loss) else piece for piece in heard.pieces]
-    timeline = np.concatenate([piece for piece in pieces if isinstance(piece, np.ndarray)])
-    found_s, likeness = match(talk(12)[second * 16000 : (second + 1) * 16000], timeline)
-    assert likeness > 0.9
+    items = [np.zeros(item.samples) if isinstance(item, Loss) else item for item in received.items]
+    timeline = np.concatenate([item for item in items if isinstance(item, np.ndarray)])
+    found_s, correlation = match(talk(12)[second * 16000 : (second + 1) * 16000], timeline)
+    assert correlation > 0.9
     return abs(found_s - 0.064 - second)
 
 
@@ -156,13 +156,13 @@ async def test_cookies_and_credentials_reach_every_request_of_their_server_and_n
         return (401, {"WWW-Authenticate": 'Basic realm="r"'}) if asked.path == "/ask" else None
 
     with web_server(folder, intercept=guard) as url, web_server(folder, intercept=spy) as other:
-        heard = await read(f"{url.replace('//', '//me:hunter2@')}/start?token=hunter2")
+        received = await read(f"{url.replace('//', '//me:hunter2@')}/start?token=hunter2")
         with (
             web_server(folder, intercept=lambda _: (302, {"Location": f"{other}/ask"})) as third,
             pytest.raises(SourceError, match="401"),
         ):
             await read(third.replace("//", "//me:hunter2@"))
-    assert (heard.seconds, heard.notices, seen_elsewhere) == (pytest.approx(3, abs=0.1), [], [None, None])
+    assert (received.seconds, received.notices, seen_elsewhere) == (pytest.approx(3, abs=0.1), [], [None, None])
     assert "hunter2" not in caplog.text
 
 
@@ -171,14 +171,14 @@ async def test_cookies_and_credentials_reach_every_request_of_their_server_and_n
 async def test_segments_that_cannot_be_had_are_one_gap_after_a_warning(recorded, quick_retries, gone, answer):
     paths = {f"/a{number}.ts" for number in gone}
     with web_server(recorded[0], intercept=lambda asked: answer if asked.path in paths else None) as url:
-        heard = await read(f"{url}/a.m3u8")
-    notice, loss = (piece for piece in heard.pieces if not isinstance(piece, np.ndarray))
+        received = await read(f"{url}/a.m3u8")
+    notice, loss = (item for item in received.items if not isinstance(item, np.ndarray))
     assert (notice.code, loss.reason, loss.samples / 16000) == (
         "missing_audio",
         "missing",
         pytest.approx(len(gone), abs=0.1),
     )
-    assert clock_error_s(heard, 8) < 0.005
+    assert clock_error_s(received, 8) < 0.005
 
 
 async def test_a_leading_gap_tag_is_a_gap_that_is_not_asked_for(recorded):
@@ -186,16 +186,18 @@ async def test_a_leading_gap_tag_is_a_gap_that_is_not_asked_for(recorded):
     text = playlist("#EXT-X-GAP", *entries)
     answers = {"/list": (200, {}, text.encode()), "/a0.ts": (403,)}
     with web_server(folder, intercept=lambda asked: answers.get(asked.path)) as url:
-        heard = await read(f"{url}/list")
-    assert (heard.codes, heard.losses) == (["missing_audio"], [(16384, "missing")]) and clock_error_s(heard, 8) < 0.005
+        received = await read(f"{url}/list")
+    assert (received.codes, received.losses) == (["missing_audio"], [(16384, "missing")]) and clock_error_s(
+        received, 8
+    ) < 0.005
 
 
 async def test_channels_stay_apart_after_a_leading_gap(tmp_path):
     encode(np.stack([talk(2), 0 * talk(2)], axis=1), tmp_path / "a.m3u8", "-hls_time 1")
     (tmp_path / "a0.ts").unlink()
     with web_server(tmp_path) as url:
-        heard = await read(f"{url}/a.m3u8", split_channels=True)
-    assert heard.pieces[0].shape == (1, 2) and len(heard.losses) == 1
+        received = await read(f"{url}/a.m3u8", split_channels=True)
+    assert received.items[0].shape == (1, 2) and len(received.losses) == 1
 
 
 @pytest.mark.parametrize("status", [408, 429, 503])
@@ -207,8 +209,8 @@ async def test_a_busy_server_is_asked_again(recorded, quick_retries, status):
         return (status, {"Retry-After": "0"}) if asked_for[asked.path] < 3 else None
 
     with web_server(recorded[0], intercept=busy_twice) as url:
-        heard = await read(f"{url}/a.m3u8")
-    assert (heard.seconds, heard.notices, heard.losses) == (pytest.approx(12, abs=0.2), [], [])
+        received = await read(f"{url}/a.m3u8")
+    assert (received.seconds, received.notices, received.losses) == (pytest.approx(12, abs=0.2), [], [])
 
 
 @pytest.mark.parametrize("status", [401, 403])
@@ -240,9 +242,9 @@ async def test_the_rest_of_a_recording_whose_server_stays_down_is_a_gap(recorded
         return None
 
     with web_server(recorded[0], intercept=down) as url:
-        heard = await read(f"{url}/a.m3u8")
-    assert heard.codes == ["missing_audio", "truncated"] and len(set(failed)) == loader.MAX_FAILURES
-    assert heard.losses[0].samples / 16000 == pytest.approx(10, abs=0.1)
+        received = await read(f"{url}/a.m3u8")
+    assert received.codes == ["missing_audio", "truncated"] and len(set(failed)) == loader.MAX_FAILURES
+    assert received.losses[0].samples / 16000 == pytest.approx(10, abs=0.1)
 
 
 @pytest.mark.parametrize("headers", [{"Content-Encoding": "gzip"}, {}])
@@ -252,8 +254,8 @@ async def test_a_gzipped_playlist_with_its_key_inside(tmp_path, headers):
     text = encode(talk(3), tmp_path / "a.m3u8", f"-b:a 64k -hls_time 1 -hls_key_info_file {tmp_path}/keys").read_bytes()
     answers = {"/a.m3u8": (200, headers, gzip.compress(text))}
     with web_server(tmp_path, intercept=lambda asked: answers.get(asked.path)) as url:
-        heard = await read(f"{url}/a.m3u8")
-    assert clock_error_s(heard, 1) < 0.005 and not heard.notices
+        received = await read(f"{url}/a.m3u8")
+    assert clock_error_s(received, 1) < 0.005 and not received.notices
 
 
 @pytest.mark.parametrize(("back_at", "lost_s"), [(2, 0), (7, 4.0)])
@@ -272,10 +274,14 @@ async def test_the_clock_is_true_after_an_outage(recorded, back_at, lost_s):
         return (200, {}, text.encode()) if (text := lists.pop(0)) else (503,)
 
     with web_server(folder, intercept=broadcast) as url:
-        heard = await read(f"{url}/live")
-    ((samples, reason),) = heard.losses
-    assert (heard.codes, reason, samples / 16000) == (["source_lost"], "source_lost", pytest.approx(lost_s, abs=0.07))
-    assert clock_error_s(heard, 9) < 0.005
+        received = await read(f"{url}/live")
+    ((samples, reason),) = received.losses
+    assert (received.codes, reason, samples / 16000) == (
+        ["source_lost"],
+        "source_lost",
+        pytest.approx(lost_s, abs=0.07),
+    )
+    assert clock_error_s(received, 9) < 0.005
 
 
 async def test_a_broadcast_goes_on_with_a_new_cookie_when_its_old_one_expires(recorded):
@@ -292,8 +298,8 @@ async def test_a_broadcast_goes_on_with_a_new_cookie_when_its_old_one_expires(re
         return (403,) if is_first and asked.path == "/a2.ts" else None
 
     with web_server(folder, intercept=guard) as url:
-        heard = await read(f"{url}/master")
-    assert heard.losses == [(0, "source_lost")] and clock_error_s(heard, 9) < 0.005
+        received = await read(f"{url}/master")
+    assert received.losses == [(0, "source_lost")] and clock_error_s(received, 9) < 0.005
 
 
 async def test_a_broadcasts_newest_segment_gets_time_to_appear_and_an_older_one_is_a_gap(recorded):
@@ -306,9 +312,9 @@ async def test_a_broadcasts_newest_segment_gets_time_to_appear_and_an_older_one_
         return (404,) if asked.path == ("/a2.ts" if lists else "/a5.ts") else None
 
     with web_server(folder, intercept=broadcast) as url:
-        heard = await read(f"{url}/live")
-    assert heard.codes == ["missing_audio"] and "at 5.1 s" in heard.notices[0].message
-    assert clock_error_s(heard, 9) < 0.005
+        received = await read(f"{url}/live")
+    assert received.codes == ["missing_audio"] and "at 5.1 s" in received.notices[0].message
+    assert clock_error_s(received, 9) < 0.005
 
 
 @pytest.mark.parametrize("format", ["mp3:write_xing=0", "adts:write_id3v2=1"])
@@ -318,6 +324,6 @@ async def test_packed_audio_with_a_tag_on_each_segment(tmp_path, format):
     codec = "libmp3lame" if muxer == "mp3" else "aac"
     encode(talk(12), tmp_path / "a%d", f"-c:a {codec} -b:a 64k {cutting} -segment_list {tmp_path}/a.m3u8")
     with web_server(tmp_path) as url:
-        heard = await read(f"{url}/a.m3u8")
+        received = await read(f"{url}/a.m3u8")
     assert (tmp_path / "a1").read_bytes().startswith(b"ID3")
-    assert (heard.notices, heard.losses) == ([], []) and clock_error_s(heard, 10) < 0.01
+    assert (received.notices, received.losses) == ([], []) and clock_error_s(received, 10) < 0.01

@@ -1,7 +1,7 @@
 import asyncio
 import shutil
 
-from streamseg.apps.evaluation.folder import pair_files
+from streamseg.apps.evaluation.pairing import pair_files
 from tests.support import recording
 
 

@@ -20,14 +20,14 @@ _MEDIA = {
 class Listing(NamedTuple):
     files: list[Path]
     passed_over: list[tuple[Path, str]]
-    """What is not among the files, and why."""
+    """This says what is not among the files, and why."""
 
 
 async def is_recording(path: Path) -> bool:
-    """Whether it is named as one, or gives audio when it is opened."""
+    """Return whether it is named as one, or gives audio when it is opened."""
     if path.suffix.lower() in _MEDIA:
         return True
-    if os.path.isfile(path) and not (source := streamseg.Source(path)).live:  # an SDP file would wait for a call
+    if os.path.isfile(path) and not (source := streamseg.Source(path)).live:  # An SDP file would wait for a call.
         with contextlib.suppress(streamseg.SourceError):
             async with source:
                 async for piece in source:
@@ -37,7 +37,7 @@ async def is_recording(path: Path) -> bool:
 
 
 def list_folder(folder: Path) -> Listing:
-    """The files in order. Links are followed, and a folder that several lead to is searched once."""
+    """Return the files in order. Links are followed, and a folder that several lead to is searched once."""
     listing, searched, linked = Listing([], []), set(), deque([folder])
 
     def unopened(error: OSError) -> None:
@@ -47,14 +47,14 @@ def list_folder(folder: Path) -> Listing:
             ) from error
         listing.passed_over.append((Path(error.filename), UNOPENED))
 
-    while linked:  # links come last, so that a folder is found under its own name if it can be
+    while linked:  # Links come last, so that a folder is found under its own name if it can be.
         for parent, folders, files in os.walk(linked.popleft(), onerror=unopened):
             if (real := os.path.realpath(parent)) in searched:
                 folders.clear()
                 continue
             searched.add(real)
             for path in sorted(Path(parent, name) for name in (*folders, *files)):
-                if path.name.startswith("."):  # such as the `._` twins that macOS leaves
+                if path.name.startswith("."):  # macOS leaves a hidden `._` twin beside each file.
                     listing.passed_over.append((path, "hidden"))
                 elif os.path.isdir(path):
                     linked.extend([path] * path.is_symlink())

@@ -14,7 +14,7 @@ from streamseg import AudioFormat, Source, SourceError
 from streamseg.sources.network import download
 from streamseg.sources.network import http_client as web
 from tests.support import STREAMSEG
-from tests.support.recordings import Listener, encode, match, read, s16le, talk
+from tests.support.recordings import BackgroundReader, encode, match, read, s16le, talk
 from tests.support.web import web_server
 
 
@@ -22,9 +22,9 @@ from tests.support.web import web_server
 async def test_a_file_on_the_web_just_ends(tmp_path, name):
     encode(talk(20), tmp_path / name.partition("?")[0], "-hls_list_size 0" if "m3u8" in name else "")
     with web_server(tmp_path) as url:
-        heard = await read(f"{url}/{name}")
-    assert heard.seconds == pytest.approx(20, abs=0.2)
-    assert not heard.notices and not heard.losses
+        received = await read(f"{url}/{name}")
+    assert received.seconds == pytest.approx(20, abs=0.2)
+    assert not received.notices and not received.losses
 
 
 def test_the_command_reads_from_the_web_without_a_word_from_its_libraries(tmp_path, models):
@@ -43,8 +43,8 @@ async def test_headerless_audio_on_the_web(tmp_path):
 async def test_a_download_that_breaks_off_is_told(tmp_path):
     encode(talk(20), tmp_path / "a.wav")
     with web_server(tmp_path) as url:
-        heard = await read(f"{url}/a.wav?cut")
-    assert (round(heard.seconds), heard.codes) == (10, ["truncated"])
+        received = await read(f"{url}/a.wav?cut")
+    assert (round(received.seconds), received.codes) == (10, ["truncated"])
 
 
 @pytest.mark.parametrize(("path", "message"), [("missing.wav", "404"), ("", "Invalid data")])
@@ -94,8 +94,8 @@ async def test_a_recording_sounds_as_it_does_from_a_disk(tmp_path, monkeypatch, 
     monkeypatch.setattr(download, "MAX_COPY_BYTES", 0 if ranges else 1 << 20)
     path = encode(talk(20), tmp_path / name, "-c:a alac" if name in ("a.m4a", "a.caf") else "")
     with web_server(tmp_path, intercept=lambda asked: asked.in_range() if ranges else None) as url:
-        heard = await read(f"{url}/{name}")
-    assert np.array_equal(heard.audio[: 20 * 16000], (await read(path)).audio) and not heard.notices
+        received = await read(f"{url}/{name}")
+    assert np.array_equal(received.audio[: 20 * 16000], (await read(path)).audio) and not received.notices
 
 
 async def test_a_download_that_keeps_breaking_off_is_resumed(tmp_path, quick_retries):
@@ -105,8 +105,8 @@ async def test_a_download_that_keeps_breaking_off_is_resumed(tmp_path, quick_ret
 
     encode(talk(4), tmp_path / "a.wav")
     with web_server(tmp_path, intercept=a_little) as url:
-        heard = await read(f"{url}/a.wav")
-    assert np.array_equal(heard.audio, talk(4)) and not heard.notices
+        received = await read(f"{url}/a.wav")
+    assert np.array_equal(received.audio, talk(4)) and not received.notices
 
 
 @pytest.mark.parametrize("status", [b"ICY 200 OK", b"HTTP/1.0 200 OK"])
@@ -115,9 +115,9 @@ async def test_a_station_is_joined_within_a_frame_and_opened_again_when_it_stops
     with web_server(
         tmp_path, intercept=lambda asked: asked.wfile.write(status + b"\r\nicy-name:A\r\n\r\n" + sound) and ()
     ) as url:
-        async with Listener(Source(url)) as heard:
-            await heard.until(lambda: heard.after_loss().seconds > 2)
-    assert heard.codes[0] == "source_lost" and match(talk(4)[32000:48000], heard.audio)[1] > 0.9
+        async with BackgroundReader(Source(url)) as received:
+            await received.until(lambda: received.after_loss().seconds > 2)
+    assert received.codes[0] == "source_lost" and match(talk(4)[32000:48000], received.audio)[1] > 0.9
 
 
 async def test_a_pls_list_is_played_in_its_order_and_a_dead_entry_is_named(tmp_path):
@@ -126,11 +126,11 @@ async def test_a_pls_list_is_played_in_its_order_and_a_dead_entry_is_named(tmp_p
         entries = f"File10={url}/a.flac\r\nTitle1=x\r\nfile2 = b.flac\r\nFile1={url}/gone\r\n"
         (tmp_path / "list").write_text(f"[playlist]\r\nNumberOfEntries=3\r\n{entries}Version=2\r\n")
         (tmp_path / "dead").write_text(f"[playlist]\nFile1={url}/gone\n")
-        heard = await read(f"{url}/list")
+        received = await read(f"{url}/list")
         with pytest.raises(SourceError, match="404"):
             await read(f"{url}/dead")
-    assert np.array_equal(heard.audio, np.concatenate([talk(2), talk(1)]))
-    assert heard.codes == ["missing_audio"] and "entry 1" in heard.notices[0].message
+    assert np.array_equal(received.audio, np.concatenate([talk(2), talk(1)]))
+    assert received.codes == ["missing_audio"] and "entry 1" in received.notices[0].message
 
 
 @pytest.mark.parametrize("text", ["ffconcat version 1.0\nfile a.flac\n", '<?xml version="1.0"?>\n<MPD></MPD>'])

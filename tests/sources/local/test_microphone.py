@@ -18,7 +18,7 @@ from streamseg import Engine, Frames, Source, SourceError, microphones
 from streamseg.sources.local.capture import choose
 from tests.support import STREAMSEG
 from tests.support.pulse import NAME, Pulse
-from tests.support.recordings import Heard, Listener, encode, match, read, talk
+from tests.support.recordings import BackgroundReader, Collected, encode, match, read, talk
 
 
 @pytest.fixture
@@ -33,21 +33,21 @@ def recorders():
     return [child for child in psutil.Process().children() if any("capture.py" in word for word in child.cmdline())]
 
 
-async def hears_speech(pulse, heard, tmp_path):
-    start = len(heard.pieces)
+async def hears_speech(pulse, received, tmp_path):
+    start = len(received.items)
     player = pulse.play(encode(talk(1.5), tmp_path / "speech.wav", "-ar 44100 -ac 2"))
-    await heard.until(lambda: player.poll() is not None)
-    enough = heard.seconds + 0.7
-    await heard.until(lambda: heard.seconds > enough)
-    audio = Heard(heard.pieces[start:]).audio
+    await received.until(lambda: player.poll() is not None)
+    enough = received.seconds + 0.7
+    await received.until(lambda: received.seconds > enough)
+    audio = Collected(received.items[start:]).audio
     return max(match(talk(1.5)[at : at + 4000], audio)[1] for at in range(0, 20000, 4000)) > 0.95
 
 
 async def test_it_is_opened_at_its_own_rate_and_mixed_and_resampled(pulse, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     source = Source("mic")
-    async with Listener(source) as heard:
-        assert await hears_speech(pulse, heard, tmp_path)
+    async with BackgroundReader(source) as received:
+        assert await hears_speech(pulse, received, tmp_path)
         (recorder,) = recorders()
     assert "44100 Hz, 2 channel" in caplog.text
     assert (source.name, source.live) == ("mic", True)
@@ -57,25 +57,27 @@ async def test_it_is_opened_at_its_own_rate_and_mixed_and_resampled(pulse, tmp_p
 
 @pytest.mark.parametrize("fault", ["unplugged", "stalled"])
 async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_gap(pulse, tmp_path, fault):
-    async with Listener(Source("mic:DESK")) as heard:
-        await heard.until(lambda: heard.seconds > 0.3)
+    async with BackgroundReader(Source("mic:DESK")) as received:
+        await received.until(lambda: received.seconds > 0.3)
         if fault == "stalled":  # PortAudio says nothing of this
             pulse.server.send_signal(signal.SIGSTOP)
         else:
             pulse.unplug()
         lost = time.monotonic()
-        await heard.until(lambda: "source_lost" in heard.codes)
+        await received.until(lambda: "source_lost" in received.codes)
         pulse.unplug()
         await asyncio.sleep(lost + 2 - time.monotonic())
         plugged = time.monotonic()
         pulse.plug()
-        await heard.until(lambda: heard.after_loss().seconds and any(x.reason == "source_lost" for x in heard.losses))
+        await received.until(
+            lambda: received.after_loss().seconds and any(x.reason == "source_lost" for x in received.losses)
+        )
         back = time.monotonic()
-        assert await hears_speech(pulse, heard, tmp_path)
-    ((code, message, outage),) = (notice for notice in heard.notices if notice.code != "no_signal")  # a null sink
+        assert await hears_speech(pulse, received, tmp_path)
+    ((code, message, outage),) = (notice for notice in received.notices if notice.code != "no_signal")  # a null sink
     assert (code, outage) == ("source_lost", True)
     assert "DESK" in message
-    (loss,) = (loss for loss in heard.losses if loss.reason != "overflow")
+    (loss,) = (loss for loss in received.losses if loss.reason != "overflow")
     assert plugged - lost - 0.5 < loss.samples / 16000 < back - lost + 0.5
 
 
@@ -130,7 +132,7 @@ def test_choosing_by_name():
 
 
 async def test_exact_zeros_are_a_warning_from_a_microphone_but_not_from_the_output(pulse):
-    async with Listener(Source("system")) as system, Listener(Source("mic")) as mic:
+    async with BackgroundReader(Source("system")) as system, BackgroundReader(Source("mic")) as mic:
         await mic.until(lambda: mic.notices)
         assert 3 <= mic.seconds < 4.5
         await system.until(lambda: system.seconds > 3.5)
@@ -149,15 +151,17 @@ async def test_system_is_a_file_of_that_name_or_needs_a_sound_server(tmp_path, m
 @pytest.mark.slow
 async def test_a_video_call_whose_loudspeakers_leak_has_two_people(pulse, models, tmp_path):
     audio, truth = call([["john"], ["cori"]])
-    heard = leaked(audio, CONDITIONS["loudspeaker -10 dB, 120 ms"])[: round((truth[2][2] - 2) * 16000)]
-    near, far = (encode(heard[:, n], tmp_path / f"{n}.wav") for n in range(2))
-    async with Listener(Source(["mic", "system"])) as live:  # decided afterwards, so that the players are not starved
+    received = leaked(audio, CONDITIONS["loudspeaker -10 dB, 120 ms"])[: round((truth[2][2] - 2) * 16000)]
+    near, far = (encode(received[:, n], tmp_path / f"{n}.wav") for n in range(2))
+    async with BackgroundReader(
+        Source(["mic", "system"])
+    ) as live:  # decided afterwards, so that the players are not starved
         await live.until(lambda: live.seconds > 0.5)
         for player in [pulse.play(far, "speakers"), pulse.play(near)]:
             await asyncio.to_thread(player.wait)
         enough = live.seconds + 0.5
         await live.until(lambda: live.seconds > enough)
-    recorded = np.concatenate([piece for piece in live.pieces if isinstance(piece, np.ndarray)])
+    recorded = np.concatenate([item for item in live.items if isinstance(item, np.ndarray)])
     async with Engine(hop=0.5) as engine:
         turns = await turns_of(engine, recorded, split=True)
     assert [speaker for speaker, _ in itertools.groupby(turn.speaker for turn in turns)] == ["S1", "S2", "S1"]

@@ -15,7 +15,7 @@ from streamseg.sources.network import rtsp, sockets, urls
 from tests.support import free_port
 from tests.support.camera import Camera
 from tests.support.contract import check_run, of
-from tests.support.recordings import Listener, encode, ffmpeg, match, read, s16le, talk
+from tests.support.recordings import BackgroundReader, encode, ffmpeg, match, read, s16le, talk
 
 
 @pytest.fixture(scope="module")
@@ -37,14 +37,14 @@ async def listen_once_up(url, **options):
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(600):
             with contextlib.suppress(SourceError):
-                heard = await stack.enter_async_context(Listener(Source(url, **options)))
+                received = await stack.enter_async_context(BackgroundReader(Source(url, **options)))
                 break
             await asyncio.sleep(0.1)
-        yield heard
+        yield received
 
 
-def check_speech(heard):
-    assert match(heard.audio[4000:12000], talk(20))[1] > 0.9
+def check_speech(received):
+    assert match(received.audio[4000:12000], talk(20))[1] > 0.9
 
 
 @pytest.mark.parametrize(
@@ -61,22 +61,22 @@ async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(speech_file
     place = f"127.0.0.1:{free_port()}"
     async with contextlib.AsyncExitStack() as stack:
         with sender(speech_file, output.format(place)):
-            heard = await stack.enter_async_context(listen_once_up(url.format(place), format=format))
-            await heard.until(lambda: heard.seconds > 1)
+            received = await stack.enter_async_context(listen_once_up(url.format(place), format=format))
+            await received.until(lambda: received.seconds > 1)
         stopped = time.monotonic()
-        check_speech(heard)
-        await heard.until(lambda: heard.notices)
+        check_speech(received)
+        await received.until(lambda: received.notices)
         await asyncio.sleep(stopped + 2 - time.monotonic())
         with sender(speech_file, output.format(place)):
             restarted = time.monotonic()
-            await heard.until(lambda: heard.losses)
+            await received.until(lambda: received.losses)
             back = time.monotonic()
-            await heard.until(lambda: heard.after_loss().seconds > 1)
-    assert [(notice.code, notice.outage) for notice in heard.notices] == [("source_lost", True)]
-    ((samples, reason),) = heard.losses
+            await received.until(lambda: received.after_loss().seconds > 1)
+    assert [(notice.code, notice.outage) for notice in received.notices] == [("source_lost", True)]
+    ((samples, reason),) = received.losses
     assert reason == "source_lost"
     assert restarted - stopped - 0.5 < samples / 16000 < back - stopped + 1
-    check_speech(heard.after_loss())
+    check_speech(received.after_loss())
 
 
 @pytest.mark.parametrize(
@@ -93,11 +93,11 @@ async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(speech_file
 )
 async def test_a_listener_waits_for_its_sender(speech_file, url, output, format):
     place = f"127.0.0.1:{free_port()}"
-    async with Listener(Source(url.format(place), format=format)) as heard:
+    async with BackgroundReader(Source(url.format(place), format=format)) as received:
         with sender(speech_file, output.format(place)):
-            await heard.until(lambda: heard.seconds > 1)
-    check_speech(heard)
-    assert not heard.notices
+            await received.until(lambda: received.seconds > 1)
+    check_speech(received)
+    assert not received.notices
 
 
 async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_through_one_gap(no_networks):
@@ -131,9 +131,9 @@ async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(speech_fi
     with sender(speech_file, f"-c:a {codec} -sdp_file {description} -f rtp {url}"):
         with pytest.raises(SourceError, match=r"payload type 97.*\.sdp"):
             await read(url)
-        async with Listener(Source(description)) as heard:
-            await heard.until(lambda: heard.seconds > 1)
-    check_speech(heard)
+        async with BackgroundReader(Source(description)) as received:
+            await received.until(lambda: received.seconds > 1)
+    check_speech(received)
 
 
 async def test_headerless_datagrams_without_a_format_get_the_remedy(speech_file):
@@ -150,14 +150,14 @@ async def test_an_rtsp_camera_is_read_and_found_again_and_its_password_stays_sec
             with pytest.raises(SourceError, match="401") as refusal:
                 await read(f"rtsp://admin:s3crwrong@127.0.0.1:{camera.port}/live")
             source = Source(f"rtsp://admin:s3cr%40t@127.0.0.1:{camera.port}/live")
-            heard = await stack.enter_async_context(Listener(source))
-            await heard.until(lambda: heard.seconds > 1)
-        await heard.until(lambda: heard.notices)
+            received = await stack.enter_async_context(BackgroundReader(source))
+            await received.until(lambda: received.seconds > 1)
+        await received.until(lambda: received.notices)
         async with camera:
-            await heard.until(lambda: heard.after_loss().seconds > 1)
-            assert (heard.codes, len(heard.losses), source.live) == (["source_lost"], 1, True)
-    check_speech(heard.after_loss())
-    assert "s3cr" not in f"{refusal.value}{heard.notices}{caplog.text}{source.name}"
+            await received.until(lambda: received.after_loss().seconds > 1)
+            assert (received.codes, len(received.losses), source.live) == (["source_lost"], 1, True)
+    check_speech(received.after_loss())
+    assert "s3cr" not in f"{refusal.value}{received.notices}{caplog.text}{source.name}"
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "http", "https", "rtsp"])

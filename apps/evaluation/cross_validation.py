@@ -8,20 +8,20 @@ from .scoring import Score
 LEAST_RECORDINGS = 5
 LEAST_SPEECH_S = 600.0
 LEAST_GAIN = 0.2
-"""In points of DER. Less is chance."""
+"""A gain of fewer points of DER than this is taken for chance."""
 
 
 class Choice(NamedTuple):
     trial: int
-    """0, the thresholds in use, where there is a `doubt`."""
+    """This is 0, which stands for the thresholds in use, where there is a `doubt`."""
     before: Score
     after: Score
-    """Each recording under the trial that is best for all the others."""
+    """This scores each recording under the trial that is best for all the others."""
     doubt: str | None
 
 
 def choose(scores: Sequence[Sequence[Score]]) -> Choice:
-    """`scores[trial][recording]`. The first trial wins a tie."""
+    """Choose by `scores[trial][recording]`. The first trial wins a tie."""
     recordings = range(len(scores[0]))
 
     def best(left_out: int | None = None) -> int:

@@ -8,7 +8,7 @@ from .scoring import Turn
 
 
 @dataclass
-class Heard:
+class LiveLabels:
     """Labels as they were first made final. A later merge changes nothing: a live consumer has acted by then."""
 
     turns: list[Turn] = field(default_factory=list)

@@ -14,7 +14,7 @@ import pytest
 import soundfile
 
 from streamseg import AudioFormat, SettingsError, Source, SourceError
-from tests.support.recordings import Listener, encode, ffmpeg, match, read, s16le, talk
+from tests.support.recordings import BackgroundReader, encode, ffmpeg, match, read, s16le, talk
 
 LOSSLESS = [
     ("wav", ""),
@@ -44,17 +44,17 @@ LOSSY = [
 
 @pytest.mark.parametrize(("suffix", "options"), LOSSLESS)
 async def test_a_lossless_file_gives_its_samples(tmp_path, suffix, options):
-    heard = await read(encode(talk(), tmp_path / f"a.{suffix}", options))
-    assert np.array_equal(heard.audio, talk())
-    assert not heard.notices and not heard.losses
+    received = await read(encode(talk(), tmp_path / f"a.{suffix}", options))
+    assert np.array_equal(received.audio, talk())
+    assert not received.notices and not received.losses
 
 
 @pytest.mark.parametrize("suffix", ["opus", "webm"])
 async def test_opus_made_from_16_khz_keeps_its_highest_band(tmp_path, suffix):
     tone = (0.3 * np.sin(2 * np.pi * 7800 / 16000 * np.arange(32000))).astype(np.float32)
-    heard = await read(encode(tone, tmp_path / f"a.{suffix}", "-c:a libopus -b:a 64k"))
-    assert heard.seconds == pytest.approx(2, abs=0.02)
-    assert heard.audio[8000:24000].std() > 0.5 * tone.std()
+    received = await read(encode(tone, tmp_path / f"a.{suffix}", "-c:a libopus -b:a 64k"))
+    assert received.seconds == pytest.approx(2, abs=0.02)
+    assert received.audio[8000:24000].std() > 0.5 * tone.std()
 
 
 @pytest.mark.parametrize("suffix", ["mka", "flac"])
@@ -67,11 +67,11 @@ async def test_tags_that_are_not_utf8_do_no_harm(tmp_path, suffix):
 
 @pytest.mark.parametrize(("suffix", "options"), LOSSY)
 async def test_other_files_give_their_speech_in_place(tmp_path, suffix, options):
-    heard = await read(encode(talk(), tmp_path / f"a.{suffix}", options))
-    start, likeness = match(talk()[16000:48000], heard.audio)
-    assert (start, heard.seconds) == pytest.approx((1, 4), abs=0.15)
-    assert likeness > 0.9
-    assert not heard.notices and not heard.losses
+    received = await read(encode(talk(), tmp_path / f"a.{suffix}", options))
+    start, correlation = match(talk()[16000:48000], received.audio)
+    assert (start, received.seconds) == pytest.approx((1, 4), abs=0.15)
+    assert correlation > 0.9
+    assert not received.notices and not received.losses
 
 
 @pytest.mark.parametrize(("suffix", "channels"), [("wav", 2), ("flac", 6), ("wv", 8), ("wav", 20)])
@@ -88,9 +88,9 @@ async def test_any_layout_is_mixed_or_picked(tmp_path, suffix, channels):
 async def test_a_change_of_rate_within_a_file_is_followed(tmp_path):
     parts = [encode(talk(2), "-", f"-f adts {options}") for options in ("-ar 48000 -ac 2", "-ar 22050")]
     (path := tmp_path / "joined.aac").write_bytes(b"".join(parts))
-    heard = await read(path)
-    assert heard.seconds == pytest.approx(4, abs=0.2)
-    assert match(talk(1), heard.audio[30000:])[1] > 0.9
+    received = await read(path)
+    assert received.seconds == pytest.approx(4, abs=0.2)
+    assert match(talk(1), received.audio[30000:])[1] > 0.9
 
 
 @pytest.mark.parametrize(
@@ -110,10 +110,10 @@ async def test_a_change_of_rate_within_a_file_is_followed(tmp_path):
 async def test_a_truncated_file_gives_what_it_holds_and_says_so(tmp_path, suffix, options):
     path = encode(talk(10), tmp_path / f"a.{suffix}", options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10 | 1])
-    heard = await read(path)
-    assert 4.5 < heard.seconds < 6.5
-    assert heard.codes == ["truncated"]
-    assert match(heard.audio[8000:64000], talk(10))[1] > 0.9
+    received = await read(path)
+    assert 4.5 < received.seconds < 6.5
+    assert received.codes == ["truncated"]
+    assert match(received.audio[8000:64000], talk(10))[1] > 0.9
 
 
 @pytest.mark.parametrize(("suffix", "size"), [("flac", 300), ("mp3", 3000), ("opus", 300), ("webm", 3000)])
@@ -122,12 +122,12 @@ async def test_a_damaged_file_is_read_past_the_damage(tmp_path, suffix, size):
     data = bytearray(path.read_bytes())
     data[len(data) // 3 : len(data) // 3 + size] = np.random.default_rng(0).bytes(size)
     path.write_bytes(data)
-    heard = await read(path)
-    assert heard.codes == ["damaged"]
-    start_s, likeness = match(talk(20)[-48000:-16000], heard.audio)
-    assert likeness > 0.9
+    received = await read(path)
+    assert received.codes == ["damaged"]
+    start_s, correlation = match(talk(20)[-48000:-16000], received.audio)
+    assert correlation > 0.9
     if suffix != "mp3":  # which has no timestamps
-        assert start_s + sum(loss.samples for loss in heard.losses) / 16000 == pytest.approx(17, abs=0.01)
+        assert start_s + sum(loss.samples for loss in received.losses) / 16000 == pytest.approx(17, abs=0.01)
 
 
 @pytest.mark.parametrize(("stated", "codes"), [(0, []), (0xFFFFFFFF, []), (32000, ["damaged"])])
@@ -135,27 +135,27 @@ async def test_a_wav_whose_recorder_never_finished_the_header_is_read_whole(tmp_
     soundfile.write(path := tmp_path / "a.wav", talk(), 16000)
     data = path.read_bytes()
     path.write_bytes(data[:40] + struct.pack("<I", stated) + data[44:])
-    heard = await read(path)
-    assert (heard.seconds, heard.codes) == (4, codes)
+    received = await read(path)
+    assert (received.seconds, received.codes) == (4, codes)
 
 
 async def test_tags_after_a_wav_are_not_audio(tmp_path):
     path = encode(talk(1), tmp_path / "a.wav")
     path.write_bytes(path.read_bytes() + b"LIST\x0c\0\0\0INFOabcdefgh")
-    heard = await read(path)
-    assert (heard.seconds, heard.codes) == (1, [])
+    received = await read(path)
+    assert (received.seconds, received.codes) == (1, [])
 
 
-async def test_a_hole_in_the_timestamps_is_a_loss(tmp_path):
-    heard = await read(encode(talk(), tmp_path / "a.mka", r"-af asetpts=PTS+gte(T\,2)*3/TB -c:a pcm_s16le"))
-    assert [(round(loss.samples / 16000, 2), loss.reason) for loss in heard.losses] == [(3, "missing")]
-    assert heard.seconds == 4
+async def test_a_gap_in_the_timestamps_is_a_loss(tmp_path):
+    received = await read(encode(talk(), tmp_path / "a.mka", r"-af asetpts=PTS+gte(T\,2)*3/TB -c:a pcm_s16le"))
+    assert [(round(loss.samples / 16000, 2), loss.reason) for loss in received.losses] == [(3, "missing")]
+    assert received.seconds == 4
 
 
 async def test_nan_in_a_file_is_told(tmp_path):
     soundfile.write(path := tmp_path / "a.wav", np.array([0.5, np.nan] * 100), 16000, "FLOAT")
-    heard = await read(path)
-    assert (heard.audio.tolist(), heard.codes) == ([0.5, 0] * 100, ["bad_samples"])
+    received = await read(path)
+    assert (received.audio.tolist(), received.codes) == ([0.5, 0] * 100, ["bad_samples"])
 
 
 @pytest.mark.parametrize(
@@ -203,8 +203,8 @@ def test_a_missing_file_and_a_folder_are_refused_at_once(tmp_path):
 async def test_a_video_gives_its_sound_or_an_error(tmp_path):
     picture, sound = ["-f", "lavfi", "-i", "color=s=32x32:d=3"], encode(talk(2), tmp_path / "a.wav")
     subprocess.run(ffmpeg(*picture, "-i", sound, "-c:a", "flac", tmp_path / "a.mkv", "-an", tmp_path / "mute.mp4"))
-    heard = await read(tmp_path / "a.mkv")
-    assert (round(heard.seconds, 1), heard.codes) == (2, [])
+    received = await read(tmp_path / "a.mkv")
+    assert (round(received.seconds, 1), received.codes) == (2, [])
     with pytest.raises(SourceError, match="no sound track"):
         await read(tmp_path / "mute.mp4")
 
@@ -231,8 +231,8 @@ async def test_a_headerless_file_needs_its_format_and_a_header_beats_one(tmp_pat
     assert np.array_equal((await read(raw, format=AudioFormat())).audio, talk())
     with pytest.raises(SourceError, match="--encoding"):
         await read(raw)
-    heard = await read(encode(talk(), tmp_path / "a.flac"), format=AudioFormat(rate=48000))
-    assert (heard.seconds, heard.codes) == (4, ["format_ignored"])
+    received = await read(encode(talk(), tmp_path / "a.flac"), format=AudioFormat(rate=48000))
+    assert (received.seconds, received.codes) == (4, ["format_ignored"])
 
 
 def through_stdin(data):
@@ -241,8 +241,8 @@ def through_stdin(data):
 import asyncio, sys, streamseg
 async def main():
     async with streamseg.Source("-") as source:
-        async for piece in source:
-            sys.stdout.buffer.write(piece.tobytes())
+        async for item in source:
+            sys.stdout.buffer.write(item.tobytes())
 asyncio.run(main())
 sys.exit(3 if "av" in sys.modules else 0)
 """
@@ -270,10 +270,10 @@ def pipe():
 @pytest.mark.parametrize("kind", ["s16le", "wav", "ogg", "flac", "mp3", "mp3 -id3v2_version 0", "adts", "mpegts"])
 async def test_a_pipe_is_recognised_and_passed_on_while_it_is_open(pipe, kind):
     path, end = pipe
-    async with Listener(Source(path)) as heard:
+    async with BackgroundReader(Source(path)) as received:
         await asyncio.to_thread(end.write, encode(talk(1.8), "-", f"-f {kind}"))
-        await heard.until(lambda: heard.seconds > (0.5 if kind == "flac" else 1.3))
-    assert match(heard.audio[3000:8000], talk())[1] > 0.9
+        await received.until(lambda: received.seconds > (0.5 if kind == "flac" else 1.3))
+    assert match(received.audio[3000:8000], talk())[1] > 0.9
 
 
 async def test_an_mp4_that_needs_seeking_is_refused_on_a_pipe_with_the_remedy(pipe, tmp_path):
@@ -286,16 +286,16 @@ async def test_an_mp4_that_needs_seeking_is_refused_on_a_pipe_with_the_remedy(pi
 
 async def test_every_sample_of_a_live_pipe_is_passed_on_at_once(pipe):
     path, end = pipe
-    async with Listener(Source(path)) as heard:
+    async with BackgroundReader(Source(path)) as received:
         for count in (1, 2, 3):
             end.write(bytes(32))
-            await heard.until(lambda count=count: len(heard.audio) == 16 * count)
+            await received.until(lambda count=count: len(received.audio) == 16 * count)
 
 
 async def test_leaving_a_silent_pipe_ends_its_thread(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     before = set(threading.enumerate())
-    async with Listener(Source(tmp_path / "pipe")):
+    async with BackgroundReader(Source(tmp_path / "pipe")):
         (thread,) = set(threading.enumerate()) - before
     thread.join(30)
     assert not thread.is_alive()
@@ -307,8 +307,8 @@ async def test_realtime_gives_no_sample_early_and_does_not_drift(tmp_path):
     async with Source(path, realtime=True) as source:
         assert source.paced and not source.live
         started = time.monotonic()
-        async for piece in source:
-            given += len(piece)
+        async for item in source:
+            given += len(item)
             lateness.append(time.monotonic() - started - given / 16000)
             if len(lateness) == 10:
                 await asyncio.sleep(1)  # a slow reader, which must be caught up with
@@ -324,7 +324,7 @@ async def test_memory_does_not_grow_with_length(tmp_path, suffix, seconds):
         tracemalloc.start()
         async with Source(path, format=format) as source:
             await asyncio.sleep(0.3)  # a reader that is behind
-            assert sum([len(piece) async for piece in source]) == seconds * 16000
+            assert sum([len(item) async for item in source]) == seconds * 16000
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from .finding import UNOPENED, is_recording, list_folder
+from .discovery import UNOPENED, is_recording, list_folder
 from .rttm import file_key, read_uem
 from .scoring import Span
 
@@ -15,7 +15,7 @@ log = logging.getLogger("streamseg.evaluate")
 
 class Pair(NamedTuple):
     name: str
-    """The recording's path within the folder."""
+    """This is the recording's path within the folder."""
     recording: Path
     rttm: Path
 
@@ -59,7 +59,10 @@ async def pair_files(folder: Path) -> tuple[list[Pair], list[Unpaired]]:
 
 
 def scored_regions(folder: Path, pairs: list[Pair], uem: Path | None) -> dict[Pair, list[Span]]:
-    """What `uem`, or else the folder's UEM files, say to score. One with a recording's name, beside it, goes first."""
+    """Return what `uem`, or else the folder's UEM files, say to score.
+
+    One with a recording's name, beside it, goes first.
+    """
     paths = [uem] if uem else [path for path in list_folder(folder).files if path.suffix.lower() == ".uem"]
     files, regions = {path: read_uem(path) for path in paths}, {}
     for pair in pairs:

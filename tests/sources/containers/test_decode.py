@@ -25,15 +25,15 @@ def mixed(*channels):
 
 @pytest.mark.parametrize("gains", [(1, -1), (-0.8, 1), (1, 1, -1, -1), (1, 0, -1)])
 def test_channels_of_opposite_polarity_do_not_cancel(gains):
-    heard = mixed(*(gain * talk() + 1e-4 * np.roll(NOISE, 99 * n)[:64000] for n, gain in enumerate(gains)))
-    assert abs(heard.audio[1600:]) == pytest.approx(abs(talk()[1600:]) * np.abs(gains).mean(), abs=1e-3)
+    received = mixed(*(gain * talk() + 1e-4 * np.roll(NOISE, 99 * n)[:64000] for n, gain in enumerate(gains)))
+    assert abs(received.audio[1600:]) == pytest.approx(abs(talk()[1600:]) * np.abs(gains).mean(), abs=1e-3)
 
 
 def test_two_people_on_two_channels_are_mixed_as_they_are():
     one, other = speech("solo-john"), speech("solo-cori")
     one, other = one[: len(other)], other[: len(one)]
-    heard = mixed(one, other + 0.03 * one)
-    assert np.array_equal(heard.audio, (one + (other + 0.03 * one)) / 2) and not heard.notices
+    received = mixed(one, other + 0.03 * one)
+    assert np.array_equal(received.audio, (one + (other + 0.03 * one)) / 2) and not received.notices
 
 
 @pytest.mark.parametrize("steady", [0.3 * NOISE, np.sin(np.arange(160_000) / 50, dtype=np.float32)])
@@ -47,15 +47,15 @@ def test_a_channel_that_drowns_the_talk_is_named_with_the_flag(steady):
 def test_an_outlier_is_silence(size, count):
     audio, expected = talk(), talk()
     audio[20_000 : 20_000 + count], expected[20_000 : 20_000 + count] = size, 0
-    heard = convert(AudioFormat("f32le"), audio)
-    assert np.array_equal(heard.audio, expected) and notice_places(heard) == [(1.25, "bad_samples")]
+    received = convert(AudioFormat("f32le"), audio)
+    assert np.array_equal(received.audio, expected) and notice_places(received) == [(1.25, "bad_samples")]
 
 
 @pytest.mark.parametrize("name", ["dialogue", "meeting", "solo-awb"])
 def test_floats_on_the_scale_of_integers_pass(name):
     audio = np.pad(np.round(speech(name) * 32767), 100)
-    heard = convert(AudioFormat("f32le"), audio)
-    assert np.array_equal(heard.audio, audio) and not heard.notices
+    received = convert(AudioFormat("f32le"), audio)
+    assert np.array_equal(received.audio, audio) and not received.notices
 
 
 @given(st.lists(st.integers(0, 96_000), max_size=8), st.booleans())
@@ -65,7 +65,7 @@ def test_none_of_this_depends_on_the_packets(cuts, split):
     format = AudioFormat("f32le", channels=3, split_channels=split)
     whole = convert(format, audio)
     cut = convert(format, *(audio[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), len(audio)])))
-    arrays = [np.concatenate([p for p in each.pieces if isinstance(p, np.ndarray)]) for each in (whole, cut)]
+    arrays = [np.concatenate([p for p in each.items if isinstance(p, np.ndarray)]) for each in (whole, cut)]
     assert np.array_equal(*arrays) and notice_places(cut) == notice_places(whole)
 
 
@@ -95,15 +95,15 @@ async def test_appended_files_are_read_whole_from_a_file_a_pipe_and_the_web(tmp_
     threading.Thread(target=pipe.write_bytes, args=(path.read_bytes(),), daemon=True).start()
     with web_server(tmp_path) as url:
         for source in (path, pipe, f"{url}/{path.name}"):
-            heard = await read(source)
-            assert np.array_equal(heard.audio, talk(3)) and not heard.notices, source
+            received = await read(source)
+            assert np.array_equal(received.audio, talk(3)) and not received.notices, source
 
 
 @pytest.mark.parametrize("size", [1003, 32_080, 1 << 20])
 async def test_appended_wav_that_states_no_length_is_read_by_each_header(size):
     data = encode(talk(1), "-", "-f wav") + encode(talk(2), "-", "-c:a pcm_f32le -f wav")
-    heard = await read(chunked(data, size), format=AudioFormat("container"))
-    assert np.array_equal(heard.audio, np.concatenate([talk(1), talk(2)])) and not heard.notices
+    received = await read(chunked(data, size), format=AudioFormat("container"))
+    assert np.array_equal(received.audio, np.concatenate([talk(1), talk(2)])) and not received.notices
 
 
 async def test_appended_wav_with_tags_between_comes_whole_through_a_pipe(tmp_path):
@@ -117,9 +117,9 @@ async def test_appended_wav_with_tags_between_comes_whole_through_a_pipe(tmp_pat
 async def test_the_pauses_of_amr_are_silence(tmp_path, magic, frames):
     voiced, noise, nothing = (bytes([type << 3 | 4]) + bytes(size) for type, size in [*frames, (15, 0)])
     (path := tmp_path / "a.amr").write_bytes(magic + voiced * 25 + (noise + nothing * 9) * 5 + voiced * 25)
-    heard = await read(path)
-    assert (heard.seconds, heard.notices, heard.losses) == (2, [], [])
-    assert not heard.audio[9000:23000].any()
+    received = await read(path)
+    assert (received.seconds, received.notices, received.losses) == (2, [], [])
+    assert not received.audio[9000:23000].any()
 
 
 @pytest.fixture
@@ -130,12 +130,12 @@ def two_tracks(tmp_path):
     return tmp_path / "a.mkv"
 
 
-async def test_tracks_are_listed_picked_or_heard_side_by_side(two_tracks):
+async def test_tracks_are_listed_picked_or_received_side_by_side(two_tracks):
     (notice,) = (await read(two_tracks)).notices
     assert "2 (flac, 1 channel(s), deu)" in notice.message and "--track N" in notice.message
     second = await read(two_tracks, track=2)
     assert np.array_equal(second.audio, -talk(1)) and not second.notices
-    both = np.concatenate((await read(two_tracks, split_channels=True)).pieces)
+    both = np.concatenate((await read(two_tracks, split_channels=True)).items)
     assert np.array_equal(both.T, [talk(2), np.pad(-talk(1), 8000)])
     for path, track in ((two_tracks, 3), (two_tracks.with_name("a.wav"), 2), (two_tracks, 0)):
         with pytest.raises(SettingsError, match=f"track is {track}"):
