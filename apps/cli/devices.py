@@ -9,7 +9,7 @@ from streamseg import Settings, microphones, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    """This command has no arguments."""
 
 
 async def run(args: argparse.Namespace, settings: Settings) -> int:

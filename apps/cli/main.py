@@ -32,7 +32,7 @@ COMMANDS = {
     "devices": ("list the microphones", ""),
     "doctor": ("check the GPU, PortAudio, the models and the broker", "--mqtt mqtt://localhost"),
 }
-"""What each does, and the arguments of its example."""
+"""This has each command's summary, and the arguments of its example."""
 INTERRUPTED = 130
 
 log = logging.getLogger("streamseg")
@@ -58,7 +58,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status: 0, 1 for a failure while running, 2 for bad usage or settings."""
+    """Return the exit status: 0, or 1 for a failure while running, or 2 for bad usage or settings."""
     arguments = sys.argv[1:] if arguments is None else arguments
     _mend_standard_streams()
     handler = logging.StreamHandler()
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         args = build_parser(arguments).parse_args(arguments)
-        if callable(signal.getsignal(signal.SIGINT)):  # the imports are over: see streamseg/startup.py
+        if callable(signal.getsignal(signal.SIGINT)):  # The imports are over: see streamseg/startup.py.
             signal.signal(signal.SIGINT, signal.default_int_handler)
         settings = _settings(args)
         status = _run(lambda: args.run(args, settings))
@@ -99,12 +99,12 @@ def _run(command: Callable[[], Coroutine[None, None, int]]) -> int:
 
 
 def _mend_standard_streams() -> None:
-    """A closed one becomes the null device, or the next file to be opened would take its number and its data."""
+    """A closed stream becomes the null device, or the next file to be opened would take its number and its data."""
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "r" if name == "stdin" else "w"))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a name may hold what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="replace")  # A name may hold what the terminal's encoding lacks.
 
 
 def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -113,12 +113,12 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"streamseg {streamseg.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (summary, example) in COMMANDS.items():
-        # No abbreviated flags: a later release could not add one without breaking them.
+        # Flags cannot be abbreviated, or a later release could not add one without breaking a script.
         command = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
         command.example = f"streamseg {name} {example}".rstrip()
-        if name in arguments[:1]:  # only the chosen command pays for its imports
+        if name in arguments[:1]:  # Only the chosen command pays for its imports.
             module = importlib.import_module(f".{name}", __package__)
             module.add_arguments(command)
             command.add_argument("--config", metavar="FILE", help="settings in TOML (default: ./config.toml, if any)")
@@ -136,7 +136,7 @@ def _settings(args: argparse.Namespace) -> streamseg.Settings:
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
     if sys.platform == "win32":
-        return asyncio.SelectorEventLoop  # the MQTT client needs add_reader
+        return asyncio.SelectorEventLoop  # The MQTT client needs `add_reader`.
     import uvloop
 
     return uvloop.new_event_loop

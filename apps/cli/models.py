@@ -31,7 +31,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         except streamseg.SettingsError as error:
             raise streamseg.SettingsError(f"{name!r} is none of {', '.join(models.NAMES)}. {error}") from None
         except streamseg.ModelError:
-            pass  # reported below, with the others
+            pass  # It is reported below, with the others.
     if args.action == "list":
         return _list(models, args.names or [*models.NAMES, settings.asr_model])
     failed, embedder = False, settings.embedder
@@ -40,7 +40,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         used.append(settings.asr_model)
     for name in args.names or used:
         try:
-            _show(name, await asyncio.to_thread(models.download, name))  # on a thread, so that Ctrl-C is heard
+            _show(name, await asyncio.to_thread(models.download, name))  # The thread leaves the loop free for Ctrl-C.
         except streamseg.ModelError as error:
             if name == "campplus" and embedder == "auto" and not args.names:
                 log.warning("%s Until then, the built-in embedder is used.", error)

@@ -15,7 +15,7 @@ log = logging.getLogger("streamseg")
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float, float | None], None]]:
-    """A bar on a terminal, else one line in the log. Tell it the seconds done and the seconds in all."""
+    """Show a bar on a terminal, or else one line in the log. Give it the seconds done and the seconds in all."""
     console = Console(stderr=True)
     if not console.is_interactive:
         log.info("%s", label)

@@ -21,12 +21,12 @@ def add_output(parser: argparse.ArgumentParser, where: str) -> None:
 
 
 def output_of(args: argparse.Namespace) -> str | None:
-    """The path of --output, or None for stdout."""
+    """Return the path of --output, or None for stdout."""
     return None if args.output in (None, "-", "/dev/stdout") else os.path.expanduser(args.output)
 
 
 def distinct_titles(paths: list[Path]) -> list[str]:
-    """Each file's stem or, where stems are alike even but for case, with its suffix, its folder or a number."""
+    """Name each file by its stem. Stems that are alike, case apart, get their suffix, folder or a number too."""
 
     def key(title: str) -> str:
         return "_".join(unicodedata.normalize("NFC", title).casefold().split())

@@ -50,12 +50,12 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         written = await _write_all(stream, args.format, args.name or source.file_id)
     if not written:
         log.error("The last events were not written: stdout was stuck for %g s. Check its reader.", STUCK_S)
-        os._exit(1)  # a thread is still in that write
+        os._exit(1)  # A thread is still in that write.
     return 1 if sink and sink.undelivered else 0
 
 
 class _Stdout(io.RawIOBase):
-    """Takes a pipeful at a time, which tells a slow reader from one that has stopped."""
+    """This writes a pipeful at a time, which tells a slow reader from one that has stopped."""
 
     waiting_since: float | None = None
 
@@ -67,7 +67,7 @@ class _Stdout(io.RawIOBase):
 
 
 async def _write_all(stream: streamseg.Stream, format: str, file_id: str) -> bool:
-    """Write the events to stdout; a signal ends the stream. False if stdout is stuck after one."""
+    """Write the events to stdout; a signal ends the stream. False means that stdout was stuck after one."""
     stdout, signalled_at = _Stdout(), None
 
     def stop() -> None:

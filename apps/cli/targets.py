@@ -13,7 +13,7 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
 
 
 def identity(path: str | Path) -> object:
-    """Equal for two paths to one file, also through links."""
+    """The result is equal for two paths to one file, also through links."""
     try:
         status = os.stat(0 if path == "-" else os.path.expanduser(path))
     except OSError:
@@ -33,7 +33,7 @@ def check_targets(
     taken = {identity(path): "an input, and would be overwritten" for path in inputs if path}
     taken[identity(streamseg.Voices(settings.voices).path)] = "the store of voices"
     for target in targets:
-        if os.path.exists(target) and not os.path.isfile(target):  # nothing in a pipe or a device is replaced
+        if os.path.exists(target) and not os.path.isfile(target):  # Nothing in a pipe or a device is replaced.
             continue
         if what := taken.get(identity(target)):
             raise streamseg.SettingsError(f"{target} is {what}. Give {flag} another path.")
@@ -42,7 +42,7 @@ def check_targets(
 
 
 def check_writable(flag: str, target: Path) -> None:
-    folder = os.path.dirname(os.path.realpath(target))  # a file is replaced by a new one beside it
+    folder = os.path.dirname(os.path.realpath(target))  # A file is replaced by a new one beside it.
     if os.path.isdir(target):
         raise streamseg.SettingsError(f"{target} is a folder. Give {flag} another path.")
     needed = [target] if os.path.exists(target) else []
@@ -55,7 +55,7 @@ def check_writable(flag: str, target: Path) -> None:
 
 
 def json_target(flag: str, path: str) -> Path:
-    """The file of a flag that can write only JSON."""
+    """Check the file of a flag that can write only JSON."""
     target = Path(os.path.expanduser(path))
     if path == "-" or target.suffix.lower() not in ("", ".json"):
         raise streamseg.SettingsError(f"{flag} writes JSON, and {path} is no name for that. Name a .json file.")

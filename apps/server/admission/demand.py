@@ -20,12 +20,12 @@ class Demand(NamedTuple):
 
     channels: int = 1
     hop_s: float | None = None
-    """None for the server's own."""
+    """None stands for the server's own hop."""
 
 
 class Speed(NamedTuple):
     hop_s: float
-    """The server's own."""
+    """This is the server's own hop."""
     window_s: float
 
 

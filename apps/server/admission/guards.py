@@ -29,7 +29,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    """The checks of one server. Raises `SettingsError` for settings that would open it to anyone by accident."""
+    """This checks one server's requests. Settings that would open it to anyone by accident raise `SettingsError`."""
 
     def __init__(self, settings: Settings) -> None:
         exposed = not is_loopback(settings.host)
@@ -40,9 +40,9 @@ class Guard:
             )
         self._token = _digest(settings.token.encode(errors="surrogateescape")) if settings.token else None
         self.loopback_only = False
-        """For a host such as Ray, which chooses the listening address itself: check each request's instead."""
+        """A host such as Ray chooses the listening address itself, so this has each request's address checked."""
         self.exposed = exposed
-        """Whether other machines may reach the server."""
+        """This is true if other machines may reach the server."""
         self.origins = [_origin(text) for text in settings.allow_origin]
         names = ["localhost", socket.gethostname(), settings.host, *settings.allow_host]
         names += [urlsplit(origin).netloc for origin in self.origins]
@@ -66,12 +66,12 @@ class Guard:
             )
 
     def check_voices(self, scope: Scope, *, from_peer: bool = False) -> None:
-        """For a request that has been admitted. A host of our app may listen where the settings do not say."""
+        """Call this once a request is admitted. A host of our app may listen where the settings do not say."""
         if self._token is None and (self.exposed or not (from_peer or _came_by_loopback(scope))):
             raise Refusal("voices", _VOICES_CLOSED)
 
     def has_token(self, scope: Scope) -> bool:
-        """Whether the request carries the token, or needs none."""
+        """Return whether the request carries the token, or needs none."""
         if self._token is None:
             return True
         offers = [offer.encode(errors="replace") for offer in token_subprotocols(scope)[1:]]
@@ -86,7 +86,7 @@ class Guard:
         return any(self.is_token(offer) for offer in offers[:4])
 
     def is_token(self, offer: bytes) -> bool:
-        """In constant time. Comparing digests hides the token's length too."""
+        """This takes constant time. Comparing digests hides the token's length too."""
         return self._token is None or hmac.compare_digest(_digest(offer), self._token)
 
     def _is_ours(self, name: str) -> bool:
@@ -99,7 +99,7 @@ class Guard:
 
 
 def token_subprotocols(scope: Scope) -> list[str]:
-    """`["token", TOKEN]` if a WebSocket offers that. Deepgram's clients do in a browser, which sends no headers."""
+    """Return `["token", TOKEN]` if a WebSocket offers it, as Deepgram's do in a browser, which sends no headers."""
     offered = [name.strip() for names in scope.get("subprotocols") or () for name in names.split(",")]
     return offered[:2] if offered[:1] in (["token"], ["bearer"]) else []
 
@@ -127,7 +127,7 @@ def _digest(secret: bytes) -> bytes:
 
 
 def _origin(text: str) -> str:
-    """An allowed origin as a browser would write it."""
+    """Return an allowed origin as a browser would write it."""
     origin = text.lower().rstrip("/")
     if origin not in ("*", "null") and not re.fullmatch(r"[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?", origin):
         raise SettingsError(f"allow_origin has {text!r}.", "Give a scheme and a host, such as https://app.example.com.")
@@ -139,5 +139,5 @@ def _without_default_port(host: str) -> str:
 
 
 def _host_name(host: str) -> str:
-    """`host` without its port, brackets or final dot."""
+    """Return `host` without its port, brackets or final dot."""
     return re.sub(r":\d*$", "", host.lower()).strip("[]").removesuffix(".")

@@ -16,7 +16,7 @@ PASSING_RATIO = 2.0
 """A job starts beside the running ones if each of them is this many times as long."""
 PASSED_FOR = 0.1
 """While it waits, a job is passed by later, shorter ones for at most this part of its length, so none starves."""
-LOOK_AGAIN_S = 1.0
+RETRY_S = 1.0
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class JobQueue:
     def __init__(self, jobs: str) -> None:
         self.waiting: list[_Job] = []
         self.running: list[_Job] = []
-        self._jobs = jobs  # what a refusal calls them
+        self._jobs = jobs  # A refusal calls the jobs by this name.
 
     def check_room(self) -> None:
         if len(self.waiting) >= MAX_WAITING:
@@ -51,7 +51,7 @@ class JobQueue:
             self._start_jobs()
             while not job.started.is_set():
                 try:
-                    async with asyncio.timeout(LOOK_AGAIN_S):
+                    async with asyncio.timeout(RETRY_S):
                         await job.started.wait()
                 except TimeoutError:
                     self._start_jobs()

@@ -14,20 +14,20 @@ from ..streams.session import ServedStream
 from .demand import Demand, Speed
 from .refusal import Refusal
 
-LOOK_EVERY_S = 0.25
-LOOKS_KEPT = 12
-LOOKS_BEHIND = 5
-"""Overload begins when streams were behind at this many of the looks that are kept. One slow batch is not enough."""
+CHECK_EVERY_S = 0.25
+CHECKS_KEPT = 12
+CHECKS_BEHIND = 5
+"""Overload begins when streams were behind at this many of the checks that are kept. One slow batch is not enough."""
 CALM_S = 15.0
 """It ends when none has been behind for this long. Skipping audio brings a few calm seconds, and they do not count."""
 CALM_WITH_FEWER_S = 3.0
-"""The same once a stream has left."""
+"""It ends after this shorter calm if a stream has left meanwhile."""
 FASTEST_PACE = 1.25
 MOST_AHEAD_S = 1.5
 """A sender that is further ahead of `FASTEST_PACE` times real time is sending a recording."""
-COST_LOOKS = 40
+COST_CHECKS = 40
 LEAST_MEASURED_WINDOWS = 16
-"""What a window costs the CPU is measured over that many looks, if they saw this many."""
+"""What a window costs the CPU is measured over that many checks, if they saw this many."""
 MOST_LOAD = 0.9
 FEW_STREAMS = 3
 """So many ordinary streams are taken whatever the estimate, which other programs on the machine can inflate."""
@@ -38,7 +38,7 @@ logger = logging.getLogger("streamseg.server")
 class _Sender(NamedTuple):
     received_s: float
     ahead_s: float
-    heard_at: float
+    received_at: float
 
 
 class Overload:
@@ -50,17 +50,17 @@ class Overload:
 
     def __init__(self, max_lag_s: float, streams: Mapping[str, ServedStream], peers: Peers) -> None:
         self.since: float | None = None
-        """When the present overload began."""
+        """The present overload began at this time."""
         self.behind = 0
         self.speed: Speed | None = None
-        """As measured at the start, for when there has been no work lately. None on a GPU."""
+        """This is measured at the start, and used when there has been no work lately. A GPU has none."""
         self._limit_s, self._streams, self._peers = max_lag_s / 2, streams, peers
-        self._looks: deque[bool] = deque(maxlen=LOOKS_KEPT)
-        self._cpu_s, self._windows = 0.0, 0  # since the last look
-        self._costs: deque[tuple[float, int]] = deque(maxlen=COST_LOOKS)
-        self._window_s: float | None = None  # None unless it was measured lately
+        self._checks: deque[bool] = deque(maxlen=CHECKS_KEPT)
+        self._cpu_s, self._windows = 0.0, 0  # These count from the last check.
+        self._costs: deque[tuple[float, int]] = deque(maxlen=COST_CHECKS)
+        self._window_s: float | None = None  # This is None unless it was measured lately.
         self._senders: dict[ServedStream, _Sender] = {}
-        self._looked_at = self._behind_at = time.monotonic()
+        self._checked_at = self._behind_at = time.monotonic()
         self._too_many = 0
 
     def add_batch(self, seconds: float, windows: int) -> None:
@@ -68,14 +68,14 @@ class Overload:
             self._cpu_s, self._windows = self._cpu_s + seconds, self._windows + windows
 
     def check(self) -> None:
-        """Before any new stream."""
+        """Refuse a new stream during an overload."""
         if self.since is not None:
             raise Refusal(
                 "overload", "The server is overloaded: it cannot keep up with its streams.", "Try again later."
             )
 
     def check_live(self, demand: Demand, instead_of: ServedStream | None = None) -> None:
-        """Before a live stream starts or grows. One that is not live gives way if the device is short of time."""
+        """Refuse a live stream that the CPU has no time for. A stream that is not live gives way instead."""
         if instead_of and instead_of.stream.live and self._weight(demand) <= self._weight(instead_of.demand):
             return
         if (weight := self._weight(demand)) > (capacity := self._capacity()):
@@ -88,10 +88,10 @@ class Overload:
     async def watching(self) -> AsyncIterator[None]:
         async def watch() -> None:
             while True:
-                await asyncio.sleep(LOOK_EVERY_S)
-                self.look(time.monotonic())
+                await asyncio.sleep(CHECK_EVERY_S)
+                self.update(time.monotonic())
 
-        self._looked_at = time.monotonic()  # The time that loading took must not excuse a sender's pace.
+        self._checked_at = time.monotonic()  # The time that loading took must not excuse a sender's pace.
         task = asyncio.create_task(watch())
         try:
             yield
@@ -99,7 +99,7 @@ class Overload:
             task.cancel()
             await asyncio.wait([task])
 
-    def look(self, now: float) -> None:
+    def update(self, now: float) -> None:
         self._follow_senders(now)
         self._measure()
         paced = [
@@ -108,11 +108,11 @@ class Overload:
             if sender.ahead_s <= MOST_AHEAD_S and not self._gives_way(served)
         ]
         self.behind = sum(stream.delay > self._limit_s for stream in paced)
-        self._looks.append(self.behind > 0)
+        self._checks.append(self.behind > 0)
         if self.behind:
             self._behind_at, self._too_many = now, len(paced)
         calm_s = CALM_WITH_FEWER_S if len(paced) < self._too_many else CALM_S
-        if self.since is None and sum(self._looks) >= LOOKS_BEHIND:
+        if self.since is None and sum(self._checks) >= CHECKS_BEHIND:
             self.since = now
             logger.warning(
                 "Overloaded: %d of %d live streams are over %g s behind, so new streams are refused. "
@@ -124,21 +124,21 @@ class Overload:
         elif self.since is not None and now - self._behind_at >= calm_s:
             logger.warning("The overload is over after %.0f s, and new streams are taken again.", now - self.since)
             self.since = None
-            self._looks.clear()
+            self._checks.clear()
         self._peers.set_count(Count.OVERLOADED, self.since is not None)
         self._peers.set_count(Count.STREAMS_BEHIND, self.behind)
         self._peers.set_count(Count.AT_CAPACITY, self.since is not None or self._load() + 1 > self._capacity())
 
     def _follow_senders(self, now: float) -> None:
-        allowed_s, self._looked_at = FASTEST_PACE * (now - self._looked_at), now
+        allowed_s, self._checked_at = FASTEST_PACE * (now - self._checked_at), now
         before, self._senders = self._senders, {}
         for served in self._streams.values():
             stream = served.stream
-            (earlier_s, ahead_s, heard_at), received_s = before.get(served, (0.0, 0.0, now)), stream.received
+            (earlier_s, ahead_s, received_at), received_s = before.get(served, (0.0, 0.0, now)), stream.received
             # A sender that is made to wait does not show its own pace. Live audio may only have come in a burst.
             if ahead_s <= MOST_AHEAD_S or (stream.live and not stream.delay):
                 ahead_s = max(0.0, ahead_s + received_s - earlier_s - allowed_s)
-            self._senders[served] = _Sender(received_s, ahead_s, now if received_s > earlier_s else heard_at)
+            self._senders[served] = _Sender(received_s, ahead_s, now if received_s > earlier_s else received_at)
 
     def _measure(self) -> None:
         self._costs.append((self._cpu_s, self._windows))
@@ -147,7 +147,7 @@ class Overload:
         self._window_s = cpu_s / windows if windows >= LEAST_MEASURED_WINDOWS else None
 
     def _capacity(self) -> float:
-        """In ordinary streams: one channel at the server's own hop."""
+        """Return how many ordinary streams the CPU holds, each of one channel at the server's own hop."""
         if not self.speed or not (window_s := self._window_s or self.speed.window_s):
             return math.inf
         return max(FEW_STREAMS, MOST_LOAD * self.speed.hop_s / window_s)
@@ -167,8 +167,8 @@ class Overload:
         return not served.stream.live and self._weight(served.demand) > max(1.0, self._capacity() / 2)
 
     def _needs_time(self, served: ServedStream) -> bool:
-        """Whether it sends audio at the pace of real time, or is live and about to."""
+        """Return whether the stream sends audio at the pace of real time, or is live and about to."""
         stream = served.stream
         if not (sender := self._senders.get(served)) or not (stream.live or sender.received_s):
             return stream.live
-        return sender.ahead_s <= MOST_AHEAD_S and self._looked_at - sender.heard_at < IDLE_S and not stream.ended
+        return sender.ahead_s <= MOST_AHEAD_S and self._checked_at - sender.received_at < IDLE_S and not stream.ended

@@ -8,7 +8,7 @@ from .refusal import Refusal
 MAX_DISK_BYTES = 8 << 30
 MAX_MEMORY_BYTES = 512 << 20
 BUFFER_BYTES = 1 << 17
-"""What any upload takes of the memory. It limits how many can be under way."""
+"""Every upload takes this much memory, which limits how many can be under way."""
 
 
 class UploadSpace:
@@ -33,7 +33,7 @@ class UploadSpace:
 
 
 class Claim:
-    """One upload's part."""
+    """This is one upload's part of the space."""
 
     def __init__(self, space: UploadSpace) -> None:
         self._space = space

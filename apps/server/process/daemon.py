@@ -43,7 +43,7 @@ async def serve(service: Service, stop: asyncio.Event) -> None:
 async def listening(
     settings: Settings, peers: Peers | None = None, inner: socket.socket | None = None
 ) -> AsyncIterator[Service]:
-    """A running server, whose settings have the real port. Leaving ends its streams before it closes their sockets.
+    """Run a server, whose settings have the real port. Leaving ends its streams before it closes their sockets.
 
     One of several workers also answers its `peers`, on the socket `inner`.
     """
@@ -72,12 +72,12 @@ def announce(settings: Settings) -> None:
 
 
 def tune_process() -> None:
-    """For thousands of clients. Call it once the models are loaded."""
+    """Prepare the process for thousands of clients. Call this once the models are loaded."""
     # A full collection stops every stream. So exclude what is loaded by now, and collect less often.
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    if sys.platform != "win32":  # each client is a file, and the usual soft limit is 1024
+    if sys.platform != "win32":  # Each client is a file, and the usual soft limit is 1024.
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -114,7 +114,7 @@ async def _on_uvicorn(
         ws=DirectWebSocket,
         ws_max_size=2 * MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,
-        ws_ping_timeout=None,  # a pong waits behind the audio of a client that is being held back
+        ws_ping_timeout=None,  # A pong waits behind the audio of a client that is being held back.
         ssl_certfile=tls_cert,
         ssl_keyfile=tls_key,
     )
@@ -127,5 +127,5 @@ async def _on_uvicorn(
         server.should_exit = True
         while not (await asyncio.wait([serving], timeout=1))[0]:
             for connection in list(server.server_state.connections):
-                connection.transport.abort()  # uvicorn would wait for ever on a client that does not read
+                connection.transport.abort()  # Uvicorn would wait for ever on a client that does not read.
         serving.result()

@@ -15,12 +15,12 @@ _CLOSE_WAIT_S = 600.0
 async def relay(connection: Connection, link: ClientConnection) -> None:
     async def upward() -> None:
         while (data := await connection.receive()) is not None:
-            with contextlib.suppress(ConnectionClosed):  # `forward` has the rest to deliver
+            with contextlib.suppress(ConnectionClosed):  # `forward` still has the rest to deliver.
                 await link.send(data)
-        link.close_timeout = _CLOSE_WAIT_S  # the close waits behind audio that must not be lost
+        link.close_timeout = _CLOSE_WAIT_S  # The close waits behind audio that must not be lost.
         await link.close(NORMAL if connection.close_code == NORMAL else DROPPED)
 
-    connection.checks_size = False  # the worker that has the stream does, and ends it properly
+    connection.checks_size = False  # The worker that has the stream checks it, and ends the stream properly.
     try:
         await first_of(upward(), forward(link, connection))
     finally:

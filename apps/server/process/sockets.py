@@ -30,7 +30,7 @@ def check_listening(settings: Settings) -> None:
 
 
 def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
-    """A socket that does not listen yet. Linux spreads a port's connections over its `shared` sockets."""
+    """Return a socket that does not listen yet. Linux spreads a port's connections over its `shared` sockets."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         if sys.platform != "win32":

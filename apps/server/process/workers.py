@@ -34,7 +34,7 @@ async def serve_with_workers(settings: Settings, stop: asyncio.Event) -> None:
     """Serve until `stop` is set. The first fault of any worker stops them all, and is raised."""
     if settings.audiosocket_port:
         bind(settings.host, settings.audiosocket_port).close()
-    with bind(settings.host, settings.port) as probe:  # not shared, so that it fails if the port is in use
+    with bind(settings.host, settings.port) as probe:  # It is not shared, so it fails if the port is in use.
         settings = replace(settings, port=probe.getsockname()[1])
     counts = _spawn.RawArray("i", settings.workers * len(Count))
     workers: list[_Worker] = []
@@ -52,7 +52,7 @@ async def serve_with_workers(settings: Settings, stop: asyncio.Event) -> None:
 
 
 def _worker_settings(settings: Settings, index: int) -> Settings:
-    """One worker's settings. Each has its own connection to the broker, and so its own node."""
+    """Each worker has its own connection to the broker, and so its own node."""
     return replace(
         settings,
         node=f"{(settings.with_node(settings.port).node or '')[:190]}-{index + 1}",
@@ -72,7 +72,7 @@ async def _announce_when_ready(workers: "list[_Worker]", settings: Settings) -> 
 def _private_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="streamseg-") as folder:
         descriptor = os.open(folder, os.O_RDONLY)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)  # keeps systemd's cleaning of old temporary files away
+        fcntl.flock(descriptor, fcntl.LOCK_SH)  # This keeps systemd's cleaning of old temporary files away.
         try:
             yield Path(folder)
         finally:
@@ -80,20 +80,20 @@ def _private_folder() -> Iterator[Path]:
 
 
 class _Worker:
-    """A worker process, which reports through a pipe: its log records, that it is ready, and its fault."""
+    """A worker process reports through a pipe: its log records, that it is ready, and its fault."""
 
     def __init__(self, settings: Settings, peers: Peers, stop: asyncio.Event, notices: set[str]) -> None:
         self.ready = asyncio.Event()
         self.failure: StreamsegError | None = None
         self._peers, self._stop_all, self._gone = peers, stop, asyncio.Event()
-        self._notices = notices  # what any worker has logged while starting, which the others need not repeat
+        self._notices = notices  # What one worker has logged while starting, the others need not repeat.
         self._pipe, worker_end = _spawn.Pipe()
         for table in settings.sources:
             peers.claim(table.name)
         level = logging.getLogger("streamseg").getEffectiveLevel()
         with worker_end, socket.socket(socket.AF_UNIX) as inner:
             inner.bind(peers.socket_path(peers.index))
-            inner.listen(BACKLOG)  # others may call before this worker has loaded its models
+            inner.listen(BACKLOG)  # Others may call before this worker has loaded its models.
             self._process = _spawn.Process(target=_work, args=(settings, peers, inner, worker_end, level))
             self._process.start()
         asyncio.get_running_loop().add_reader(self._pipe.fileno(), self._read_pipe)
@@ -114,7 +114,7 @@ class _Worker:
             asyncio.get_running_loop().remove_reader(self._pipe.fileno())
             self._pipe.close()
             self._gone.set()
-            self._peers.set_count(Count.STREAMS, 0)  # or the others would wait for its streams to end
+            self._peers.set_count(Count.STREAMS, 0)  # Otherwise the others would wait for its streams to end.
             message = (
                 None if self._stop_all.is_set() else DeviceError("A worker process has died.", "Restart the server.")
             )
@@ -131,7 +131,7 @@ class _Worker:
 
 
 class _Reporter(logging.handlers.QueueHandler):
-    """The worker's end of the pipe. Any thread may log."""
+    """This is the worker's end of the pipe. Any thread may log."""
 
     def __init__(self, pipe: Pipe) -> None:
         logging.Handler.__init__(self)

@@ -26,12 +26,12 @@ _HEADER = struct.Struct(">BH")
 _READ_BYTES = 8192
 SILENCE_EVERY_S = 1.0
 """Asterisk drops a call after 2 s in which neither side has sent anything, as when a muted phone sends no audio."""
-_SILENCE = _HEADER.pack(0x10, 320) + bytes(320)  # 20 ms at 8 kHz, the one format that every Asterisk takes
+_SILENCE = _HEADER.pack(0x10, 320) + bytes(320)  # Every Asterisk takes 20 ms at 8 kHz.
 logger = logging.getLogger("streamseg.server")
 
 
 class AudioSocketCodec(Codec):
-    """Takes bytes that are cut anywhere. Key presses and unknown packets are passed over."""
+    """This takes bytes that are cut anywhere. Key presses and unknown packets are passed over."""
 
     protocol = "audiosocket"
     greeting = "UUID"
@@ -57,7 +57,7 @@ class AudioSocketCodec(Codec):
             if not self.started:
                 self.started = True
                 yield Start([str(uuid.UUID(bytes=data[begin:at]))], temporary=True)
-            elif kind in _FORMATS:  # each packet states its rate, and a transfer can change it
+            elif kind in _FORMATS:  # Each packet states its rate, and a transfer can change it.
                 yield Audio(data[begin:at], 0, _FORMATS[kind])
             elif kind in (HANG_UP, ERROR):
                 yield Stop("error" if kind == ERROR else "end")
@@ -74,7 +74,7 @@ class Callers:
             raise SettingsError(f"audiosocket_allow: {error}.", "Give addresses or networks, as 10.0.0.0/24.") from None
         self._anyone = settings.no_token and not settings.token and not self._networks
         self.host = settings.host if self._anyone or self._networks or is_loopback(settings.host) else "127.0.0.1"
-        """Where to listen."""
+        """The server listens for calls on this address."""
 
     def allows(self, peer: str) -> bool:
         address = ipaddress.ip_address(peer)
@@ -96,7 +96,7 @@ async def audiosocket_port(service: Service) -> AsyncIterator[None]:
                 await first_of(Producer(service, _connection(reader, codec), codec).serve(), _keep_alive(writer, codec))
             except Refusal as refusal:
                 service.count_refusal(refusal, peer)
-            _say(writer, _HEADER.pack(HANG_UP, 0))  # never ERROR, at which Asterisk would hang up on the caller
+            _say(writer, _HEADER.pack(HANG_UP, 0))  # At ERROR, Asterisk would hang up on the caller.
 
     try:
         server = await asyncio.start_server(
@@ -126,7 +126,7 @@ def _say(writer: asyncio.StreamWriter, packet: bytes) -> None:
 
 
 def _connection(reader: asyncio.StreamReader, codec: AudioSocketCodec) -> Connection:
-    """A TCP socket as a connection that only receives.
+    """Wrap a TCP socket as a connection that only receives.
 
     Asterisk ends a call by closing it, which comes as a reset if some of our silence was still unread.
     """
@@ -141,7 +141,7 @@ def _connection(reader: asyncio.StreamReader, codec: AudioSocketCodec) -> Connec
         if not data and codec.between_packets:
             data = _HEADER.pack(HANG_UP, 0)
         if len(data) == _READ_BYTES:
-            await asyncio.sleep(0)  # reading from a full buffer would give the other streams no turn
+            await asyncio.sleep(0)  # Reading from a full buffer would give the other streams no turn.
         return {"type": "websocket.receive" if data else "websocket.disconnect", "bytes": data}
 
     return Connection({}, receive, lambda _: asyncio.sleep(0), from_peer=False)

@@ -18,7 +18,7 @@ _MEANT = {other: key for key, others in _OTHER_SPELLINGS.items() for other in ot
 
 
 def query_warnings(query: QueryParams) -> list[Warn]:
-    """One for each key of the audio's format that is missing, while a key that other services use for it is there."""
+    """Warn of each key of the audio's format that is missing while other services' key for it is there."""
     given = {_MEANT.get(re.sub("[^a-z]", "", key.lower())): key for key in query if query[key]}
     return [
         Warn("query_ignored", f"The query key {key[:32]!r} is ignored. Give {meant}= instead.")
@@ -28,7 +28,7 @@ def query_warnings(query: QueryParams) -> list[Warn]:
 
 
 def encoded_as(head: bytes) -> str | None:
-    """The kind of file that starts as `head` does, if any."""
+    """Return the kind of file that starts as `head` does, if any."""
     return "MP4" if head[4:8] == b"ftyp" else (_CONTAINERS | _FILES).get(head[:4])
 
 

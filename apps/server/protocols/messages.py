@@ -8,7 +8,7 @@ from streamseg import Event, SettingsError, StreamWarning
 
 
 class End(msgspec.Struct, tag="end"):
-    """No more audio."""
+    """No more audio will come."""
 
 
 class Name(msgspec.Struct, tag="name"):
@@ -38,7 +38,7 @@ class Merge(msgspec.Struct, tag="merge"):
 
 
 class Words(msgspec.Struct, tag="words"):
-    """What the producer's own recogniser heard. It stays JSON, as decoding it all at once could stall every stream."""
+    """The producer's own recogniser found these. They stay JSON, as decoding all at once could stall every stream."""
 
     words: msgspec.Raw
 
@@ -53,7 +53,7 @@ _decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
 def parse(text: str) -> Message | None:
-    """None for an object without a `type`, such as LiveKit's `{"muted": true}`. Raises `SettingsError` for the rest."""
+    """An object without a `type`, such as LiveKit's `{"muted": true}`, gives None. Others raise `SettingsError`."""
     try:
         return None if bytes(msgspec.json.decode(text, type=_Anything).type) == b"null" else _decoder.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -64,5 +64,5 @@ def parse(text: str) -> Message | None:
 
 
 def warning_after(last: Event, code: str, message: str) -> StreamWarning:
-    """A warning for one client alone. It repeats the stream, run and `seq` of the `last` event sent to it."""
+    """Make a warning for one client alone. It repeats the stream, run and `seq` of the `last` event sent to it."""
     return StreamWarning(stream=last.stream, run=last.run, seq=last.seq, code=code, message=message)

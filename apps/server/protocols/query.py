@@ -25,7 +25,7 @@ def query_of(scope: Scope) -> QueryParams:
 
 
 def query_values(query: QueryParams, kinds: Mapping[str, type]) -> dict[str, Any]:
-    """The keys of `kinds` that have a value, each as its type."""
+    """Return the keys of `kinds` that have a value, each converted to its type."""
     values: dict[str, Any] = {}
     for key, kind in kinds.items():
         if text := query.get(key):

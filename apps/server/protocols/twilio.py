@@ -54,7 +54,7 @@ class _Message(msgspec.Struct, rename="camel"):
     media: _Media | None = None
 
 
-_decoder = msgspec.json.Decoder(_Message, strict=False)  # Twilio writes its counters as strings
+_decoder = msgspec.json.Decoder(_Message, strict=False)  # Twilio writes its counters as strings.
 
 
 @dataclass
@@ -63,7 +63,7 @@ class _Track:
 
     index: int
     clock_s: float = 0.0
-    heard_at: float = math.inf  # infinite before its first audio, and during a pause
+    received_at: float = math.inf  # This is infinite before the first audio, and during a pause.
 
 
 class TwilioCodec(Codec):
@@ -116,10 +116,10 @@ class TwilioCodec(Codec):
             commands.insert(0, Gap(track.index, missing_s, "lost"))
             track.clock_s += missing_s
         track.clock_s += len(audio) / RATE
-        track.heard_at = now
-        for other in self._tracks.values():  # or its last turn would stay open while only this track goes on
-            if call_s - other.clock_s > PAUSE_S and now - other.heard_at > PAUSE_S:
-                other.heard_at = math.inf
+        track.received_at = now
+        for other in self._tracks.values():  # Its last turn must not stay open while only this track goes on.
+            if call_s - other.clock_s > PAUSE_S and now - other.received_at > PAUSE_S:
+                other.received_at = math.inf
                 commands.append(Pause(other.index, "track_paused", "Twilio sends no audio on this track for now."))
         return commands
 

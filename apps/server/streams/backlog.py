@@ -14,7 +14,7 @@ from starlette.types import Message
 from .connection import MESSAGES_PER_TURN, NORMAL, Connection
 
 STREAM_BYTES = 16 << 20
-"""Eight minutes of 16 kHz s16le."""
+"""This holds eight minutes of 16 kHz s16le."""
 TOTAL_BYTES = 256 << 20
 KEPT_AFTER_DROP_BYTES = 1 << 19
 """The rest is discarded, or a producer that was killed would keep the device busy for minutes."""
@@ -23,13 +23,13 @@ _MESSAGE_OVERHEAD_BYTES = 200
 
 @dataclass
 class BacklogTotal:
-    """What all backlogs of a process hold."""
+    """All backlogs of a process hold this much together."""
 
     bytes: int = 0
 
 
 class Backlog:
-    """A client's messages that have been read and not yet handled, in order."""
+    """This keeps a client's messages that have been read and not yet handled, in order."""
 
     def __init__(self, total: BacklogTotal) -> None:
         self._total = total

@@ -22,7 +22,7 @@ DIRECT = "streamseg.direct"
 
 
 class DirectSocket(Protocol):
-    """The ASGI extension `DIRECT` of our own server (`process/websocket.py`). Other hosts, such as Ray, lack it."""
+    """Our own server offers this as the ASGI extension `DIRECT`. Other hosts, such as Ray, lack it."""
 
     async def receive_until(self, take: Callable[[bytes | str], bool]) -> bool: ...
 
@@ -35,13 +35,13 @@ class Connection:
     def __init__(self, scope: Scope, receive: Receive, send: Send, *, from_peer: bool) -> None:
         self.scope = scope
         self.from_peer = from_peer
-        """Whether the client is another worker, which has checked the request and asks about this worker's streams."""
+        """This is true if the client is another worker, which has already checked the request."""
         self.gone = False
         self.close_code: int | None = None
-        """What the client closed with, once `receive` has returned None."""
+        """The client closed with this code, once `receive` has returned None."""
         self.checks_size = True
         self.headers: dict[str, str] = {}
-        """For the handshake's answer."""
+        """These go into the handshake's answer."""
         self._receive = receive
         self._send = send
         self._direct: DirectSocket | None = scope.get("extensions", {}).get(DIRECT, {}).get("socket")
@@ -58,7 +58,7 @@ class Connection:
             await self._deliver({"type": "websocket.accept", "headers": headers, "subprotocol": subprotocol})
 
     async def deny(self, response: Response) -> bool:
-        """Answer the handshake with an HTTP error. False if it is too late for that, or the host cannot do it."""
+        """Answer the handshake with an HTTP error. False means that it is too late, or that the host cannot."""
         if self._accepted or "websocket.http.response" not in self.scope.get("extensions", {}):
             return False
         self._accepted = True
@@ -70,7 +70,7 @@ class Connection:
         return True
 
     async def receive(self) -> bytes | str | None:
-        """The next message, or None when the client has gone."""
+        """Return the next message, or None when the client has gone."""
         self._messages += 1
         if self._messages % MESSAGES_PER_TURN == 0:
             await asyncio.sleep(0)
@@ -96,14 +96,14 @@ class Connection:
         return own
 
     async def send(self, text: str) -> None:
-        """Waits while the client does not read."""
+        """This waits while the client does not read."""
         await self._deliver({"type": "websocket.send", "text": text})
         self._messages += 1
         if self._messages % MESSAGES_PER_TURN == 0:
             await asyncio.sleep(0)
 
     async def send_all(self, texts: Sequence[bytes]) -> None:
-        """Send up to `MESSAGES_PER_TURN` text messages, given as UTF-8. Waits while the client does not read."""
+        """Send up to `MESSAGES_PER_TURN` text messages, given as UTF-8, once the client has read enough."""
         if not self._direct:
             for text in texts:
                 await self.send(text.decode())
@@ -125,7 +125,7 @@ class Connection:
         if not self.gone:
             try:
                 await self._send(message)
-            except (OSError, RuntimeError):  # uvicorn raises the second once it has closed the socket itself
+            except (OSError, RuntimeError):  # Uvicorn raises the second once it has closed the socket itself.
                 self.gone = True
 
 
@@ -147,7 +147,7 @@ async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
 
 
 def _fit(reason: str) -> str:
-    """`reason` within a close frame's room, cut after a sentence if there is one."""
+    """Shorten `reason` to fit a close frame, after a whole sentence if there is one."""
     data = reason.encode(errors="replace")
     if len(data) <= _MAX_REASON_BYTES:
         return data.decode()

@@ -21,7 +21,7 @@ GOING_AWAY = 1001
 
 async def subscribe(service: Service, connection: Connection) -> None:
     name = query_of(connection.scope).get("stream") or None
-    links: dict[int, ClientConnection] = {}  # the same subscription at each other worker
+    links: dict[int, ClientConnection] = {}  # Each other worker has the same subscription.
     last = Event()
 
     async def deliver() -> None:
@@ -45,7 +45,7 @@ async def subscribe(service: Service, connection: Connection) -> None:
         for index in [] if connection.from_peer else service.peers.others:
             links[index] = await service.peers.link(index, f"/v1/events?{urlencode({'stream': name or ''})}")
             stack.callback(links[index].transport.abort)
-        await connection.accept()  # only now, so that a client that is connected misses nothing
+        await connection.accept()  # This comes last, so that a client that is connected misses nothing.
         await first_of(deliver(), listen())
     if service.engine.failure:
         await connection.close(SERVER_FAULT, DEVICE_FAILED)

@@ -7,5 +7,5 @@ _TEMPORARY = re.compile(rf"{_HEX}{{8}}(-?{_HEX}{{4}}){{3}}-?{_HEX}{{12}}|\Abrows
 
 
 def is_temporary(name: str) -> bool:
-    """A name that holds a UUID, or one that the page has made up."""
+    """A name is temporary if it holds a UUID, or if the page has made it up."""
     return bool(_TEMPORARY.search(name))

@@ -6,7 +6,7 @@ import pytest
 
 from streamseg.apps.server.admission import overload
 from streamseg.apps.server.admission.demand import Demand, Speed
-from streamseg.apps.server.admission.overload import LOOK_EVERY_S, Overload
+from streamseg.apps.server.admission.overload import CHECK_EVERY_S, Overload
 from streamseg.apps.server.admission.refusal import Refusal
 from streamseg.apps.server.process.peers import Peers
 from tests.support.server import of_type, serving, tones, until
@@ -36,17 +36,17 @@ class Watch:
         self.streams = {}
         self.overload = Overload(2.0, self.streams, Peers())
         self.overload.speed = Speed(HOP_S, cost * HOP_S)
-        self._clock = itertools.count(self.overload._looked_at + LOOK_EVERY_S, LOOK_EVERY_S)
+        self._clock = itertools.count(self.overload._checked_at + CHECK_EVERY_S, CHECK_EVERY_S)
 
     def after(self, seconds, senders, *, delay, pace=1.0, cost=0.0):
         """Whether it is overloaded after that long. A second of audio takes the CPU `cost` seconds."""
         self.streams.clear()
         self.streams |= enumerate(senders)
-        for _ in range(round(seconds / LOOK_EVERY_S)):
+        for _ in range(round(seconds / CHECK_EVERY_S)):
             for sender in senders:
-                sender.received, sender.delay = sender.received + pace * LOOK_EVERY_S, delay
-                self.overload.add_batch(cost * pace * LOOK_EVERY_S, pace * LOOK_EVERY_S / HOP_S)
-            self.overload.look(next(self._clock))
+                sender.received, sender.delay = sender.received + pace * CHECK_EVERY_S, delay
+                self.overload.add_batch(cost * pace * CHECK_EVERY_S, pace * CHECK_EVERY_S / HOP_S)
+            self.overload.update(next(self._clock))
         return self.overload.since is not None
 
     def takes(self, *, live, demand=ORDINARY):
