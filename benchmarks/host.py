@@ -18,6 +18,7 @@ import numpy as np
 
 import streamseg
 from benchmarks.audio import as_pcm, joined
+from streamseg.backends.base import Scores
 from streamseg.diarization.pipeline import Pipeline
 from streamseg.loading import open_pipeline
 from streamseg.replay import observe, replay_live
@@ -45,7 +46,8 @@ def record(pipeline, pcm):
     outputs, backend = defaultdict(list), pipeline.backend
 
     def keep(name, method, *arguments):
-        outputs[name].extend(result := method(*arguments))
+        result = method(*arguments)
+        outputs[name] += [result] if name == "run" else list(result)
         return result
 
     for part, name in (backend, "score"), (backend.embedder, "embed"), (pipeline.network, "run"):
@@ -81,11 +83,11 @@ class Replay:
     def _embed(self, rings, pieces, samples):
         return np.array([self._next("embed", ring) for ring in rings.tolist()])
 
-    def _run(self, requests):
-        answers = [self._next("run", request.memory) for request in requests]
-        for request, answer in zip(requests, answers, strict=True):
-            assert answer.same.shape == (len(request.queries), len(request.keys)), "the stream has left the recording"
-        return answers
+    def _run(self, request):
+        answers = [self._next("run", memory) for memory in request.memories.tolist()]
+        scores = Scores(*map(np.concatenate, zip(*answers, strict=True)))
+        assert len(scores.same) == len(request.queries), "a stream has left the recording"
+        return scores
 
     def _next(self, name, owner):
         return self._outputs[name][next(self._places[name, owner])]
@@ -95,7 +97,8 @@ async def measure(real, outputs, pcm, count):
     """Microseconds for a hop: in all, and in the diarizer."""
     replay = Replay(outputs, spent := Counter())
     pipeline = Pipeline(replay, replay, real.weights, real.embedder)
-    pipeline.observe, pipeline.run = timed(pipeline.observe, spent, "diarizer"), timed(pipeline.run, spent, "diarizer")
+    pipeline.observe = timed(pipeline.observe, spent, "diarizer")
+    pipeline.live.decide = timed(pipeline.live.decide, spent, "diarizer")
     async with streamseg.Engine(pipeline=lambda settings: pipeline, hop=0.25, latency=1) as engine:
         done, streams = asyncio.Event(), [engine.open(f"s{number}") for number in range(count)]
         engine.on_cycle = lambda cycle: done.set()

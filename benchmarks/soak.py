@@ -42,7 +42,7 @@ def soak(pipeline, observations, times_s):
     for time_s in times_s:
         started, hops = time.perf_counter(), 0
         while not hops or player.seconds < time_s:
-            hops += len(recording := next(loop))
+            hops += len((recording := next(loop)).rows)
             for event in player.play(recording):
                 state.add(event)
                 if isinstance(event, TurnStarted):

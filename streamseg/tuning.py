@@ -14,7 +14,7 @@ from streamseg.timebase import Floats
 from streamseg.voices.choice import settle_embedder
 
 if TYPE_CHECKING:
-    from streamseg.replay import Observations
+    from streamseg.diarization.observations import Observations
 
 
 class Tuner:

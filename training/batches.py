@@ -19,9 +19,9 @@ TRUTHS = MOST_PEOPLE + 1
 LOOK_AHEADS = (0.15, 0.2, 0.3, 0.35)
 """The shares of live queries that see no later clip, one, two and three."""
 WHOLE_FILE_SHARE, RECLUSTERING_SHARE = 0.2, 0.15
-FEATURE_NOISE = 0.5
+FEATURE_NOISE = 0.35
 """Up to this share of a feature's spread is added as noise, so that no decision hangs on one exact value."""
-DROPPED_DIMENSIONS = 0.35
+DROPPED_DIMENSIONS = 0.2
 """Up to this share of a run's dimensions is left out, which makes its people a little more or less alike."""
 AGE = list(CLIP_FEATURES).index("age")
 

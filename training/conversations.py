@@ -23,7 +23,7 @@ LEAST_LIKENESS = 0.45
 """An utterance with a lower cosine to its speaker's mean is left out. Some accounts were used by several people."""
 MOST_REPEATS = 2.0
 """A speaker gets a part only if it needs at most this many times the speech that we have of them."""
-OUTBURSTS = 0.04
+OUTBURSTS = 0.02
 """This share of even a steady speaker's pieces is far from their usual voice."""
 VALIDATION_SHARE = 0.15
 
@@ -147,7 +147,7 @@ class Simulator:
         """People talk less evenly than they read, and least so in short remarks: pitch, timbre and effort wander."""
         count, lengths = len(sources), np.array([len(source) for source in sources])
         draws = 0.75 * random.normal(size=(turns.max() + 1, 4))[turns] + 0.65 * random.normal(size=(count, 4))
-        variety = 1.4 * random.random() ** 1.7 * np.where(lengths < RATE, 1.6, 1)
+        variety = random.random() ** 2.2 * np.where(lengths < RATE, 1.6, 1)
         draws = draws.clip(-2, 2) * np.where(random.random(count) < OUTBURSTS, 2, variety)[:, None]
         pitch, timbre = np.exp(0.06 * draws[:, 0]), np.exp(0.012 * draws[:, 1])
         padded = -(-count // 32) * 32  # Each size of batch needs its own plan for the Fourier transforms.
@@ -204,7 +204,7 @@ class Simulator:
 
     def _channels(self, random, persons, times, telephone):
         """Which of two channels each piece goes through, and whether each of those is a telephone."""
-        twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.62, 0.16, 0.08, 0.06, 0.08])
+        twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.7, 0.14, 0.06, 0.05, 0.05])
         theirs, later = persons == random.choice(persons), times > random.uniform(5, max(0.7 * times.max(), 6))
         second = {"none": times < 0, "change": later, "one changes": theirs & later}.get(twist, theirs)
         return second.astype(int), np.array([telephone, telephone if twist == "two ends" else not telephone])

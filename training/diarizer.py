@@ -22,7 +22,7 @@ from training.naming import fit_naming
 from training.network import Network
 from training.projection import fit_projection
 from training.steadiness import steadiest
-from training.thresholds import NEUTRAL, UNCALIBRATED, fit_confidence, search_thresholds
+from training.thresholds import NEUTRAL, UNCALIBRATED, fit_confidence, replays, search_thresholds
 
 LEARNING_RATE = 4e-3
 FINISHING_CONVERSATIONS, FINISHING_STEPS, FINISHING_RATE = 700, 400, 8e-4
@@ -69,23 +69,20 @@ def main():
     arguments = parse_arguments()
     corpora, embedder, processes = arguments.corpora, arguments.embedder, arguments.processes
     folder = corpora / f"diarizer-{embedder}"
-    start, finished, searched = (
-        arguments.start or folder / "network.pt",
-        folder / "finished.pt",
-        folder / "thresholds.json",
-    )
+    trained, finished, searched = folder / "network.pt", folder / "finished.pt", folder / "thresholds.json"
     validation = examples(corpora, folder / "validation", embedder, arguments.validation, processes, validation=True)
 
     def simulated(count):
         return examples(corpora, folder / "training", embedder, count, processes, validation=False)
 
-    if not arguments.start and not start.exists():
-        training = simulated(arguments.conversations)
-        how = {"steps": arguments.steps, "rate": LEARNING_RATE, "varied": True, "compiled": not arguments.eager}
-        torch.save(train(training, validation, fit_projection(training), None, **how), start)
+    if not trained.exists():
+        training, start = simulated(arguments.conversations), arguments.start and torch.load(arguments.start, "cpu")
+        how = {"steps": arguments.steps, "varied": True, "compiled": not arguments.eager}
+        state, rate = (start["state"], LEARNING_RATE / 2) if start else (None, LEARNING_RATE)
+        torch.save(train(training, validation, fit_projection(training), state, rate=rate, **how), trained)
     if not finished.exists():
-        first, training = torch.load(start, "cpu"), simulated(min(arguments.conversations, FINISHING_CONVERSATIONS))
-        tensors = fit_projection(training) if arguments.start else arrays(first)
+        first, training = torch.load(trained, "cpu"), simulated(min(arguments.conversations, FINISHING_CONVERSATIONS))
+        tensors = arrays(first)
         steady = (steadiest(each, tensors["projection"]) for each in (training, validation))
         how = {
             "steps": min(arguments.steps, FINISHING_STEPS),
@@ -100,11 +97,12 @@ def main():
 
     stage = torch.load(finished, "cpu")
     weights = DiarizerWeights(arrays(stage) | {"confidence": UNCALIBRATED}, NEUTRAL)
-    steady = steadiest(validation, weights.tensors["projection"])
-    if not searched.exists():
-        searched.write_text(json.dumps(search_thresholds(weights, steady, processes)._asdict()))
-    weights = weights._replace(thresholds=Thresholds(**json.loads(searched.read_text())))
-    regressions = {"confidence": fit_confidence(weights, steady, processes), "naming": fit_naming(weights, validation)}
+    with replays(weights, steadiest(validation, weights.tensors["projection"]), processes) as pool:
+        if not searched.exists():
+            searched.write_text(json.dumps(search_thresholds(pool)._asdict()))
+        weights = weights._replace(thresholds=Thresholds(**json.loads(searched.read_text())))
+        confidence = fit_confidence(pool, weights.thresholds)
+    regressions = {"confidence": confidence, "naming": fit_naming(weights, validation)}
     output = arguments.output or shipped_path(embedder)
     weights._replace(tensors=arrays(stage) | regressions).save(output, embedder=embedder, training=stage["about"])
     print(f"Wrote {output}, with {weights.thresholds}.")

@@ -11,6 +11,7 @@ import torch
 from streamseg.backends.select import open_backend
 from streamseg.config import load_settings
 from streamseg.diarization.by_track import ByTrack
+from streamseg.diarization.observations import Observations
 from streamseg.diarization.pipeline import Pipeline
 from streamseg.models.diarizer import DIMENSIONS, DiarizerWeights
 from streamseg.options import StreamOptions
@@ -31,7 +32,7 @@ class Labelled(NamedTuple):
     embeddings: np.ndarray
     pieces: np.ndarray
     """For each clip, the index of the piece that it is mostly of, or -1 if it is nobody's speech."""
-    observations: list | None
+    observations: Observations | None
     """They are kept only for validation."""
 
 
@@ -86,9 +87,9 @@ def _make(folder, seed, validation):
 
 def label(observations, pieces, *, keep):
     """A clip is of the voice that says most of its new frames. In overlap, that is the one whom its track follows."""
-    hops = [channels[0] for channels in observations]
-    clips, embeddings = (np.concatenate([getattr(hop, name) for hop in hops]) for name in ("clips", "embeddings"))
-    on_track = np.concatenate([hop.probability[:, : hop.final] > 0 for hop in hops], axis=1)
+    rows, clips, embeddings = observations.rows, observations.clips, observations.embeddings
+    is_final = np.arange(len(observations.probability)) < (rows["first_frame"] + rows["final"]).repeat(rows["frames"])
+    on_track = observations.probability[is_final].T > 0
     voices, length = sorted({piece.voice for piece in pieces}), on_track.shape[1]
     spoken = np.full((len(voices), length), -1)
     for index, piece in enumerate(pieces):

@@ -36,7 +36,7 @@ def speech_of(examples):
     found = []
     for conversation, example in enumerate(examples):
         clips, embeddings = example.live.clips, example.live.embeddings.astype(np.float32)
-        frames = np.array([clean_frames(clips, index) for index in range(len(clips))], np.float32)
+        frames = clean_frames(clips).astype(np.float32)
         weighted = embeddings * (frames / (np.linalg.norm(embeddings, axis=1) + 1e-9))[:, None]
         voices = example.of_clips(example.live, "voice", "")
         for voice in example.voices():

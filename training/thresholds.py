@@ -1,7 +1,8 @@
 """Searches for the diarizer's thresholds and calibrates its confidence, by replaying conversations through it."""
 
 import multiprocessing
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 from scipy.special import logit
@@ -23,6 +24,8 @@ from training.regression import logistic_regression
 
 NEUTRAL = Thresholds(
     newcomer=0.5,
+    newcomer_in_overlap=1.0,
+    seniority=0.0,
     split=0.5,
     merge=0.5,
     cluster=0.5,
@@ -31,84 +34,104 @@ NEUTRAL = Thresholds(
     non_speech=0.5,
 )
 """Where the search starts. These would be right if the network's probabilities were exact and independent."""
-SEARCHES = {
-    "split": ("live", (0.2,)),
-    "newcomer": ("live", (0.3, 0.4)),
-    "merge": ("live", (0.35,)),
-    "runner_up": ("live", (0.1, 0.2)),
-    "small_group_s": ("live", (0.4,)),
-    "non_speech": ("live", (0.75,)),
-    "cluster": ("offline", (0.1, 0.15, 0.2, 0.3)),
+LIVE_VALUES = {
+    "newcomer": (0.3, 0.4, 0.5, 0.6),
+    "newcomer_in_overlap": (0.2, 0.5, 1.0),
+    "seniority": (0.0, 0.1, 0.2),
+    "split": (0.1, 0.2, 0.5),
+    "merge": (0.35, 0.5),
+    "runner_up": (0.0, 0.1, 0.2),
+    "small_group_s": (0.4, 1.0),
+    "non_speech": (0.5, 0.75),
 }
-"""For each threshold in turn, the way of diarizing that decides it, and the other values that are tried."""
+CLUSTER_VALUES = (0.1, 0.15, 0.2, 0.3, 0.5)
+ROUNDS = 3
 PER_MISCOUNT = 0.5
 """In points of DER, the cost of one person too many or too few in every recording."""
 UNCALIBRATED = np.array([1, 0], np.float32)
-_shared = {}  # what forked workers inherit
+_worker = {}
 
 
-def search_thresholds(weights, examples, processes):
-    with _pool(weights, examples, processes) as pool:
-
-        @cache
-        def cost(way, thresholds):
-            scores = pool.starmap(_scores, [(way, thresholds, index) for index in range(len(examples))], 1)
-            total, merged = (sum(each, Score()) for each in zip(*scores, strict=True))
-            print(f"{way}: DER {total.der:.2f}, count off by {merged.count_error:.2f} with {thresholds}", flush=True)
-            return total.der + PER_MISCOUNT * merged.count_error
-
-        best = weights.thresholds
-        for name, (way, values) in SEARCHES.items():
-            trials = [best, *(best._replace(**{name: value}) for value in values)]
-            best = trials[np.argmin([cost(way, trial) for trial in trials])]
-    return best
+@contextmanager
+def replays(weights, examples, processes):
+    """Processes that can replay the examples with the weights, whose `confidence` must be `UNCALIBRATED`."""
+    spawn = multiprocessing.get_context("spawn")  # A forked process could not use the GPU.
+    with ProcessPoolExecutor(processes, spawn, _start_worker, (weights, examples)) as pool:
+        yield pool
 
 
-def fit_confidence(weights, examples, processes):
-    """The `confidence` regression, for weights that have the `UNCALIBRATED` one."""
-    with _pool(weights, examples, processes) as pool:
-        turns = np.concatenate(pool.starmap(_turns, [(weights.thresholds, index) for index in range(len(examples))], 1))
+def search_thresholds(pool):
+    """Each round tries every change of one threshold, and makes the changes that help together if that helps more."""
+    best, costs = NEUTRAL, {}
+
+    def cheapest(trials):
+        trials = [each._replace(split=min(each.split, each.merge)) for each in trials]
+        new = [each for each in dict.fromkeys(trials) if each not in costs]
+        costs.update(zip(new, pool.map(_live_cost, new), strict=True))
+        return min(trials, key=costs.get)
+
+    for _ in range(ROUNDS):
+        changes = {name: [best._replace(**{name: value}) for value in values] for name, values in LIVE_VALUES.items()}
+        single = cheapest([best, *(each for trials in changes.values() for each in trials)])
+        together = best._replace(**{name: getattr(cheapest([best, *own]), name) for name, own in changes.items()})
+        best = cheapest([single, together])
+    trials = [best._replace(cluster=value) for value in CLUSTER_VALUES]
+    return trials[np.argmin(list(pool.map(_offline_cost, trials)))]
+
+
+def fit_confidence(pool, thresholds):
+    """The `confidence` regression."""
+    turns = pool.submit(_turns, thresholds).result()
     features = np.column_stack([logit(turns[:, 0]), np.ones(len(turns))])
     return logistic_regression(features, turns[:, 1], np.full(len(turns), 1 / len(turns)))
 
 
-def _pool(weights, examples, processes):
-    _shared.update(weights=weights, examples=examples)
-    return multiprocessing.get_context("fork").Pool(processes)
+def _start_worker(weights, examples):
+    backend = open_backend(load_settings(embedder="none", threads=1))
+    _worker.update(weights=weights, examples=examples, backend=backend, network=backend.network(weights))
 
 
 def _pipeline(thresholds):
-    if "network" not in _shared:
-        _shared["backend"] = open_backend(load_settings(device="cpu", embedder="none", threads=1))
-        _shared["network"] = _shared["backend"].network(_shared["weights"])
-    return Pipeline(_shared["backend"], _shared["network"], _shared["weights"]._replace(thresholds=thresholds), "")
+    return Pipeline(_worker["backend"], _worker["network"], _worker["weights"]._replace(thresholds=thresholds), "")
 
 
 def _truth(example):
     return [Turn(piece.voice, piece.start, piece.end) for piece in example.pieces]
 
 
-def _live(thresholds, example):
-    pipeline, heard = _pipeline(thresholds), LiveLabels()
-    (decisions,) = replay_live(pipeline, [example.live.observations], CPU_OPTIONS)
-    for event in (events := events_of(pipeline, decisions)):
-        heard.add(event)
-    return heard, events
+def _live(thresholds):
+    """For each example: its true turns, its live labels, and its events."""
+    pipeline, examples = _pipeline(thresholds), _worker["examples"]
+    decided = replay_live(pipeline, [each.live.observations for each in examples], CPU_OPTIONS)
+    for example, decisions in zip(examples, decided, strict=True):
+        labels = LiveLabels()
+        for event in (events := events_of(pipeline, decisions)):
+            labels.add(event)
+        yield _truth(example), labels, events
 
 
-def _scores(way, thresholds, index):
-    """Of the labels as they first became final, and after the merges."""
-    example = _shared["examples"][index]
-    if way == "offline":
-        found = replay_offline(_pipeline(thresholds), example.offline.observations, SpeakerCounts(1, MAX_SPEAKERS))
-        return 2 * [score(_truth(example), [Turn(str(who), a * FRAME_S, b * FRAME_S) for who, a, b in found.turns])]
-    heard, _ = _live(thresholds, example)
-    return score(_truth(example), heard.turns), score(_truth(example), heard.merged_turns)
+def _live_cost(thresholds):
+    scores = [(score(truth, labels.turns), score(truth, labels.merged_turns)) for truth, labels, _ in _live(thresholds)]
+    return _cost(*(sum(each, Score()) for each in zip(*scores, strict=True)), thresholds)
 
 
-def _turns(thresholds, index):
+def _offline_cost(thresholds):
+    pipeline, total = _pipeline(thresholds), Score()
+    for example in _worker["examples"]:
+        found = replay_offline(pipeline, example.offline.observations, SpeakerCounts(1, MAX_SPEAKERS))
+        total += score(_truth(example), [Turn(str(who), a * FRAME_S, b * FRAME_S) for who, a, b in found.turns])
+    return _cost(total, total, thresholds)
+
+
+def _cost(first_labels, after_merges, thresholds):
+    print(f"DER {first_labels.der:.2f}, count off by {after_merges.count_error:.2f}: {tuple(thresholds)}", flush=True)
+    return first_labels.der + PER_MISCOUNT * after_merges.count_error
+
+
+def _turns(thresholds):
     """`[turns, 2]`: the confidence of each before calibration, and whether it is right."""
-    example = _shared["examples"][index]
-    heard, events = _live(thresholds, example)
-    confidence = [np.clip(event.confidence, 1e-3, 1 - 1e-3) for event in events if isinstance(event, TurnEnded)]
-    return np.column_stack([confidence, are_right(_truth(example), heard.merged_turns)])
+    rows = []
+    for truth, labels, events in _live(thresholds):
+        confidence = [np.clip(event.confidence, 1e-3, 1 - 1e-3) for event in events if isinstance(event, TurnEnded)]
+        rows.append(np.column_stack([confidence, are_right(truth, labels.merged_turns)]))
+    return np.concatenate(rows)

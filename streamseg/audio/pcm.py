@@ -116,6 +116,11 @@ class Converter:
         floats *= _INT16_STEP
         return self._take(floats)
 
+    def bytes_for(self, samples: int) -> int:
+        """How many more bytes it takes, at the least, until so many more samples have come out."""
+        frames = (self._given + samples) * self.format.rate // SAMPLE_RATE - self._taken
+        return frames * self._frame_bytes - len(self._rest)
+
     def flush(self) -> list[Item]:
         """Return what is held back, before a gap or the end. The converter can be used again afterwards."""
         items: list[Item] = []

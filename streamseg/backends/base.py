@@ -7,7 +7,10 @@ newest `capacity` of them, at `position % capacity`.
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from streamseg.models.diarizer import Clips, DiarizerWeights
+import numpy as np
+from numpy.typing import NDArray
+
+from streamseg.models.diarizer import CLIP, CONTEXT_CLIPS, MOST_KEYS, Clips, DiarizerWeights
 from streamseg.timebase import Floats, Geometry, Indices
 
 
@@ -39,23 +42,35 @@ class Embedder(Protocol):
 
 
 class Request(NamedTuple):
-    """Work for the diarizer's network on one memory. New clips are stored first, and then queries meet keys."""
+    """Work for the diarizer's network. New clips are stored first, and then each query meets the keys of its block."""
 
-    memory: int
     clips: Clips
     embeddings: Floats
+    clip_memories: Indices
     context: Indices
-    """`[clips, CONTEXT_CLIPS]`: the row to store each clip in, then those of the clips before it, or -1."""
+    """`[clips, CONTEXT_CLIPS]`: the row to store each clip in, then those of the clips before it, or `NO_KEY`."""
+    memories: Indices
+    """The memory of each block."""
+    keys: NDArray[np.int32]
+    """`[blocks, MOST_KEYS]`: one or more rows, and then `NO_KEY`."""
     queries: Indices
-    keys: Indices
-    """Both are rows. Either there are no queries, or there are 1 to `MOST_KEYS` keys."""
+    blocks: Indices
+    """The row and the block of each query. The blocks are in ascending order, and each has a query."""
+
+
+NO_KEY = -1
+_NONE = np.zeros(0, np.int64)
+NO_CLIPS = np.zeros(0, CLIP), np.zeros((0, 0), np.float32), _NONE, np.zeros((0, CONTEXT_CLIPS), np.int64)
+"""The first fields of a request that only compares."""
+NO_QUERIES = _NONE, np.zeros((0, MOST_KEYS), np.int32), _NONE, _NONE
+"""The last fields of a request that only stores."""
 
 
 class Scores(NamedTuple):
-    """The network's answer to a request, in arrays that the caller may keep."""
+    """The network's answer to a request, in contiguous arrays that the caller may keep."""
 
     same: Floats
-    """`[queries, keys]`: the probability that both are one person."""
+    """`[queries, MOST_KEYS]`: the probability that both are one person. It is undefined where there is no key."""
     weight: Floats
     """How much each query should count in a vote."""
     non_speech: Floats
@@ -71,8 +86,8 @@ class Network(Protocol):
     def close_memory(self, memory: int) -> None:
         """Free a memory. Its id may be handed out again."""
 
-    def run(self, requests: Sequence[Request]) -> list[Scores]:
-        """Answer requests on different memories. An answer does not depend on the other requests."""
+    def run(self, request: Request) -> Scores:
+        """The answer to a query does not depend on the other queries, or on the other memories in the request."""
 
 
 class Backend(Protocol):

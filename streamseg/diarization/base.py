@@ -2,11 +2,10 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamseg.meeting.events import Event
 from streamseg.timebase import Floats
@@ -57,21 +56,23 @@ class Voiceprint(NamedTuple):
 class Decision(NamedTuple):
     """One hop's result.
 
-    `activity[i, j]` is the probability, to three decimals, that `speakers[i]` talks in the frame `start + j`. Over 0.5
-    is speech. The first `final` columns are final, and follow the last decision's without a hole, except after a cut.
-    Silent speakers are left out.
+    `activity[speaker][i]` is the probability, to three decimals, that a speaker talks in the frame `start + i`. Over
+    0.5 is speech. The first `final` of the `frames` are final, and follow the last decision's without a hole, except
+    after a cut. Silent speakers are left out.
     """
 
     start: int
     final: int
-    speakers: Sequence[str]
-    activity: NDArray[np.float64]
-    confidence: Sequence[float]
+    frames: int
+    activity: Mapping[str, list[float]]
+    confidence: Mapping[str, float]
     """For each speaker, the log odds that their final frames are really theirs."""
     merged: Sequence[tuple[str, str]] = ()
     """Pairs of a speaker and the one whom they were merged into. They take effect before the frames."""
     notices: Sequence[Event] = ()
     """Names and warnings, which follow the frames."""
+    channels: Mapping[str, int] | None = None
+    """With split channels, the one that each speaker is on, from 0."""
 
 
 class Found(NamedTuple):
@@ -82,6 +83,8 @@ class Found(NamedTuple):
     """The name and its score, for each person who is a known voice."""
     voiceprints: dict[int, Voiceprint]
     """Those of the people who spoke alone."""
+    channels: Sequence[int] = ()
+    """With split channels, the one that each person is mostly on, from 0."""
 
 
 class Speakers(Protocol):

@@ -46,7 +46,7 @@ KEPT = 768
 _QUIET = 1e-10
 
 
-class Verdict(NamedTuple):
+class Masks(NamedTuple):
     """`[channels, frames]`: where another channel bleeds into a channel, and where that is all there is to hear."""
 
     present: Flags
@@ -54,7 +54,7 @@ class Verdict(NamedTuple):
 
 
 class Bleed:
-    """Give it a stream's audio in order with `add`, and ask about recent frames with `judge`.
+    """Give it a stream's audio in order with `add`, and ask about recent frames with `find`.
 
     The first bleed of a stream is recognised once about half a second of it has been added.
     """
@@ -87,11 +87,11 @@ class Bleed:
             if not self._end % COMPARE_EVERY:
                 self._compare()
 
-    def judge(self, first: int, end: int) -> Verdict:
-        """The verdict on the frames from `first` to `end`, with all that is known by now."""
+    def find(self, first: int, end: int) -> Masks:
+        """The bleed in the frames from `first` to `end`, with all that is known by now."""
         origins, channels = self._proof.nonzero()  # of each leak
         if not len(origins) or first == end:
-            return Verdict(*np.zeros((2, len(self._power), end - first), bool))
+            return Masks(*np.zeros((2, len(self._power), end - first), bool))
         frames = np.arange(first - PAUSE, end + PAUSE) - self._end + KEPT
         power, noise = self._power[:, frames.clip(0, KEPT - 1)], self._noise()
         sent = self._with_echo(np.arange(frames[0] - LONGEST_DELAY, frames[-1] + LONGEST_DELAY + 1))
@@ -111,7 +111,7 @@ class Bleed:
         alone = (_around((bleed > noise).sum(axis=2), PAUSE) > 0) & (_around(own, NEARBY) < OWN_SHARE * totals)
         audible = (expected > noise[channels]).sum(axis=2) * ~alone[origins]
         present = alone | (_around(into @ audible, NEARBY) > 0)
-        return Verdict(present[:, PAUSE:-PAUSE], alone[:, PAUSE:-PAUSE])
+        return Masks(present[:, PAUSE:-PAUSE], alone[:, PAUSE:-PAUSE])
 
     def _compare(self) -> None:
         """Look for the newest sound of each channel in every other, up to the longest delay before."""

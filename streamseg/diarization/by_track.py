@@ -1,11 +1,11 @@
 """Stands in for the network where there is no embedder. Each track is one speaker, so its ids are not people."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
 from streamseg.backends.base import Request, Scores
+from streamseg.backends.requests import blank_scores, comparisons, stores
 from streamseg.models.diarizer import CLIP, Clips
 
 
@@ -24,11 +24,12 @@ class ByTrack:
     def close_memory(self, memory: int) -> None:
         del self._memories[memory]
 
-    def run(self, requests: Sequence[Request]) -> list[Scores]:
-        return list(map(self._answer, requests))
-
-    def _answer(self, request: Request) -> Scores:
-        clips, queries = self._memories[request.memory], request.queries
-        clips[request.context[:, 0]] = request.clips
-        same = clips["track"][queries, None] == clips["track"][request.keys]
-        return Scores(same.astype(np.float32), np.ones(len(queries), np.float32), clips["unclaimed"][queries])
+    def run(self, request: Request) -> Scores:
+        for memory, part in stores(request):
+            self._memories[memory][request.context[part, 0]] = request.clips[part]
+        scores = blank_scores(request)
+        for memory, part, keys in comparisons(request):
+            clips, queries = self._memories[memory], request.queries[part]
+            scores.same[part, : len(keys)] = clips["track"][queries, None] == clips["track"][keys]
+            scores.weight[part], scores.non_speech[part] = 1, clips["unclaimed"][queries]
+        return scores

@@ -17,7 +17,7 @@ from streamseg.diarization.constants import (
     Schedule,
 )
 from streamseg.diarization.speech import HISTORY_FRAMES, Sound, Speech, Windows
-from streamseg.jit import compiled
+from streamseg.jit import inner
 from streamseg.models.diarizer import CLIP, CONTEXT_CLIPS, OLDEST_AGE_CLIPS, Clips
 from streamseg.timebase import Floats, Geometry, Indices
 
@@ -28,6 +28,7 @@ UTTERANCE_FRAMES = 240
 REACH_FRAMES = CLIP_FRAMES * 3 // 2
 """A clip reaches this far back for speech without overlap. Across more, the network may have swapped two voices."""
 NO_CLIP = -1
+_BLANK = np.zeros(1, CLIP)
 
 
 class Recent(NamedTuple):
@@ -38,20 +39,23 @@ class Recent(NamedTuple):
     """`[clips, tracks]`: the share of a clip's new frames in which each other track spoke."""
     covered: Indices
     """For each track, the frame at which its clips end."""
+    shares: Floats
+    """`[windows, tracks]`: how much of the newest clip each window gives to each track."""
 
 
-def new_recent(geometry: Geometry) -> Recent:
+def new_recent(geometry: Geometry, schedule: Schedule) -> Recent:
     tracks = geometry.local_speakers
-    return Recent(np.zeros(RECENT_CLIPS, CLIP), np.zeros((RECENT_CLIPS, tracks), np.float32), np.zeros(tracks + 1, int))
+    others, shares = (np.zeros((count, tracks), np.float32) for count in (RECENT_CLIPS, schedule.windows))
+    return Recent(np.zeros(RECENT_CLIPS, CLIP), others, np.zeros(tracks + 1, np.int64), shares)
 
 
-@compiled
+@inner
 def longest_wait(schedule: Schedule) -> int:
     """The frames between two clips of a steady utterance, or of overlap."""
     return schedule.clip_step_frames * (1 if schedule.whole_file else 2)
 
 
-@compiled
+@inner
 def cut_clips(
     recent: Recent,
     count: int,
@@ -61,14 +65,14 @@ def cut_clips(
     schedule: Schedule,
     span: tuple[int, int],
     cut: bool,
-) -> tuple[Clips, Indices]:
-    """The clips due in the frames of `span`, after the `count` so far, and `[clips, CLIP_FRAMES]` their frames.
+    clips: Clips,
+    frames: Indices,
+) -> int:
+    """Cut the clips that are due in the frames of `span`, after the `count` so far, and return how many they are.
 
-    After a `cut` no audio follows, so every utterance ends.
+    They go into `clips`, and their frames into `frames`. After a `cut` no audio follows, so every utterance ends.
     """
-    first, horizon = span
-    most = len(recent.covered) * (max(horizon - first, 0) // SHORTEST_FRAMES + 1)
-    clips, frames, found = np.zeros(most, recent.clips.dtype), np.empty((most, CLIP_FRAMES), np.int64), 0
+    (first, horizon), found = span, 0
     while True:
         track, start, stop = -1, 0, 0
         for each in range(len(recent.covered)):
@@ -77,7 +81,8 @@ def cut_clips(
             if due_stop and (track < 0 or due_stop < stop):
                 track, start, stop = each, due_start, due_stop
         if track < 0:
-            return clips[:found], frames[:found]
+            return found
+        clips[found] = _BLANK[0]
         clip, place = clips[found], (count + found) % RECENT_CLIPS
         clip["number"], clip["track"], clip["whole_file"] = count + found, track, schedule.whole_file
         clip["start"], clip["stop"] = speech.origin + start, speech.origin + stop
@@ -88,7 +93,7 @@ def cut_clips(
         found += 1
 
 
-@compiled
+@inner
 def _next_span(speech: Speech, track: int, start: int, horizon: int, schedule: Schedule, cut: bool) -> tuple[int, int]:
     """The columns from `start` on that the track's next clip adds. Both are 0 if none is due."""
     row = speech.probability[track]
@@ -108,7 +113,7 @@ def _next_span(speech: Speech, track: int, start: int, horizon: int, schedule: S
     return 0, 0
 
 
-@compiled
+@inner
 def _utterance(row: Floats, column: int) -> tuple[int, int]:
     """The run of speech that holds a column."""
     begin = end = column
@@ -119,31 +124,33 @@ def _utterance(row: Floats, column: int) -> tuple[int, int]:
     return begin, end
 
 
-@compiled
+@inner
 def _alone_frames(speech: Speech, track: int, start: int, stop: int) -> int:
     """In how many of some columns no other track speaks."""
-    probability, count = speech.probability, 0
+    count = 0
     for column in range(start, stop):
-        alone = True
-        for other in range(len(probability)):
-            alone &= other == track or not probability[other, column]
-        count += alone
+        count += _is_alone(speech, track, column)
     return count
 
 
-@compiled
+@inner
+def _is_alone(speech: Speech, track: int, column: int) -> bool:
+    alone: bool = speech.voices[column] == (speech.probability[track, column] > 0)
+    return alone
+
+
+@inner
 def _choose_frames(clip: Any, speech: Speech, frames: Indices) -> None:
     """Fill `frames` with the utterance up to the clip's stop, without overlap if enough is left. Too few repeat."""
     track, start, stop = clip["track"], clip["start"] - speech.origin, clip["stop"] - speech.origin
     begin, end = _utterance(speech.probability[track], stop - 1)
     first, last = max(begin, stop - REACH_FRAMES), min(end, start + CLIP_FRAMES)
-    clean = (
-        _alone_frames(speech, track, first, stop) >= LEAST_CLIP_FRAMES and _alone_frames(speech, track, start, stop) > 0
-    )
-    usable = _alone_frames(speech, track, first, stop) if clean else stop - first
+    alone = _alone_frames(speech, track, first, stop)
+    clean = alone >= LEAST_CLIP_FRAMES and _alone_frames(speech, track, start, stop) > 0
+    usable = alone if clean else stop - first
     count, skipped = 0, max(usable - CLIP_FRAMES, 0)
     for column in range(first, max(last, stop)):
-        if count < CLIP_FRAMES and (not clean or _alone_frames(speech, track, column, column + 1)):
+        if count < CLIP_FRAMES and (not clean or _is_alone(speech, track, column)):
             if skipped:
                 skipped -= 1
             else:
@@ -153,7 +160,7 @@ def _choose_frames(clip: Any, speech: Speech, frames: Indices) -> None:
     clip["frames"], clip["elapsed"] = count, stop - begin
 
 
-@compiled
+@inner
 def _describe(clip: Any, speech: Speech, sound: Sound, frames: Indices, others: Floats, cut: bool) -> None:
     """Set the features that `CLIP_FEATURES` explains."""
     track, start, stop = clip["track"], clip["start"] - speech.origin, clip["stop"] - speech.origin
@@ -166,95 +173,94 @@ def _describe(clip: Any, speech: Speech, sound: Sound, frames: Indices, others: 
     clip["age"] = math.log1p(min(clip["number"], OLDEST_AGE_CLIPS)) / math.log1p(OLDEST_AGE_CLIPS)
 
     begin = quiet_from = stop - clip["elapsed"]
-    while quiet_from > max(begin - CLIP_FRAMES, 0) and _alone_frames(speech, tracks, quiet_from - 1, quiet_from):
+    while quiet_from > max(begin - CLIP_FRAMES, 0) and _is_alone(speech, tracks, quiet_from - 1):
         quiet_from -= 1
     clip["pause"] = (begin - quiet_from) / CLIP_FRAMES
 
-    power = 0.0
+    spoken = clarity = power = 0.0
+    overlapped = 0
     for frame in frames[:count]:
         column, total = frame - speech.origin, 0.0
         for each in range(tracks):
             total += speech.means[each, column]
-        clip["speech"] += min(total, 1) / count
-        clip["clarity"] += (2 * speech.means[track, column] - total) / count if track < tracks else 0
-        clip["overlap"] += (1 - _alone_frames(speech, track, column, column + 1)) / count
-        power += math.exp(-sound.under_loudest[frame % HISTORY_FRAMES] * math.log(10) / 10) / count
-    clip["quietness"] = -math.log10(max(power, 1e-6))
+        spoken, overlapped = spoken + min(total, 1), overlapped + (not _is_alone(speech, track, column))
+        clarity += 2 * speech.means[track, column] - total if track < tracks else 0
+        power += sound.power[frame % HISTORY_FRAMES]
+    clip["speech"], clip["clarity"], clip["overlap"] = spoken / count, clarity / count, overlapped / count
+    clip["quietness"] = -math.log10(max(power / count, 1e-6))
     for other in range(tracks):
-        others[other] = 0
+        shared = 0
         for column in range(start, stop):
-            others[other] += (other != track and probability[other, column] > 0) / (stop - start)
+            shared += other != track and probability[other, column] > 0
+        others[other] = shared / (stop - start)
 
 
-@compiled
+@inner
 def _link(clip: Any, recent: Recent, windows: Windows) -> None:
     """Note how surely the windows have a clip on the same track as each earlier one, and on another."""
-    count, tracks, width = windows.scores.shape
-    shares = np.empty((2, tracks), np.float32)
+    (count, tracks, width), place = windows.scores.shape, clip["number"] % RECENT_CLIPS
     for back in range(min(CONTEXT_CLIPS, clip["number"] + 1)):
-        places = clip["number"] % RECENT_CLIPS, (clip["number"] - back) % RECENT_CLIPS
-        earlier, same, both, seen = recent.clips[places[1]], 0.0, 0.0, 0
+        earlier_place = (clip["number"] - back) % RECENT_CLIPS
+        earlier, same, both, seen = recent.clips[earlier_place], 0.0, 0.0, 0
         for index in range(count):
             origin = windows.origins[index]
             if min(clip["start"], earlier["start"]) < origin or max(clip["stop"], earlier["stop"]) > origin + width:
                 continue
-            ours = _track_shares(recent, places[0], windows.scores[index], origin, shares[0])
-            theirs = _track_shares(recent, places[1], windows.scores[index], origin, shares[1])
-            both, seen = both + ours * theirs, seen + 1
+            ours = theirs = 0.0
             for track in range(tracks):
-                same += shares[0, track] * shares[1, track]
+                if not back:
+                    recent.shares[index, track] = _track_share(recent, place, windows, index, track)
+                own, other = recent.shares[index, track], _track_share(recent, earlier_place, windows, index, track)
+                same, ours, theirs = same + own * other, ours + own, theirs + other
+            both, seen = both + ours * theirs, seen + 1
         if seen:
-            clip["links"][back, 0] = round(255 * min(same / seen, 1))
-            clip["links"][back, 1] = round(255 * min(max(both - same, 0) / seen, 1))
+            clip["links"][back, 0] = int(255 * min(same / seen, 1) + 0.5)
+            clip["links"][back, 1] = int(255 * min(max(both - same, 0) / seen, 1) + 0.5)
 
 
-@compiled
-def _track_shares(recent: Recent, place: int, scores: Floats, origin: int, shares: Floats) -> float:
-    """Fill in how much of a clip a window gives to each track, less what others said then. Returns the sum."""
-    clip, total = recent.clips[place], 0.0
-    for track in range(len(scores)):
-        span, score = scores[track, clip["start"] - origin : clip["stop"] - origin], np.float32(0)
-        for column in range(len(span)):
-            score += span[column]
-        shares[track] = max(score / len(span) - recent.others[place, track], 0)
-        total += shares[track]
-    return total
+@inner
+def _track_share(recent: Recent, place: int, windows: Windows, index: int, track: int) -> float:
+    """How much of a clip a window gives to a track, less what others said then."""
+    clip, score = recent.clips[place], np.float32(0)
+    first, frames = clip["start"] - windows.origins[index], clip["stop"] - clip["start"]
+    for column in range(frames):
+        score += windows.scores[index, track, np.uint64(first + column)]
+    share: float = max(score / frames - recent.others[place, track], 0)
+    return share
 
 
-@compiled
+@inner
 def nearest_clips(
-    recent: Recent, count: int, speech: Speech, start: int, stop: int
-) -> tuple[NDArray[np.int32], Floats]:
-    """For each track and each frame from `start` to `stop`: the number of its clip or `NO_CLIP`, and its probability.
+    recent: Recent, count: int, speech: Speech, start: int, numbers: NDArray[np.int32], probability: Floats
+) -> None:
+    """Fill in `[frames, tracks]` from the frame `start` on: the number of its clip or `NO_CLIP`, and its probability.
 
     That is the nearest clip, where one on another track counts as a whole clip further away. Unclaimed sound only
-    belongs to clips of unclaimed sound, and speech only to the others.
+    belongs to clips of unclaimed sound that are close to it, and speech only to the other clips.
     """
-    rows, frames = len(speech.probability), max(stop - start, 0)
-    numbers, probability = np.full((rows, frames), NO_CLIP, np.int32), np.zeros((rows, frames), np.float32)
-    distances = np.full((rows, frames), np.inf, np.float32)
-    for track in range(rows):
-        speaks = False
-        for column in range(frames):
-            probability[track, column] = speech.probability[track, start + column - speech.origin]
-            speaks |= probability[track, column] > 0
+    frames, tracks = numbers.shape
+    distances = np.empty(frames, np.int64)
+    for track in range(tracks):
+        unclaimed, furthest = track == tracks - 1, 0
+        for frame in range(frames):
+            numbers[frame, track] = NO_CLIP
+            probability[frame, track] = speech.probability[track, start + frame - speech.origin]
+            distances[frame] = (CLIP_FRAMES // 2 + 1 if unclaimed else 1 << 60) * (probability[frame, track] > 0)
+            furthest = max(furthest, distances[frame])
         for number in range(count - 1, max(count - RECENT_CLIPS, 0) - 1, -1):
             clip = recent.clips[number % RECENT_CLIPS]
-            if not speaks or (clip["track"] == rows - 1) != (track == rows - 1):
+            first, last = clip["start"] - start, clip["stop"] - 1 - start
+            if max(-last, 0) >= furthest or (clip["track"] == tracks - 1) != unclaimed:
                 continue
-            extra = CLIP_FRAMES * (_current_track(clip, speech) != track)
-            first, last = np.float32(clip["start"] - start), np.float32(clip["stop"] - 1 - start)
-            for column in range(frames):
-                distance = max(first - column, column - last, np.float32(0)) + np.float32(extra)
-                if probability[track, column] and distance < distances[track, column]:
-                    distances[track, column], numbers[track, column] = distance, number
-    for column in range(frames):
-        if distances[rows - 1, column] > CLIP_FRAMES // 2:
-            numbers[rows - 1, column] = NO_CLIP
-    return numbers, probability
+            extra, furthest = CLIP_FRAMES * (_current_track(clip, speech) != track), 0
+            for frame in range(frames):
+                distance = max(first - frame, frame - last, 0) + extra
+                if distance < distances[frame]:
+                    distances[frame], numbers[frame, track] = distance, number
+                furthest = max(furthest, distances[frame])
 
 
-@compiled
+@inner
 def _current_track(clip: Any, speech: Speech) -> int:
     """A clip's own track, unless later windows have moved its speech to another."""
     own: int = clip["track"]

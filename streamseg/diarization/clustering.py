@@ -11,7 +11,7 @@ import numpy as np
 from streamseg.diarization.base import SpeakerCounts
 from streamseg.diarization.constants import NAMED_MATCH
 from streamseg.diarization.memory import NOBODY
-from streamseg.jit import compiled
+from streamseg.jit import compiled, inner
 from streamseg.timebase import Flags, Floats, Indices
 
 MOST_GROUPS = 256
@@ -67,19 +67,22 @@ def cluster(graph: Graph, prior: Prior, counts: SpeakerCounts, order: Indices) -
     return groups, matches
 
 
-@compiled
-def best_match(matches: Floats, totals: Floats) -> int:
+@inner
+def best_match(matches: Floats, totals: Floats, standing: Floats | None = None) -> int:
     """Turn the weighted sums in `matches` into means, and return the group that wins the vote, or `NOBODY`."""
     best, best_score = NOBODY, -1.0
     for group in range(len(matches)):
         if totals[group]:
             matches[group] /= totals[group]
-            if matches[group] * totals[group] ** SIZE_POWER > best_score:
-                best, best_score = group, matches[group] * totals[group] ** SIZE_POWER
+            score = matches[group] * totals[group] ** SIZE_POWER
+            if standing is not None:
+                score *= standing[group]
+            if score > best_score:
+                best, best_score = group, score
     return best
 
 
-@compiled
+@inner
 def _tally(graph: Graph, clip: int, groups: Indices, matches: Floats, totals: Floats) -> None:
     """Sum the weights of a clip's keys in each group, and their weighted probabilities."""
     for group in range(len(matches)):
@@ -92,7 +95,7 @@ def _tally(graph: Graph, clip: int, groups: Indices, matches: Floats, totals: Fl
             matches[groups[key]] += weight[key] * same[column]
 
 
-@compiled
+@inner
 def _seed(graph: Graph, parts: Indices, order: Indices, purity: float, groups: Indices) -> int:
     """Each clip in turn joins a group of its part that it matches by `purity`, or starts one. Returns how many."""
     matches, totals = np.zeros(MOST_GROUPS, np.float32), np.zeros(MOST_GROUPS, np.float32)
@@ -111,7 +114,7 @@ def _seed(graph: Graph, parts: Indices, order: Indices, purity: float, groups: I
     return count
 
 
-@compiled
+@inner
 def _reassign(graph: Graph, order: Indices, groups: Indices, matches: Floats) -> None:
     """Move each clip to the group that it matches best, unless it is the last of its own."""
     totals, members = np.zeros(matches.shape[1], np.float32), np.zeros(matches.shape[1] + 1, np.int64)
@@ -127,7 +130,7 @@ def _reassign(graph: Graph, order: Indices, groups: Indices, matches: Floats) ->
             members[best] += 1
 
 
-@compiled
+@inner
 def _join(graph: Graph, prior: Prior, counts: SpeakerCounts, groups: Indices, count: int) -> int:
     """Join pairs of groups, those first whose joining mislabels least. Renumbers `groups`, and returns how many."""
     sums, totals = _between_groups(graph, groups, count)
@@ -175,7 +178,7 @@ def _join(graph: Graph, prior: Prior, counts: SpeakerCounts, groups: Indices, co
     return left
 
 
-@compiled
+@inner
 def _between_groups(graph: Graph, groups: Indices, count: int) -> tuple[Floats, Floats]:
     """For each two groups, the weighted probabilities of their pairs of clips, and the weights. Both are symmetric."""
     sums, totals = np.zeros((count, count), np.float32), np.zeros((count, count), np.float32)

@@ -1,54 +1,84 @@
 """The half of a stream's work that does not depend on who is who: from hops of audio to observations."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from streamseg.backends.base import Window, Write
 from streamseg.diarization.base import Hop
 from streamseg.diarization.bleed import Bleed
-from streamseg.diarization.clips import UTTERANCE_FRAMES, cut_clips, longest_wait, nearest_clips, new_recent
-from streamseg.diarization.constants import CLIP_FRAMES, SHORTEST_FRAMES, WHOLE_FILE_HOP_FRAMES, Schedule
-from streamseg.diarization.gain import apply_gain, new_meter
+from streamseg.diarization.clips import UTTERANCE_FRAMES, Recent, cut_clips, longest_wait, nearest_clips, new_recent
+from streamseg.diarization.constants import (
+    CLIP_FRAMES,
+    LIVE,
+    SHORTEST_FRAMES,
+    WHOLE_FILE,
+    WHOLE_FILE_HOP_FRAMES,
+    Schedule,
+)
+from streamseg.diarization.gain import Meter, apply_gain, new_meter
+from streamseg.diarization.observations import ROW, Observations, Records
 from streamseg.diarization.speech import (
-    HISTORY_FRAMES,
     NO_WINDOW,
-    add_levels,
+    Sound,
+    Windows,
     add_window,
     find_speech,
     new_sound,
     new_windows,
+    note_frames,
 )
-from streamseg.models.diarizer import Clips
+from streamseg.diarization.table import Table
+from streamseg.jit import compiled, inner
+from streamseg.models.diarizer import CLIP
 from streamseg.options import StreamOptions
 from streamseg.timebase import Flags, Floats, Geometry, Indices
 
+_JOB = np.dtype(
+    [(name, np.int64) for name in ("slot", "ring", "channel", "offset", "samples", "start", "end", "cut", "silent")]
+)
+"""One channel of one hop. Its `samples` are at `offset` in the batch's audio, and the rest is as in `Hop`."""
+_PROGRESS = np.dtype([(name, np.int64) for name in ("first", "horizon", "decided", "clips")])
+"""The `first` frame since the last cut, the frames up to which clips are cut and frames are final, and a count."""
+_NO_BLEED = np.zeros((2, 0), np.bool_)
 
-class Observation(NamedTuple):
-    """What one hop showed in one channel. Kept, observations can be replayed without the audio.
 
-    Its frames begin at `start`, and the first `final` of them will not be seen again.
-    """
+class _Channel(NamedTuple):
+    schedule: Schedule
+    lag: int
+    """How far final frames are behind a window's end."""
+    bleed_frames: int
+    """Bleed is looked for again in so many of the frames before a hop. It is 0 for a mono stream."""
+    progress: Records
+    meter: Meter
+    sound: Sound
+    windows: Windows
+    recent: Recent
 
-    start: int
-    final: int
-    clip_numbers: NDArray[np.int32]
-    """`[tracks, frames]`: the clip that each frame of speech belongs to."""
-    probability: Floats
-    """`[tracks, frames]`: how sure the segmentation is of that speech."""
-    cut: bool
-    clips: Clips
-    """The new clips."""
-    embeddings: Floats
+
+class Frontend(NamedTuple):
+    """One stream's part of `Frontends`."""
+
+    rings: Sequence[int]
+    """The backend's ring for each channel."""
+    slots: Sequence[int]
+    bleed: Bleed | None
+    bleed_frames: int
+
+
+Shares: TypeAlias = Sequence[tuple[Frontend, Sequence[Hop]]]
+"""The hops of each stream in a batch. There is at least one, and they follow on without a hole."""
 
 
 class Prepared(NamedTuple):
-    """One channel of a hop, after the gain."""
+    """A batch after the gain: what the backend must score, and what `observe` needs besides the scores."""
 
-    samples: Floats
-    under_loudest: Floats
-    audible: Flags
+    writes: list[Write]
+    windows: list[Window]
+    jobs: Records
+    levels: tuple[Floats, Flags]
+    bleed: Flags
 
 
 def whole_file_options(geometry: Geometry) -> StreamOptions:
@@ -57,78 +87,147 @@ def whole_file_options(geometry: Geometry) -> StreamOptions:
     return StreamOptions(hop, geometry.window_frames + geometry.blind_frames + CLIP_FRAMES)
 
 
-class _Channel:
-    def __init__(self, geometry: Geometry, schedule: Schedule) -> None:
-        self.meter, self.sound = new_meter(), new_sound()
-        self.windows, self.recent = new_windows(geometry, schedule), new_recent(geometry)
-        self.clip_count = 0
+class Frontends:
+    """A batch is first given to `prepare`, and then to `observe`, once its windows have been scored."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        self._table = Table(self._new_channel(LIVE, 0, 0))
+
+    def add(self, options: StreamOptions | None, rings: Sequence[int]) -> Frontend:
+        """Without `options` it has the whole-file schedule."""
+        schedule, options = (LIVE, options) if options else (WHOLE_FILE, whole_file_options(self._geometry))
+        bleed = Bleed(len(rings), self._geometry) if len(rings) > 1 else None
+        lag = options.latency_frames - options.hop_frames
+        bleed_frames = min(lag, self._geometry.window_frames - options.hop_frames) + CLIP_FRAMES if bleed else 0
+        slots = [self._table.add(self._new_channel(schedule, lag, bleed_frames)) for _ in rings]
+        return Frontend(rings, slots, bleed, bleed_frames)
+
+    def remove(self, frontend: Frontend) -> None:
+        for slot in frontend.slots:
+            self._table.remove(slot)
+
+    def prepare(self, shares: Shares) -> Prepared:
+        audio = np.empty(sum([hop.samples.size for _, hops in shares for hop in hops]), np.float32)
+        writes, windows, bleeds, fields = [], [], [_NO_BLEED], list[int]()
+        size, first = self._geometry.frame_samples, 0
+        for (rings, slots, bleed, bleed_frames), hops in shares:
+            begin = hops[0].position
+            length = hops[-1].position + len(hops[-1].samples) - begin
+            for position, samples, start, end, silent, _, last_sample in hops:
+                offset, count, cut = first + position - begin, len(samples), last_sample is not None
+                for channel, ring in enumerate(rings):
+                    audio[offset : offset + count] = samples[:, channel] if bleed else samples
+                    fields += slots[channel], ring, channel, offset, count, start, end, cut, silent
+                    offset += length
+                    if not silent:
+                        windows.append(Window(ring, start, end * size))
+                if bleed:
+                    bleed.add(samples, position)
+                    stop = end - self._geometry.blind_frames
+                    bleeds.extend(np.stack(bleed.find(position // size - bleed_frames, stop), axis=1))
+            for ring in rings:
+                writes.append(Write(ring, begin, audio[first : (first := first + length)]))
+        jobs = np.array(fields, np.int64).view(_JOB)
+        levels = _apply_gains(self._table.states, jobs, audio, size)
+        return Prepared(writes, windows, jobs, levels, np.concatenate(bleeds, axis=1))
+
+    def observe(self, prepared: Prepared, scores: Floats) -> tuple[Observations, Indices, Indices]:
+        """Observations that lack their embeddings, each new clip's ring, and `[clips, CLIP_FRAMES]` its frames."""
+        jobs = prepared.jobs
+        rows, numbers, probability, clips, frames = _observe(
+            self._table.states, jobs, *prepared.levels, prepared.bleed, scores, self._geometry
+        )
+        # These are parts of far larger arrays, which must not be kept.
+        kept = numbers.copy(), probability.copy(), clips.copy(), np.zeros((len(clips), 0), np.float32)
+        return Observations(rows, *kept), jobs["ring"].repeat(rows["clips"]), frames
+
+    def _new_channel(self, schedule: Schedule, lag: int, bleed_frames: int) -> _Channel:
+        windows, recent = new_windows(self._geometry, schedule), new_recent(self._geometry, schedule)
+        return _Channel(schedule, lag, bleed_frames, np.zeros(1, _PROGRESS), new_meter(), new_sound(), windows, recent)
 
 
-class Frontend:
-    """Each hop is first given to `prepare`, and later to `observe`, once its windows have been scored."""
+@inner
+def _frames_in(samples: int, frame_samples: int) -> int:
+    return -(-samples // frame_samples)
 
-    def __init__(self, geometry: Geometry, schedule: Schedule, options: StreamOptions, rings: Sequence[int]) -> None:
-        self.rings = rings
-        """The backend's ring for each channel."""
-        self._geometry, self._schedule = geometry, schedule
-        self._channels = [_Channel(geometry, schedule) for _ in rings]
-        self._bleed = Bleed(len(rings), geometry) if len(rings) > 1 else None
-        self._lag = options.latency_frames - options.hop_frames  # of final frames, behind a window's end
-        self._clip_lag = self._lag - CLIP_FRAMES if schedule.whole_file else geometry.blind_frames
-        self._first = 0  # the first frame since the last cut
-        self._longest_wait = longest_wait(schedule)
-        self._horizon = 0  # Clips have been cut up to here.
-        self._decided = 0
 
-    def prepare(self, hop: Hop) -> list[Prepared]:
-        audio = np.array(hop.samples.T, np.float32, order="C", ndmin=2)
-        size = self._geometry.frame_samples
-        return [
-            Prepared(audio[index], *apply_gain(channel.meter, audio[index], size))
-            for index, channel in enumerate(self._channels)
-        ]
+@compiled
+def _apply_gains(channels: Sequence[_Channel], jobs: Records, audio: Floats, size: int) -> tuple[Floats, Flags]:
+    """Raise `audio` in place. Returns the levels of the frames, job after job."""
+    most = len(audio) // size + len(jobs)
+    power, audible, first = np.ones(most, np.float32), np.zeros(most, np.bool_), 0
+    for job in jobs:
+        samples = audio[job["offset"] : job["offset"] + job["samples"]]
+        stop = first + _frames_in(len(samples), size)
+        apply_gain(channels[job["slot"]].meter, samples, size, power[first:stop], audible[first:stop])
+        first = stop
+    return power, audible
 
-    def observe(
-        self, hop: Hop, prepared: Sequence[Prepared], scores: Floats
-    ) -> list[tuple[int, int, NDArray[np.int32], Floats, bool, Clips, Indices]]:
-        """For each channel's `scores`, its `Observation`, with the frames of the clips in place of their embeddings."""
-        geometry, cut = self._geometry, hop.last_sample is not None
-        if hop.position == hop.start:  # The window holds no earlier audio.
-            self._restart(geometry.frames_covering(hop.start))
-        newest, start = hop.end - geometry.blind_frames, self._decided
-        horizon = newest if cut else hop.end - self._clip_lag
-        self._decided = max(newest if cut else hop.end - self._lag, start)
-        oldest = max(self._horizon - self._longest_wait - SHORTEST_FRAMES, self._first)
-        origin = max(min(oldest - UTTERANCE_FRAMES, start - CLIP_FRAMES), self._first)
-        self._horizon = max(horizon, self._horizon)
-        if self._bleed:
-            self._find_bleed(self._bleed, hop, max(start - CLIP_FRAMES, 0), newest)
 
-        window_origin = newest - geometry.window_frames + self._schedule.early_frames
-        stop = self._decided if self._schedule.whole_file else newest
-        observed = []
-        for index, channel in enumerate(self._channels):
-            windows, sound, recent = channel.windows, channel.sound, channel.recent
-            add_levels(sound, hop.end, prepared[index].under_loudest, prepared[index].audible)
-            add_window(windows, scores[index], window_origin)
-            speech = find_speech(windows, sound, origin, newest, self._schedule.speech, self._bleed is not None)
-            clips, frames = cut_clips(
-                recent, channel.clip_count, speech, windows, sound, self._schedule, (oldest, horizon), cut
-            )
-            channel.clip_count += len(clips)
-            numbers, probability = nearest_clips(recent, channel.clip_count, speech, start, stop)
-            observed.append((start, self._decided - start, numbers, probability, cut, clips, frames))
-        return observed
+@compiled
+def _observe(
+    channels: Sequence[_Channel],
+    jobs: Records,
+    power: Floats,
+    audible: Flags,
+    bleed: Flags,
+    scores: Floats,
+    geometry: Geometry,
+) -> tuple[Records, Any, Floats, Records, Indices]:
+    """The arrays of `Observations`, with the frames of each clip in place of its embedding."""
+    tracks, most_frames, most_clips = geometry.local_speakers + 1, 0, 0
+    for job in jobs:
+        frames = _frames_in(job["samples"], geometry.frame_samples) + channels[job["slot"]].lag
+        most_frames, most_clips = most_frames + frames, most_clips + tracks * (frames + CLIP_FRAMES) // SHORTEST_FRAMES
+    rows, silence = np.empty(len(jobs), ROW), np.zeros((geometry.local_speakers, geometry.window_frames), np.float32)
+    numbers, probability = np.empty((most_frames, tracks), np.int32), np.empty((most_frames, tracks), np.float32)
+    clips, clip_frames = np.empty(most_clips, CLIP), np.empty((most_clips, CLIP_FRAMES), np.int64)
 
-    def _restart(self, frame: int) -> None:
-        self._first = self._horizon = self._decided = frame
-        for channel in self._channels:
-            channel.windows.origins[:] = NO_WINDOW
+    level = bleed_at = window = frame = clip = 0
+    for index in range(len(jobs)):
+        job, row, channel = jobs[index], rows[index], channels[jobs[index]["slot"]]
+        sound, new = channel.sound, _frames_in(job["samples"], geometry.frame_samples)
+        note_frames(sound.power, job["end"], power[level : level + new])
+        note_frames(sound.audible, job["end"], audible[level : level + new])
+        level += new
+        if channel.bleed_frames:
+            stop = bleed_at + channel.bleed_frames + new - geometry.blind_frames
+            note_frames(sound.bleed_present, job["end"] - geometry.blind_frames, bleed[0, bleed_at:stop])
+            note_frames(sound.bleed_alone, job["end"] - geometry.blind_frames, bleed[1, bleed_at:stop])
+            bleed_at = stop
+        own_scores = silence if job["silent"] else scores[window]
+        window += not job["silent"]
 
-    def _find_bleed(self, bleed: Bleed, hop: Hop, first: int, stop: int) -> None:
-        bleed.add(hop.samples, hop.position)
-        first = max(first, stop - self._geometry.window_frames - CLIP_FRAMES)
-        present, alone = bleed.judge(first, max(stop, first))
-        places = np.arange(first, stop) % HISTORY_FRAMES
-        for index, channel in enumerate(self._channels):
-            channel.sound.bleed_present[places], channel.sound.bleed_alone[places] = present[index], alone[index]
+        row["channel"], row["cut"], row["first_frame"], row["first_clip"] = job["channel"], job["cut"], frame, clip
+        found = numbers[frame:], probability[frame:], clips[clip:], clip_frames[clip:]
+        _observe_hop(channel, job, own_scores, geometry, row, found)
+        frame, clip = frame + row["frames"], clip + row["clips"]
+    return rows, numbers[:frame], probability[:frame], clips[:clip], clip_frames[:clip]
+
+
+@inner
+def _observe_hop(channel: _Channel, job: Any, scores: Floats, geometry: Geometry, row: Any, found: Any) -> None:
+    """Fill in one channel's `row`, and the beginnings of the `found` arrays."""
+    schedule, windows, sound, recent = channel.schedule, channel.windows, channel.sound, channel.recent
+    progress, end, cut = channel.progress[0], job["end"], job["cut"] > 0
+    if end * geometry.frame_samples - job["samples"] == job["start"]:  # The window holds no earlier audio.
+        progress["first"] = progress["horizon"] = progress["decided"] = _frames_in(job["start"], geometry.frame_samples)
+        windows.origins[:] = NO_WINDOW
+
+    newest, start = end - geometry.blind_frames, progress["decided"]
+    horizon = end - channel.lag + CLIP_FRAMES if schedule.whole_file and not cut else newest
+    oldest = max(progress["horizon"] - longest_wait(schedule) - SHORTEST_FRAMES, progress["first"])
+    origin = max(min(oldest - UTTERANCE_FRAMES, start - CLIP_FRAMES), progress["first"])
+    progress["decided"] = max(newest if cut else end - channel.lag, start)
+    progress["horizon"] = max(horizon, progress["horizon"])
+    row["start"], row["final"] = start, progress["decided"] - start
+    row["frames"] = row["final"] if schedule.whole_file else max(newest - start, 0)
+
+    numbers, probability, clips, clip_frames = found
+    add_window(windows, scores, newest - geometry.window_frames + schedule.early_frames)
+    speech = find_speech(windows, sound, origin, newest, schedule.speech, channel.bleed_frames > 0)
+    span = oldest, horizon
+    row["clips"] = cut_clips(recent, progress["clips"], speech, windows, sound, schedule, span, cut, clips, clip_frames)
+    progress["clips"] += row["clips"]
+    nearest_clips(recent, progress["clips"], speech, start, numbers[: row["frames"]], probability[: row["frames"]])

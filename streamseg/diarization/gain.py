@@ -1,6 +1,7 @@
 """Follows the level of a channel, and raises quiet speech before the networks get it."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from streamseg.diarization.constants import (
     NOISE_MARGIN_DB,
     QUIET_TALKER_DB,
 )
-from streamseg.jit import compiled
+from streamseg.jit import inner
 from streamseg.timebase import SAMPLE_RATE, Flags, Floats
 
 # The meter's ballistics, in dB a second: a syllable's decay, a room's change of noise, and a minute's memory.
@@ -21,20 +22,22 @@ SMOOTHED_FRAMES = 4
 QUIET_ROOM_DB = -60.0
 SILENT_POWER = 1e-14
 
+Meter: TypeAlias = NDArray[np.float64]
+"""The smoothed power, and then the envelope, the noise floor and the loudest sound in dBFS."""
 
-def new_meter() -> NDArray[np.float64]:
-    """The smoothed power, and then the envelope, the noise floor and the loudest sound in dBFS."""
+
+def new_meter() -> Meter:
     return np.array([0.0, -np.inf, np.inf, -np.inf])
 
 
-@compiled
-def apply_gain(meter: NDArray[np.float64], samples: Floats, frame_samples: int) -> tuple[Floats, Flags]:
+@inner
+def apply_gain(meter: Meter, samples: Floats, frame_samples: int, powers: Floats, audible: Flags) -> None:
     """Raise `samples` in place. They end with a frame, and the result does not depend on how they are divided.
 
-    Returns how many dB each frame lay under the loudest sound, and whether it was audible.
+    For each frame that is not digital silence, it notes the power as a share of the loudest sound's, and whether the
+    frame was audible.
     """
-    count, frame_s = -(-len(samples) // frame_samples), frame_samples / SAMPLE_RATE
-    under_loudest, audible = np.zeros(count, np.float32), np.zeros(count, np.bool_)
+    count, frame_s = len(audible), frame_samples / SAMPLE_RATE
     smoothed, envelope, floor, loudest = meter[0], meter[1], meter[2], meter[3]
     for index in range(count):
         stop = len(samples) - (count - 1 - index) * frame_samples
@@ -47,7 +50,7 @@ def apply_gain(meter: NDArray[np.float64], samples: Floats, frame_samples: int) 
         envelope = max(10 * math.log10(power), envelope - ENVELOPE_FALL * frame_s)
         floor = min(level, floor + FLOOR_RISE * frame_s)
         loudest = max(level, loudest - LOUDEST_FALL * frame_s)
-        under_loudest[index] = loudest - level
+        powers[index] = math.exp((level - loudest) * math.log(10) / 10)
         audible[index] = level > floor + AUDIBLE_DB[0] and level > loudest - AUDIBLE_DB[1]
 
         stream_db = min(FAINT_STREAM_DB - loudest, QUIET_ROOM_DB - floor)
@@ -57,10 +60,9 @@ def apply_gain(meter: NDArray[np.float64], samples: Floats, frame_samples: int) 
             for place in range(len(frame)):
                 frame[place] *= factor
     meter[0], meter[1], meter[2], meter[3] = smoothed, envelope, floor, loudest
-    return under_loudest, audible
 
 
-@compiled
+@inner
 def _variance(frame: Floats) -> float:
     total = squares = 0.0
     for place in range(len(frame)):

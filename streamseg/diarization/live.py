@@ -1,127 +1,146 @@
-"""Says who speaks in a live stream, hop by hop, from its observations."""
+"""Says who speaks in live streams, hop by hop, from their observations.
 
-from collections.abc import Generator, Sequence
-from typing import TypeAlias, TypeVar
+Each step is written for one channel in `memory.py`, `vote.py` and `labels.py`. `batch.py` repeats it for all the
+streams that have come to that step, so that they share one call to the compiled code and one to the network.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamseg.backends.base import Request, Scores
+from streamseg.backends.base import NO_CLIPS, Network, Request
+from streamseg.diarization import batch
 from streamseg.diarization.base import Decision, speaker_id
-from streamseg.diarization.clips import RECENT_CLIPS
-from streamseg.diarization.constants import KEYS_PER_RECLUSTERING
-from streamseg.diarization.frontend import Observation
 from streamseg.diarization.gallery import Gallery
-from streamseg.diarization.labels import Labels, Persons, activity, first_without_id, label_frames
-from streamseg.diarization.memory import NOBODY, PERSONS, new_memory, remember, used_rows
+from streamseg.diarization.memory import PERSONS
+from streamseg.diarization.observations import Observations
 from streamseg.diarization.roster import Roster
-from streamseg.diarization.vote import Channel, recluster, vote
-from streamseg.models.diarizer import CLIP, CONTEXT_CLIPS, Clips, DiarizerWeights
+from streamseg.diarization.table import Table
+from streamseg.diarization.vote import Channel, new_channel
+from streamseg.models.diarizer import MOST_KEYS, DiarizerWeights
 from streamseg.options import StreamOptions
-from streamseg.timebase import Floats
+from streamseg.timebase import Indices
 
-_Result = TypeVar("_Result")
-Task: TypeAlias = Generator[Request, Scores, _Result]
-"""Work that yields whenever it needs the network, so that the requests of many streams can run together."""
-NO_CLIPS = np.zeros(0, CLIP), np.zeros((0, 0), np.float32), np.zeros((0, CONTEXT_CLIPS), np.int64)
+_PROBABILITIES = (np.arange(1001) / 1000).astype(object)
+"""All events share these numbers, which saves making sixty new ones in every hop."""
 
 
-class LiveDiarizer:
-    """`memories` has one of the network's for each channel. People on different channels are never one person."""
+class LiveDiarizer(NamedTuple):
+    """One stream's part of `LiveDiarizers`. People on different channels are never one person."""
 
-    def __init__(
-        self, weights: DiarizerWeights, options: StreamOptions, memories: Sequence[int], frame_s: float
-    ) -> None:
-        self.memories = memories
-        self.channels = [_new_channel(len(weights.tensors["projection"])) for _ in memories]
-        self.roster = Roster(self.channels, options, frame_s)
-        self._expected, self._frame_s = options.speakers or 0, frame_s
+    channels: Sequence[Channel]
+    slots: Sequence[int]
+    roster: Roster
+
+
+Shares: TypeAlias = Sequence[tuple[LiveDiarizer, int, Gallery | None]]
+"""For each stream in a batch, how many hops it has there, and the voices that it should know."""
+
+
+class _Rows(NamedTuple):
+    """A batch's observations, with the slot, the stream and the known voices of each row."""
+
+    observations: Observations
+    slots: Indices
+    owners: Sequence[tuple[LiveDiarizer, int, Gallery | None]]
+
+    def channel(self, row: int) -> tuple[Roster, Channel]:
+        diarizer = self.owners[row][0]
+        return diarizer.roster, diarizer.channels[self.observations.rows[row]["channel"]]
+
+
+class LiveDiarizers:
+    def __init__(self, network: Network, weights: DiarizerWeights, frame_s: float) -> None:
+        self._network, self._frame_s = network, frame_s
         self._regression, self._thresholds = weights.tensors["confidence"], weights.thresholds
-        self._unclustered = [0] * len(memories)  # how many clips each channel has had since it was last clustered
+        self._dimensions = len(weights.tensors["projection"])
+        self._table = Table(new_channel(0, 0, 0))
 
-    def decide(self, hops: Sequence[Sequence[Observation]], gallery: Gallery | None) -> Task[list[Decision]]:
-        """A decision for each hop, which has an observation for each channel."""
-        decisions = []
-        for observations in hops:
-            changed: set[int] = set()
-            for index, observation in enumerate(observations):
-                for clip in range(len(observation.clips)):
-                    yield from self._add_clip(
-                        index, observation.clips[clip : clip + 1], observation.embeddings[clip : clip + 1]
-                    )
-                if observation.cut and self._unclustered[index]:
-                    yield from self._recluster(index, cut=True)
-                if gallery and (len(observation.clips) or observation.cut):
-                    changed.add(index)
-            self._admit(observations)
-            if gallery:
-                for index in changed:
-                    self._identify(index, gallery)
-            decisions.append(self._label(observations))
+    def add(self, options: StreamOptions, count: int) -> LiveDiarizer:
+        """For a stream of `count` channels."""
+        most = max(options.speakers - count + 1, 1) if options.speakers else PERSONS
+        channels = [new_channel(self._dimensions, self._network.open_memory(MOST_KEYS), most) for _ in range(count)]
+        return LiveDiarizer(channels, list(map(self._table.add, channels)), Roster(channels, options, self._frame_s))
+
+    def remove(self, diarizer: LiveDiarizer) -> None:
+        """Its `roster` can still be asked for voiceprints."""
+        for channel, slot in zip(diarizer.channels, diarizer.slots, strict=True):
+            self._network.close_memory(channel.network_memory)
+            self._table.remove(slot)
+
+    def decide(self, shares: Shares, observations: Observations) -> list[list[Decision]]:
+        """Each stream's decision for each of its hops. The first hops of all streams go together, and so on."""
+        slots, owners, rounds = list[int](), [], list[list[int]]()
+        for share in shares:
+            for hop in range(share[1]):
+                if hop == len(rounds):
+                    rounds.append([])
+                for slot in share[0].slots:
+                    rounds[hop].append(len(slots))
+                    slots.append(slot)
+                    owners.append(share)
+        batch_rows = _Rows(observations, np.array(slots, np.int64), owners)
+        clips, cuts = observations.rows["clips"].tolist(), observations.rows["cut"].tolist()
+        decided = {id(share): list[Decision]() for share in shares}
+        for rows in rounds:
+            clip = 0
+            while with_clip := [row for row in rows if clips[row] > clip]:
+                self._add_clips(batch_rows, np.array(with_clip), clip)
+                clip += 1
+            if ended := [row for row in rows if cuts[row] and batch_rows.channel(row)[1].unclustered[0]]:
+                self._recluster(batch_rows, np.array(ended), cut=True)
+            self._admit(batch_rows, chosen := np.array(rows))
+            for row in rows:
+                if (gallery := owners[row][2]) and (clips[row] or cuts[row]):
+                    roster, channel = batch_rows.channel(row)
+                    roster.identify_speakers(channel, gallery)
+            for row, decision in self._label(batch_rows, chosen):
+                decided[id(owners[row])].append(decision)
+        return list(decided.values())
+
+    def _add_clips(self, of: _Rows, rows: Indices, clip: int) -> None:
+        """Remember one new clip of each of the rows, vote on it, and cluster the memories that are due."""
+        states, slots, observations = self._table.states, of.slots[rows], of.observations
+        request = Request(*batch.remember_clips(states, slots, observations, rows, clip))
+        vanished, due = batch.vote_on_clips(states, slots, request, self._network.run(request), self._thresholds)
+        self._follow_merges(of, rows[vanished])
+        if len(rows := rows[due]):
+            self._recluster(of, rows, cut=False)
+
+    def _recluster(self, of: _Rows, rows: Indices, *, cut: bool) -> None:
+        states, slots = self._table.states, of.slots[rows]
+        request = Request(*NO_CLIPS, *batch.compare_memories(states, slots))
+        scores = self._network.run(request)
+        order = np.lexsort((-scores.weight, request.blocks))
+        vanished = batch.recluster_memories(states, slots, request, scores, order, self._thresholds, self._frame_s, cut)
+        self._follow_merges(of, rows[vanished])
+
+    def _follow_merges(self, of: _Rows, rows: Indices) -> None:
+        for roster, channel in map(of.channel, rows.tolist()):
+            roster.follow_merges(channel)
+
+    def _admit(self, of: _Rows, rows: Indices) -> None:
+        """People get their ids one at a time, in the order in which they have spoken."""
+        while newcomers := batch.first_newcomers(self._table.states, of.slots, of.observations, rows).tolist():
+            for row, person in newcomers:
+                roster, channel = of.channel(row)
+                roster.admit(channel, person)
+
+    def _label(self, of: _Rows, rows: Indices) -> list[tuple[int, Decision]]:
+        """The first row and the decision of each stream's hop."""
+        arguments = self._table.states, of.slots, of.observations, rows, self._thresholds, self._regression
+        hops, speakers, log_odds, thousandths = batch.label_hops(*arguments)
+        entries = zip(speakers.tolist(), log_odds.tolist(), strict=True)
+        levels, first, decisions = _PROBABILITIES.take(thousandths).tolist(), 0, []
+        for row, start, final, frames, count in hops.tolist():
+            activity, confidence = {}, {}
+            for _ in range(count):
+                number, odds = next(entries)
+                speaker = speaker_id(number)
+                activity[speaker], confidence[speaker] = levels[first : (first := first + frames)], odds
+            _, slots, roster = of.owners[row][0]
+            channels = {speaker: roster.channel_of(speaker) for speaker in activity} if len(slots) > 1 else None
+            merged, notices = roster.take_news()
+            decisions.append((row, Decision(start, final, frames, activity, confidence, merged, notices, channels)))
         return decisions
-
-    def _add_clip(self, index: int, clips: Clips, embeddings: Floats) -> Task[None]:
-        channel = self.channels[index]
-        context, queries, keys = remember(channel.memory, clips, embeddings)
-        scores = yield Request(self.memories[index], clips, embeddings, context, queries, keys)
-        if vote(channel, queries, keys, scores, self._thresholds):
-            self.roster.follow_merges(channel)
-        self._unclustered[index] += 1
-        if self._unclustered[index] * KEYS_PER_RECLUSTERING >= max(len(keys), CONTEXT_CLIPS // 2):
-            yield from self._recluster(index, cut=False)
-
-    def _recluster(self, index: int, *, cut: bool) -> Task[None]:
-        channel, self._unclustered[index] = self.channels[index], 0
-        rows = used_rows(channel.memory)
-        scores = yield Request(self.memories[index], *NO_CLIPS, rows, rows)
-        most = max(self._expected - len(self.channels) + 1, 1) if self._expected else PERSONS
-        order = np.argsort(-scores.weight, kind="stable")
-        recluster(channel, rows, scores, self._thresholds, most, self._frame_s, order, cut)
-        self.roster.follow_merges(channel)
-
-    def _admit(self, observations: Sequence[Observation]) -> None:
-        """A person gets an id with their first final frame. Only a mono stream's first voice need not wait for that."""
-        while True:
-            waiting = []
-            for index, (channel, seen) in enumerate(zip(self.channels, observations, strict=True)):
-                frames = seen.final if self.roster.present or len(observations) > 1 else seen.clip_numbers.shape[1]
-                frame, person = first_without_id(seen.clip_numbers, frames, channel.labels, channel.persons)
-                if person != NOBODY:
-                    waiting.append((frame, index, person))
-            if not waiting:
-                return
-            _, index, person = min(waiting)
-            self.roster.admit(self.channels[index], person)
-
-    def _identify(self, index: int, gallery: Gallery) -> None:
-        """Look at whoever has spoken lately or, just after a clustering, at everyone."""
-        channel = self.channels[index]
-        ids = channel.persons.ids
-        if self._unclustered[index]:
-            ids = ids[channel.labels.person[channel.labels.person != NOBODY]]
-        for number in sorted(set(ids[ids > 0].tolist())):
-            self.roster.identify(number, gallery)
-
-    def _label(self, observations: Sequence[Observation]) -> Decision:
-        labelled = [
-            (*label_frames(seen.clip_numbers, channel.labels, channel.persons, self._thresholds), seen.probability)
-            for channel, seen in zip(self.channels, observations, strict=True)
-        ]
-        ids, matches, probability = (
-            labelled[0] if len(labelled) == 1 else map(np.concatenate, zip(*labelled, strict=True))
-        )
-        start, final, roster = observations[0].start, observations[0].final, self.roster
-        speakers, levels, confidence = activity(ids, matches, probability, final, self._regression)
-        merged, notices, roster.merged, roster.notices = roster.merged, roster.notices, [], []
-        return Decision(
-            start, final, list(map(speaker_id, speakers.tolist())), levels, confidence.tolist(), merged, notices
-        )
-
-
-def _new_channel(dimensions: int) -> Channel:
-    return Channel(
-        new_memory(dimensions),
-        Labels(np.full(RECENT_CLIPS, NOBODY), np.zeros((RECENT_CLIPS, PERSONS), np.float32)),
-        Persons(np.zeros(PERSONS, np.int64), np.zeros(PERSONS, np.bool_)),
-        np.full(PERSONS, NOBODY),
-        np.zeros(PERSONS, np.int64),
-    )

@@ -1,14 +1,16 @@
 """The clips that a live channel remembers: all recent ones, and a few older ones of each person."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamseg.backends.base import NO_KEY
 from streamseg.diarization.clips import RECENT_CLIPS
 from streamseg.diarization.constants import CLIPS_PER_PERSON, PENDING_CLIPS
-from streamseg.jit import compiled
-from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS, Clips
+from streamseg.jit import compiled, inner
+from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS
 from streamseg.options import MAX_SPEAKERS
 from streamseg.timebase import Flags, Floats, Indices
 
@@ -50,47 +52,43 @@ def new_memory(dimensions: int) -> Memory:
     )
 
 
-@compiled
-def remember(memory: Memory, clips: Clips, embeddings: Floats) -> tuple[Indices, Indices, Indices]:
-    """Give the one clip in `clips` a row. Returns the `context`, `queries` and `keys` of its request."""
-    clip = clips[0]
+@inner
+def remember(memory: Memory, clip: Any, embedding: Floats, context: Indices) -> None:
+    """Give a clip a row, and fill in the `context` of its request."""
     number, row = clip["number"], 0
     _make_room(memory, number - RECENT_CLIPS)
     while memory.number[row] != FREE:
         row += 1
     memory.number[row], memory.stop[row], memory.unclaimed[row] = number, clip["stop"], clip["unclaimed"] > 0
     memory.person[row], memory.weight[row], memory.frames[row] = NOBODY, 0, clip["stop"] - clip["start"]
-    memory.clean_frames[row] = clean_frames(clips, 0)
-    for index in range(embeddings.shape[1]):
-        memory.embeddings[row, index] = embeddings[0, index]
+    memory.clean_frames[row] = clean_frames(clip)
+    for index in range(len(embedding)):
+        memory.embeddings[row, index] = embedding[index]
     memory.recent_rows[number % RECENT_CLIPS] = row
-
-    context, queries = np.full((1, CONTEXT_CLIPS), -1), np.empty(min(PENDING_CLIPS, number + 1), np.int64)
-    for back in range(min(CONTEXT_CLIPS, number + 1)):
-        context[0, back] = memory.recent_rows[(number - back) % RECENT_CLIPS]
-    for index in range(len(queries)):
-        queries[index] = context[0, len(queries) - 1 - index]
-    return context, queries, used_rows(memory)
+    for back in range(CONTEXT_CLIPS):
+        context[back] = memory.recent_rows[(number - back) % RECENT_CLIPS] if back <= number else NO_KEY
 
 
-@compiled
-def clean_frames(clips: Clips, index: int) -> float:
-    """How much a clip adds to a voiceprint."""
-    clip = clips[index]
-    frames: float = (clip["stop"] - clip["start"]) * (1 - max(clip["overlap"], clip["span_overlap"], clip["unclaimed"]))
-    return frames if frames > 1e-3 else 0.0  # Rounding leaves a little of a clip that is all overlap.
+@inner
+def clean_frames(clips: Any) -> Any:
+    """How much a clip adds to a voiceprint, or each of an array of clips."""
+    spoilt = np.maximum(np.maximum(clips["overlap"], clips["span_overlap"]), clips["unclaimed"])
+    frames = (clips["stop"] - clips["start"]) * (1 - spoilt)
+    return frames * (frames > 1e-3)  # Rounding leaves a little of a clip that is all overlap.
 
 
-@compiled
-def used_rows(memory: Memory) -> Indices:
-    rows, count = np.empty(MOST_KEYS, np.int64), 0
+@inner
+def list_rows(memory: Memory, keys: NDArray[np.int32]) -> int:
+    """Fill `keys` with the rows that are in use, and then with `NO_KEY`. Returns how many are in use."""
+    count = 0
     for row in range(MOST_KEYS):
+        keys[row] = NO_KEY
         if memory.number[row] != FREE:
-            rows[count], count = row, count + 1
-    return rows[:count]
+            keys[count], count = row, count + 1
+    return count
 
 
-@compiled
+@inner
 def _make_room(memory: Memory, newest_old: int) -> None:
     """Of the clips up to the number `newest_old`, drop those of nobody, and one of whoever has the most, if need be."""
     counts, free = np.zeros(PERSONS, np.int64), 0
@@ -109,7 +107,7 @@ def _make_room(memory: Memory, newest_old: int) -> None:
         _drop_one(memory, most, newest_old)
 
 
-@compiled
+@inner
 def _drop_one(memory: Memory, person: int, newest_old: int) -> None:
     """Drop the old clip of a person that adds least: one of little weight, close to another, which takes its frames."""
     rows, count = np.empty(MOST_KEYS, np.int64), 0

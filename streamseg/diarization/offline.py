@@ -4,20 +4,20 @@ Each clip is compared with its neighbours and with anchors from all over the rec
 clustered. A long recording gets a second round, in which every person of the first has anchors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from streamseg.backends.base import Request
+from streamseg.backends.base import NO_CLIPS, NO_KEY, NO_QUERIES, Network, Request, Scores
 from streamseg.diarization.base import Found, SpeakerCounts, Voiceprint
 from streamseg.diarization.clips import NO_CLIP
 from streamseg.diarization.clustering import Graph, Prior, cluster
 from streamseg.diarization.constants import UNCLAIMED_DOUBT
-from streamseg.diarization.frontend import Observation
 from streamseg.diarization.gallery import Gallery
 from streamseg.diarization.labels import Labels, Persons, label_frames, turns
-from streamseg.diarization.live import NO_CLIPS, Task
 from streamseg.diarization.memory import NOBODY, add_voice, clean_frames
+from streamseg.diarization.observations import Observations
 from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS, Thresholds
 from streamseg.timebase import Floats, Indices
 
@@ -26,18 +26,41 @@ BLOCK_CLIPS = 64
 NEIGHBOURS = CONTEXT_CLIPS // 2
 ANCHORS = MOST_KEYS - BLOCK_CLIPS - 2 * NEIGHBOURS
 
+_Result = TypeVar("_Result")
+Task: TypeAlias = Generator[Request, Scores, _Result]
+"""Work that yields whenever it needs the network, so that live streams can use the device in between."""
+
+
+def advance(task: Task[Found], scores: Scores | None) -> Request | Found:
+    """Give a task the answer to its last request, if it has made one. Returns its next request or its result."""
+    try:
+        return task.send(scores) if scores else next(task)
+    except StopIteration as done:
+        found: Found = done.value
+        return found
+
 
 class OfflineDiarizer:
-    """`hops` has an observation for each channel. `diarize` needs a memory with a row for each of the `clips`."""
+    """`diarize` needs a memory with a row for each of the `clips`, which stand channel after channel."""
 
-    def __init__(self, hops: Sequence[Sequence[Observation]], thresholds: Thresholds, frame_s: float) -> None:
-        self._channels, self._thresholds, self._frame_s = list(zip(*hops, strict=True)), thresholds, frame_s
-        observations = [each for channel in self._channels for each in channel if len(each.clips)]
-        self.clips = np.concatenate([each.clips for each in observations] or [NO_CLIPS[0]])
-        self._embeddings = np.concatenate([each.embeddings for each in observations] or [NO_CLIPS[1]])
-        counts = [sum(len(each.clips) for each in channel) for channel in self._channels]
-        self._channel_of = np.repeat(np.arange(len(counts)), counts)
-        self._rows = [np.flatnonzero(self._channel_of == channel) for channel in range(len(counts))]
+    def __init__(self, observations: Observations, thresholds: Thresholds, frame_s: float) -> None:
+        self._observations, self._thresholds, self._frame_s = observations, thresholds, frame_s
+        channel_of = observations.rows["channel"].repeat(observations.rows["clips"])
+        order = np.argsort(channel_of, kind="stable")
+        self.clips, self._embeddings = observations.clips[order], observations.embeddings[order]
+        self._channel_of = channel_of[order]
+        self._rows = [np.flatnonzero(self._channel_of == channel) for channel in range(observations.channels)]
+
+    def run(self, network: Network, counts: SpeakerCounts, gallery: Gallery | None) -> Found:
+        """Diarize at once, on a network that nothing else is waiting for."""
+        memory, scores = network.open_memory(len(self.clips)), None
+        try:
+            task = self.diarize(memory, counts, gallery)
+            while not isinstance(step := advance(task, scores), Found):
+                scores = network.run(step)
+            return step
+        finally:
+            network.close_memory(memory)
 
     def diarize(self, memory: int, counts: SpeakerCounts, gallery: Gallery | None) -> Task[Found]:
         if not len(self.clips):
@@ -51,17 +74,18 @@ class OfflineDiarizer:
             order = np.lexsort((-weight, ~np.isin(np.arange(len(weight)), np.concatenate(anchors))))
             persons, matches = cluster(graph, self._prior(), counts, order)
         voiceprints = self._voiceprints(persons)
-        return Found(
-            self._turns(Labels(persons, matches)), _names(voiceprints, gallery) if gallery else {}, voiceprints
-        )
+        names = _names(voiceprints, gallery) if gallery else {}
+        return Found(self._turns(Labels(persons, matches)), names, voiceprints, self._channels_of(persons))
 
     def _store(self, memory: int) -> Task[None]:
         for rows in self._rows:
             for first in range(0, len(rows), MOST_KEYS):
                 part = rows[first : first + MOST_KEYS]
                 context = part[:, None] - np.arange(CONTEXT_CLIPS)
-                context[context < rows[0]] = -1
-                yield Request(memory, self.clips[part], self._embeddings[part], context, rows[:0], rows[:0])
+                context[context < rows[0]] = NO_KEY
+                yield Request(
+                    self.clips[part], self._embeddings[part], np.full(len(part), memory), context, *NO_QUERIES
+                )
 
     def _compare(self, memory: int, anchors: Sequence[Indices]) -> Task[Graph]:
         count, thresholds = len(self.clips), self._thresholds
@@ -71,11 +95,13 @@ class OfflineDiarizer:
         for rows, own_anchors in zip(self._rows, anchors, strict=True):
             for first in range(0, len(rows), BLOCK_CLIPS):
                 queries = rows[first : first + BLOCK_CLIPS]
-                keys = np.union1d(own_anchors, rows[max(first - NEIGHBOURS, 0) : first + BLOCK_CLIPS + NEIGHBOURS])
-                scores = yield Request(memory, *NO_CLIPS, queries, keys)
-                same[queries, : len(keys)], blocks[queries] = scores.same, len(all_keys)
+                own = np.union1d(own_anchors, rows[max(first - NEIGHBOURS, 0) : first + BLOCK_CLIPS + NEIGHBOURS])
+                keys = np.concatenate([own, np.full(MOST_KEYS - len(own), NO_KEY)])
+                block = np.array([memory]), keys[None].astype(np.int32), queries, 0 * queries
+                scores = yield Request(*NO_CLIPS, *block)
+                same[queries], blocks[queries] = scores.same, len(all_keys)
                 weight[queries] = scores.weight * (scores.non_speech <= limits[queries])
-                all_keys.append(np.concatenate([keys, np.full(MOST_KEYS - len(keys), -1)]))
+                all_keys.append(keys)
         frames = (self.clips["stop"] - self.clips["start"]).astype(np.float32)
         return Graph(same, np.array(all_keys), blocks, weight, frames)
 
@@ -88,21 +114,27 @@ class OfflineDiarizer:
         )
 
     def _turns(self, labels: Labels) -> list[tuple[int, int, int]]:
-        count, ids = labels.matches.shape[1], []
-        for rows, channel in zip(self._rows, self._channels, strict=True):
+        count, hops, ids = labels.matches.shape[1], self._observations.rows, []
+        channel_of_frame = hops["channel"].repeat(hops["frames"])
+        for channel, rows in enumerate(self._rows):
             if len(rows):
-                numbers = np.concatenate([each.clip_numbers for each in channel], axis=1)
+                numbers = self._observations.clip_numbers[channel_of_frame == channel]
                 first = int(self.clips["number"][rows[0]])  # Earlier clips may have left the history.
                 numbers = np.where(numbers < first, NO_CLIP, numbers - first + int(rows[0]))
                 present = np.isin(np.arange(count), labels.person[rows])
                 persons = Persons(np.arange(1, count + 1) * present, np.zeros(count, np.bool_))
-                ids.append(label_frames(numbers, labels, persons, self._thresholds)[0])
-        frames = np.concatenate([np.arange(each.start, each.start + each.final) for each in self._channels[0]])
-        return [(person - 1, start, stop) for person, start, stop in turns(np.concatenate(ids), frames, count).tolist()]
+                ids.append(np.empty_like(numbers))
+                label_frames(numbers, labels, persons, self._thresholds, ids[-1], np.empty(numbers.shape, np.float32))
+        frames = (hops["start"] - hops["first_frame"]).repeat(hops["frames"]) + np.arange(len(channel_of_frame))
+        found = turns(np.concatenate(ids, axis=1), frames[channel_of_frame == 0], count)
+        return [(person - 1, start, stop) for person, start, stop in found.tolist()]
+
+    def _channels_of(self, persons: Indices) -> list[int]:
+        people = range(persons.max() + 1 if len(self._rows) > 1 else 0)
+        return [int(np.bincount(self._channel_of[persons == person], minlength=1).argmax()) for person in people]
 
     def _voiceprints(self, persons: Indices) -> dict[int, Voiceprint]:
-        frames = np.array([clean_frames(self.clips, row) for row in range(len(persons))], np.float32)
-        everyone, voiceprints = np.arange(persons.max() + 1), {}
+        frames, everyone, voiceprints = clean_frames(self.clips).astype(np.float32), np.arange(persons.max() + 1), {}
         for person in everyone.tolist():
             total = np.zeros(self._embeddings.shape[1], np.float32)
             seconds = add_voice(total, self._embeddings, persons, frames, everyone == person) * self._frame_s

@@ -17,9 +17,6 @@ class Roster:
     """See `Speakers` for what users call. An id is given once, and never to another person."""
 
     def __init__(self, channels: Sequence[Channel], options: StreamOptions, frame_s: float) -> None:
-        self.merged: list[tuple[str, str]] = []
-        self.notices: list[Event] = []
-        """What has happened since the last decision."""
         self.present: set[int] = set()
         """The ids of those who are remembered."""
         self._channels, self._frame_s = channels, frame_s
@@ -27,6 +24,15 @@ class Roster:
         self._issued = 0
         self._names: dict[int, str] = {}
         self._set_by_user: set[int] = set()
+        self._merged: list[tuple[str, str]] = []
+        self._notices: list[Event] = []
+
+    def take_news(self) -> tuple[Sequence[tuple[str, str]], Sequence[Event]]:
+        """The merges and the notices since the last decision."""
+        if not (self._merged or self._notices):
+            return (), ()
+        news, self._merged, self._notices = (self._merged, self._notices), [], []
+        return news
 
     def admit(self, channel: Channel, person: int) -> None:
         """Give an id to someone who has spoken. Under a limit, one is kept for each channel that has none yet."""
@@ -46,7 +52,7 @@ class Roster:
                 f"The limit of {self._limit} on speakers is reached, so a further voice goes to the one that it is "
                 "most like. Raise max_speakers to tell them apart."
             )
-            self.notices.append(StreamWarning(code="speaker_limit", message=message))
+            self._notices.append(StreamWarning(code="speaker_limit", message=message))
 
     def follow_merges(self, channel: Channel) -> None:
         """Pass on the id of each person whose clips have all gone to others."""
@@ -60,20 +66,28 @@ class Roster:
                 ids[heir] = number
             elif not any(number in other.persons.ids for other in self._channels):
                 if heir != NOBODY and has_clips[heir]:
-                    self.merged.append((speaker_id(number), speaker_id(int(ids[heir]))))
-                    self.merge(*self.merged[-1])
+                    self._merged.append((speaker_id(number), speaker_id(int(ids[heir]))))
+                    self.merge(*self._merged[-1])
                 else:
                     self._remove(number)
         self._update_flags()
 
-    def identify(self, number: int, gallery: Gallery) -> None:
+    def identify_speakers(self, channel: Channel, gallery: Gallery) -> None:
+        """Look at whoever has spoken lately on a channel or, just after a clustering, at everyone."""
+        ids = channel.persons.ids
+        if channel.unclustered[0]:
+            ids = ids[channel.labels.person[channel.labels.person != NOBODY]]
+        for number in sorted(set(ids[ids > 0].tolist())):
+            self._identify(number, gallery)
+
+    def _identify(self, number: int, gallery: Gallery) -> None:
         """Give an id the name of the known voice that it is, or take back one that it has turned out not to be."""
         speaker = speaker_id(number)
         if number in self._set_by_user or not (voiceprint := self.voiceprint(speaker)):
             return
         if number in self._names and gallery.rules_out(voiceprint, self._names[number]):
             self._set_name(number, None)
-            self.notices.append(SpeakerUnnamed(speaker=speaker))
+            self._notices.append(SpeakerUnnamed(speaker=speaker))
         if number in self._names:
             return
         match = gallery.match(voiceprint)
@@ -82,7 +96,7 @@ class Roster:
             channel.namesakes[channel.persons.ids == number] = holder
         if match and not holder:
             self._set_name(number, match.name)
-            self.notices.append(SpeakerNamed(speaker=speaker, name=match.name, score=match.score))
+            self._notices.append(SpeakerNamed(speaker=speaker, name=match.name, score=match.score))
 
     def merge(self, speaker: str, into: str) -> None:
         gone, kept = speaker_number(speaker), speaker_number(into)
@@ -100,6 +114,10 @@ class Roster:
         if (number := speaker_number(speaker)) in self.present:
             self._set_by_user.add(number)
             self._set_name(number, name)
+
+    def channel_of(self, speaker: str) -> int:
+        """The first channel that a speaker is on."""
+        return next(index for index, each in enumerate(self._channels) if speaker_number(speaker) in each.persons.ids)
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:
         number, frames = speaker_number(speaker), 0.0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamseg.diarization.constants import SHORTEST_FRAMES, SMOOTHING_PER_FRAME, UNCLAIMED_FRAMES, Schedule
-from streamseg.jit import compiled
+from streamseg.jit import inner
 from streamseg.timebase import Flags, Floats, Geometry, Indices
 
 HISTORY_FRAMES = 2048
@@ -37,7 +37,8 @@ class Windows(NamedTuple):
 class Sound(NamedTuple):
     """What the audio itself says of each recent frame."""
 
-    under_loudest: Floats
+    power: Floats
+    """Its power, as a share of the loudest sound's."""
     audible: Flags
     bleed_present: Flags
     bleed_alone: Flags
@@ -51,6 +52,8 @@ class Speech(NamedTuple):
     """`[tracks, frames]`: the average of the windows."""
     probability: Floats
     """`[tracks + 1, frames]`: at least the threshold where a track speaks, or 0. The last row is unclaimed sound."""
+    voices: Indices
+    """How many of those rows are not 0 in each frame."""
 
 
 def new_windows(geometry: Geometry, schedule: Schedule) -> Windows:
@@ -68,15 +71,14 @@ def new_sound() -> Sound:
     return Sound(np.zeros(HISTORY_FRAMES, np.float32), *np.zeros((3, HISTORY_FRAMES), np.bool_))
 
 
-@compiled
-def add_levels(sound: Sound, end: int, under_loudest: Floats, audible: Flags) -> None:
-    """Note the levels of the frames that stop at `end`."""
-    for index in range(len(audible)):
-        place = (end - len(audible) + index) % HISTORY_FRAMES
-        sound.under_loudest[place], sound.audible[place] = under_loudest[index], audible[index]
+@inner
+def note_frames(history: Floats | Flags, end: int, values: Floats | Flags) -> None:
+    """Note in a field of `Sound` the values of the frames that stop at `end`."""
+    for index in range(len(values)):
+        history[(end - len(values) + index) % HISTORY_FRAMES] = values[index]
 
 
-@compiled
+@inner
 def add_window(windows: Windows, scores: Floats, origin: int) -> None:
     """Take in `[local speakers, frames]` scores whose first column is the frame `origin`."""
     kept, (count, tracks, width) = windows.scores, windows.scores.shape
@@ -93,7 +95,7 @@ def add_window(windows: Windows, scores: Floats, origin: int) -> None:
             row[column] = new[column] + smoothing * (old[column] - new[column]) if column < len(old) else new[column]
 
 
-@compiled
+@inner
 def _best_order(windows: Windows, scores: Floats, origin: int) -> Indices:
     """For each track, the local speaker who agrees with it best on the frames that the windows share."""
     tracks, width = scores.shape
@@ -118,41 +120,58 @@ def _best_order(windows: Windows, scores: Floats, origin: int) -> Indices:
     return order
 
 
-@compiled
+@inner
 def find_speech(windows: Windows, sound: Sound, origin: int, stop: int, threshold: float, split: bool) -> Speech:
     """When each track speaks, in the frames from `origin` to `stop`. Only `split` channels can have bleed."""
     means = _average(windows, origin, max(stop, origin))
     tracks, frames = means.shape
     probability = np.zeros((tracks + 1, frames), np.float32)
+    # The sum of the tracks says how many speak. It stays high while the network doubts whose voice that is.
+    total, higher, unclaimed = np.zeros(frames, np.float32), np.empty(frames, np.int32), probability[tracks]
+    for track in range(tracks):
+        for column in range(frames):
+            total[column] += means[track, column]
+    for track in range(tracks):
+        higher[:] = 0
+        for other in range(tracks):
+            for column in range(frames):
+                higher[column] += means[other, column] > means[track, column]
+        for column in range(frames):
+            left = total[column] - np.float32(higher[column])
+            probability[track, column] = min(left, np.float32(1)) if left > threshold else 0
     for column in range(frames):
-        # The sum of the tracks says how many speak. It stays high while the network doubts whose voice that is.
-        total = np.float32(0)
-        for track in range(tracks):
-            total += means[track, column]
-        if total <= threshold:
-            probability[tracks, column] = threshold * sound.audible[(origin + column) % HISTORY_FRAMES]
-            continue
-        for track in range(tracks):
-            higher = 0
-            for other in range(tracks):
-                higher += means[other, column] > means[track, column]
-            if total - higher > threshold:
-                probability[track, column] = min(total - higher, 1)
+        if total[column] <= threshold and sound.audible[(origin + column) % HISTORY_FRAMES]:
+            unclaimed[column] = threshold
     if split:
         _mask_bleed(probability, sound, origin)
 
-    unclaimed = probability[tracks]
+    voices = np.zeros(frames, np.int64)
     _bridge_pauses(unclaimed, 2 * SHORTEST_FRAMES, threshold)
     for track in range(tracks):
-        _bridge_pauses(probability[track], SHORTEST_FRAMES, threshold)
-        _drop_short_runs(probability[track], SHORTEST_FRAMES)
+        if _has_any(probability[track]):
+            _bridge_pauses(probability[track], SHORTEST_FRAMES, threshold)
+            _drop_short_runs(probability[track], SHORTEST_FRAMES)
+            for column in range(frames):
+                voices[column] += probability[track, column] > 0
+    for column in range(frames):
+        unclaimed[column] *= voices[column] == 0
+    if _has_any(unclaimed):
+        _drop_short_runs(unclaimed, UNCLAIMED_FRAMES)
         for column in range(frames):
-            unclaimed[column] *= probability[track, column] == 0
-    _drop_short_runs(unclaimed, UNCLAIMED_FRAMES)
-    return Speech(origin, means, probability)
+            voices[column] += unclaimed[column] > 0
+    return Speech(origin, means, probability, voices)
 
 
-@compiled
+@inner
+def _has_any(row: Floats) -> bool:
+    """Most rows are silent, and this loop is far quicker than those that branch."""
+    count = 0
+    for column in range(len(row)):
+        count += row[column] > 0
+    return count > 0
+
+
+@inner
 def _average(windows: Windows, origin: int, stop: int) -> Floats:
     count, tracks, width = windows.scores.shape
     means, totals = np.zeros((tracks, stop - origin), np.float32), np.zeros(stop - origin, np.float32)
@@ -173,7 +192,7 @@ def _average(windows: Windows, origin: int, stop: int) -> Floats:
     return means
 
 
-@compiled
+@inner
 def _mask_bleed(probability: Floats, sound: Sound, origin: int) -> None:
     """Silence every track where there is only bleed.
 
@@ -208,7 +227,7 @@ def _mask_bleed(probability: Floats, sound: Sound, origin: int) -> None:
             start, free = column + 1, False
 
 
-@compiled
+@inner
 def _bridge_pauses(row: Floats, longest: int, value: float) -> None:
     last = -longest - 2
     for column in range(len(row)):
@@ -219,7 +238,7 @@ def _bridge_pauses(row: Floats, longest: int, value: float) -> None:
             last = column
 
 
-@compiled
+@inner
 def _drop_short_runs(row: Floats, shortest: int) -> None:
     start = 0
     for column in range(len(row) + 1):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamseg.backends.base import Scores
 from streamseg.diarization.base import SpeakerCounts
@@ -10,8 +11,8 @@ from streamseg.diarization.clips import RECENT_CLIPS
 from streamseg.diarization.clustering import Graph, Prior, best_match, cluster
 from streamseg.diarization.constants import NAMED_MATCH, PENDING_CLIPS, UNCLAIMED_DOUBT
 from streamseg.diarization.labels import Labels, Persons
-from streamseg.diarization.memory import NOBODY, PERSONS, Memory, forget, last_frames
-from streamseg.jit import compiled
+from streamseg.diarization.memory import NOBODY, PERSONS, Memory, forget, last_frames, new_memory
+from streamseg.jit import inner
 from streamseg.models.diarizer import Thresholds
 from streamseg.timebase import Indices
 
@@ -27,16 +28,39 @@ class Channel(NamedTuple):
     """For each person, the one who last took a clip from them."""
     namesakes: Indices
     """For each person who is surely a known voice whose name another id has, that id. It is 0 for the others."""
+    unclustered: Indices
+    """Its one value is how many clips have come since the memory was last clustered."""
+    network_memory: int
+    most_persons: int
 
 
-@compiled
-def vote(channel: Channel, queries: Indices, keys: Indices, scores: Scores, thresholds: Thresholds) -> bool:
+def new_channel(dimensions: int, network_memory: int, most_persons: int) -> Channel:
+    return Channel(
+        new_memory(dimensions),
+        Labels(np.full(RECENT_CLIPS, NOBODY), np.zeros((RECENT_CLIPS, PERSONS), np.float32)),
+        Persons(np.zeros(PERSONS, np.int64), np.zeros(PERSONS, np.bool_)),
+        np.full(PERSONS, NOBODY),
+        np.zeros(PERSONS, np.int64),
+        np.zeros(1, np.int64),
+        network_memory,
+        most_persons,
+    )
+
+
+@inner
+def vote(channel: Channel, queries: Indices, keys: NDArray[np.int32], scores: Scores, thresholds: Thresholds) -> bool:
     """Each query in turn goes to the person whose earlier clips it matches, or to a new one if it matches nobody's.
 
-    Returns whether someone with an id is left without a clip.
+    Returns whether a clip has been taken from someone.
     """
-    memory, named, totals = channel.memory, channel.persons.named, np.zeros(PERSONS, np.float32)
-    moved = False
+    memory, named, moved, persons = channel.memory, channel.persons.named, False, 0
+    totals, standing = np.zeros(PERSONS, np.float32), np.zeros(PERSONS, np.float32)
+    for key in keys:
+        if memory.person[key] != NOBODY:
+            standing[memory.person[key]] += memory.frames[key]
+            persons = max(persons, memory.person[key] + 1)
+    for person in range(PERSONS):
+        standing[person] = standing[person] ** thresholds.seniority if standing[person] else 1
     for index in range(len(queries)):
         row = queries[index]
         own, place = memory.person[row], memory.number[row] % RECENT_CLIPS
@@ -48,30 +72,29 @@ def vote(channel: Channel, queries: Indices, keys: Indices, scores: Scores, thre
             if memory.number[key] < memory.number[row] and memory.person[key] != NOBODY:
                 totals[memory.person[key]] += memory.weight[key]
                 matches[memory.person[key]] += memory.weight[key] * scores.same[index, column]
-        is_founder, known = own != NOBODY and not totals[own], 0.0
-        least_if_named = NAMED_MATCH * memory.clean_frames[row] / memory.frames[row]  # In overlap, nobody matches well.
-        for person in range(PERSONS):
-            if named[person] and matches[person] < least_if_named * totals[person]:
+        is_founder, known, clean = own != NOBODY and not totals[own], 0.0, memory.clean_frames[row] / memory.frames[row]
+        for person in range(persons):
+            if named[person] and matches[person] < NAMED_MATCH * clean * totals[person]:
                 matches[person] = totals[person] = 0
-        best = best_match(matches, totals)
-        for person in range(PERSONS):
+        best = best_match(matches[:persons], totals, standing)
+        for person in range(persons):
             known += matches[person]
 
         choice = best
         if scores.non_speech[index] > (UNCLAIMED_DOUBT if memory.unclaimed[row] else thresholds.non_speech):
             choice = NOBODY
-        elif known < thresholds.newcomer:
+        elif known < thresholds.newcomer * (clean + (1 - clean) * thresholds.newcomer_in_overlap):
             new = own if is_founder else _vacancy(channel, row)
             if new != NOBODY:
-                choice, matches[new] = new, 1 - known
+                choice, matches[new], persons = new, 1 - known, max(persons, new + 1)
         if own != NOBODY and own != choice:
             channel.successors[own], moved = best if choice == NOBODY else choice, True
         memory.person[row] = channel.labels.person[place] = choice
         memory.weight[row] = scores.weight[index]
-    return moved and _has_vanished(channel)
+    return moved
 
 
-@compiled
+@inner
 def _vacancy(channel: Channel, row: int) -> int:
     """A place for a new person whose first clip is in `row`.
 
@@ -96,8 +119,9 @@ def _vacancy(channel: Channel, row: int) -> int:
     return oldest
 
 
-@compiled
-def _has_vanished(channel: Channel) -> bool:
+@inner
+def has_vanished(channel: Channel) -> bool:
+    """Whether someone with an id is left without a clip."""
     last = last_frames(channel.memory)
     vanished = False
     for person in range(PERSONS):
@@ -105,22 +129,21 @@ def _has_vanished(channel: Channel) -> bool:
     return vanished
 
 
-@compiled
+@inner
 def recluster(
     channel: Channel,
     rows: Indices,
     scores: Scores,
     thresholds: Thresholds,
-    most: int,
     frame_s: float,
     order: Indices,
     cut: bool,
 ) -> None:
-    """Cluster the memory's `rows` into at most `most` people, leaning to those that they have now."""
+    """Cluster the memory's `rows` into people, leaning to those that they have now."""
     memory, count = channel.memory, len(rows)
-    newest = 0
+    newest, used = 0, 1
     for row in rows:
-        newest = max(newest, memory.number[row])
+        newest, used = max(newest, memory.number[row]), max(used, memory.person[row] + 1)
     parts, growing = np.zeros(count, np.int64), np.zeros(count, np.bool_)
     weight, frames = np.zeros(count, np.float32), np.zeros(count, np.float32)
     for index, row in enumerate(rows):
@@ -130,16 +153,16 @@ def recluster(
             growing[index] = not cut and memory.number[row] > newest - 2 * PENDING_CLIPS
 
     (ids, named), namesakes = channel.persons, channel.namesakes
-    across = np.full((PERSONS, PERSONS), thresholds.merge, np.float32)
-    for one in range(PERSONS):
-        for other in range(PERSONS):
+    across = np.full((used, used), thresholds.merge, np.float32)
+    for one in range(used):
+        for other in range(used):
             if named[one] and named[other] and ids[one] != ids[other]:
                 across[one, other] = 1
             elif (named[one] and namesakes[other] != ids[one]) or (named[other] and namesakes[one] != ids[other]):
                 across[one, other] = NAMED_MATCH
     graph = Graph(scores.same, np.arange(count).reshape(1, count), np.zeros(count, np.int64), weight, frames)
     prior = Prior(parts, thresholds.split, across, thresholds.small_group_s / frame_s, growing)
-    groups, matches = cluster(graph, prior, SpeakerCounts(1, most), order)
+    groups, matches = cluster(graph, prior, SpeakerCounts(1, channel.most_persons), order)
 
     persons = _match_groups(channel, rows, groups, matches.shape[1])
     for index, row in enumerate(rows):
@@ -154,7 +177,7 @@ def recluster(
                     channel.labels.matches[place, persons[group]] = matches[index, group]
 
 
-@compiled
+@inner
 def _match_groups(channel: Channel, rows: Indices, groups: Indices, count: int) -> Indices:
     """Each group is the person with whom it shares most speech, unless another group shares more. The rest are new."""
     memory, shared = channel.memory, np.zeros((count, PERSONS))

@@ -7,7 +7,7 @@ from streamseg.diarization.base import Decision
 from streamseg.engine.floor import Floor
 from streamseg.meeting.events import Event, FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
 from streamseg.meeting.state import MOST_KEPT
-from streamseg.timebase import Geometry, seconds
+from streamseg.timebase import SAMPLE_RATE, Geometry, seconds
 
 SPEECH = 0.5
 
@@ -36,27 +36,33 @@ class Narrator:
         events: list[Event] = []
         for speaker, into in decision.merged:
             events += self.merge(speaker, into)
-        rows: list[list[float]] = decision.activity.tolist()
-        start, count = decision.start, decision.final
+        start, count, total, activity = decision[:4]
+        start_s = self._time(start)
         if count:
             self._decided = start + count
-            final = self._audible(decision, rows, slice(count))
-            end = self._time(self._decided) if last_sample is None else seconds(last_sample)
-            events.append(self._frames(start, end, final, final=True))
-            if final or self._turns:
-                self._follow_turns(final, decision, events)
+            final = {speaker: values for speaker, row in activity.items() if any(values := row[:count])}
+            end_s = self._time(self._decided) if last_sample is None else seconds(last_sample)
+            events.append(Frames(start=start_s, end=end_s, step=self._frame_s, final=True, speakers=final))
+            start_s = end_s
+        for speaker in activity:
+            self.speakers[speaker] = None
+        if count and (final or self._turns):
+            self._follow_turns(final, decision, events)
         if last_sample is not None:
             events += [self._end_turn(speaker, self._decided, seconds(last_sample)) for speaker in list(self._turns)]
-        elif (total := decision.activity.shape[1]) > count:
-            speakers = self._audible(decision, rows, slice(count, None))
-            events.append(self._frames(start + count, self._time(start + total), speakers, final=False))
+        elif total > count:
+            speakers = {speaker: values for speaker, row in activity.items() if any(values := row[count:])}
+            end_s = self._time(start + total)
+            events.append(Frames(start=start_s, end=end_s, step=self._frame_s, final=False, speakers=speakers))
         events += decision.notices
         return events
 
     def restart(self, sample: int) -> Frames:
         """The silent final frames of a gap that ends at `sample`."""
         start, self._decided = self._decided, self._geometry.frames_covering(sample)
-        return self._frames(start, self._time(self._decided), {}, final=True)
+        return Frames(
+            start=self._time(start), end=self._time(self._decided), step=self._frame_s, final=True, speakers={}
+        )
 
     def merge(self, speaker: str, into: str) -> list[Event]:
         events: list[Event] = []
@@ -68,22 +74,10 @@ class Narrator:
         return [*events, SpeakerMerged(speaker=speaker, into=into)]
 
     def _time(self, frame: int) -> float:
-        return seconds(frame * self._geometry.frame_samples)
-
-    def _frames(self, start: int, end_s: float, speakers: dict[str, list[float]], *, final: bool) -> Frames:
-        return Frames(start=self._time(start), end=end_s, step=self._frame_s, final=final, speakers=speakers)
-
-    def _audible(self, decision: Decision, rows: list[list[float]], part: slice) -> dict[str, list[float]]:
-        audible = {}
-        for speaker, row in zip(decision.speakers, rows, strict=True):
-            values = row[part]
-            if any(values):
-                self.speakers[speaker] = None
-                audible[speaker] = values
-        return audible
+        return frame * self._geometry.frame_samples / SAMPLE_RATE
 
     def _follow_turns(self, final: dict[str, list[float]], decision: Decision, events: list[Event]) -> None:
-        start, confidence = decision.start, dict(zip(decision.speakers, decision.confidence, strict=True))
+        start, confidence = decision.start, decision.confidence
         edges = [(start, False, speaker) for speaker in self._turns if speaker not in final]
         for speaker, values in final.items():
             talking = speaker in self._turns

@@ -3,7 +3,6 @@
 Every step depends on sample positions alone, which is why packet sizes and pace cannot change the events.
 """
 
-import math
 from collections import deque
 from typing import NamedTuple, TypeAlias
 
@@ -45,7 +44,7 @@ class Inbox:
         self.ended = False
         self.shape: tuple[int, ...] = ()
         """Of one sample: `(channels,)` where they are heard apart."""
-        self._hop_frames, self._geometry = hop_frames, geometry
+        self._hop_frames, self._geometry, self._frame_samples = hop_frames, geometry, geometry.frame_samples
         self._steps: deque[Step] = deque()
         self._parts: list[Floats] = []  # audio that does not fill a hop yet
         self._position = 0  # of the first sample in `_parts`
@@ -62,11 +61,18 @@ class Inbox:
     @property
     def waiting_since(self) -> float | None:
         """When the oldest waiting hop was complete."""
+        if not self.hops:
+            return None
         return next((step.arrived for step in self._steps if isinstance(step, Hop)), None)
 
     @property
     def channels(self) -> int:
-        return math.prod(self.shape)
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def missing(self) -> int:
+        """How many more samples it takes to make a step."""
+        return 0 if self._cut else (self._end + self._hop_frames) * self._frame_samples - self.received
 
     @property
     def begun(self) -> bool:
@@ -79,7 +85,7 @@ class Inbox:
         if self._covered:
             samples = samples[self._uncover(len(samples)) :]
         added = samples
-        while (wanted := (self._end + self._hop_frames) * self._geometry.frame_samples - self.received) <= len(samples):
+        while (wanted := (self._end + self._hop_frames) * self._frame_samples - self.received) <= len(samples):
             self._parts.append(samples[:wanted])
             self.received += wanted
             self._queue_hop(self._end + self._hop_frames, now)
@@ -97,7 +103,7 @@ class Inbox:
         if not self._cut:
             self._cut = True
             frames = self._geometry.frames_covering(self.received)
-            self._queue_cut(now, last_sample=frames * self._geometry.frame_samples)
+            self._queue_cut(now, last_sample=frames * self._frame_samples)
 
     def lose(self, samples: int, reason: str, now: float) -> None:
         """Run the clock on over audio that is missing."""
@@ -134,7 +140,7 @@ class Inbox:
     def finish(self, reason: str, now: float) -> None:
         frames = self._geometry.frames_covering(self.received)
         if self._cut or frames == self._geometry.frames_covering(self._start):
-            self.received = frames * self._geometry.frame_samples  # a cut or a gap has made these final already
+            self.received = frames * self._frame_samples  # a cut or a gap has made these final already
         else:
             self._queue_cut(now, last_sample=self.received)
         self._steps.append(Finish(self.received, reason))
@@ -142,6 +148,9 @@ class Inbox:
 
     def take(self, hops: int) -> list[Step]:
         """The oldest steps, with at most `hops` hops. They stop at a gap, as later audio could overwrite theirs."""
+        if hops and len(self._steps) == self.hops == 1:
+            self.hops = 0
+            return [self._steps.popleft()]
         taken: list[Step] = []
         while self._steps:
             if isinstance(self._steps[0], Hop):
@@ -165,12 +174,12 @@ class Inbox:
 
     def _queue_cut(self, now: float, last_sample: int) -> None:
         end = self._geometry.frames_covering(self.received) + self._geometry.blind_frames
-        self._parts.append(np.zeros((end * self._geometry.frame_samples - self.received, *self.shape), np.float32))
+        self._parts.append(np.zeros((end * self._frame_samples - self.received, *self.shape), np.float32))
         self._queue_hop(end, now, last_sample)
 
     def _queue_hop(self, end: int, now: float, last_sample: int | None = None) -> None:
         samples = self._parts[0] if len(self._parts) == 1 else np.concatenate(self._parts)
-        end_sample = end * self._geometry.frame_samples
+        end_sample = end * self._frame_samples
         if samples.item(-1) or samples.any():
             self._sound_until = end_sample
         start = max(self._start, end_sample - self._geometry.window_samples)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamseg.diarization.base import Decision, Hop
@@ -38,31 +39,30 @@ class Outcome(NamedTuple):
 def decide(
     pipeline: "Pipeline", plan: Sequence[tuple[Lane, Sequence[Step], Gallery | None]], host_work: "HostWork"
 ) -> Outcome:
-    hops: list[tuple[Frontend, Hop]] = []
-    shares = []
+    observed, decided, outcome = [], [], Outcome([], 0, 0)
     for lane, steps, gallery in plan:
-        if own := [step for step in steps if isinstance(step, Hop)]:
+        if hops := [step for step in steps if type(step) is Hop]:
             frontend, diarizer = lane.state or _open(pipeline, lane)
-            shares.append((diarizer, slice(len(hops), len(hops) + len(own)), gallery))
-            hops += [(frontend, hop) for hop in own]
-    outcome = Outcome([], 0, 0)
-    if hops:
-        observed = pipeline.observe(hops, host_work)
+            observed.append((frontend, hops))
+            decided.append((diarizer, len(hops), gallery))
+    if observed:
+        observations = pipeline.observe(observed, host_work)
         with host_work():
-            decided = pipeline.run([diarizer.decide(observed.hops[own], gallery) for diarizer, own, gallery in shares])
-        outcome = Outcome([decision for each in decided for decision in each], observed.windows, observed.clips)
+            decisions = list(chain.from_iterable(pipeline.live.decide(decided, observations)))
+        windows = sum([len(frontend.rings) for frontend, hops in observed for hop in hops if not hop.silent])
+        outcome = Outcome(decisions, windows, len(observations.clips) if pipeline.backend.embedder else 0)
     for lane, steps, _ in plan:
         if lane.reviser:
             lane.reviser.observe(steps)
         if lane.state and steps and isinstance(steps[-1], Finish):
             (frontend, diarizer), lane.state = lane.state, None
             pipeline.close_frontend(frontend)
-            pipeline.close_diarizer(diarizer)
+            pipeline.live.remove(diarizer)
     return outcome
 
 
 def _open(pipeline: "Pipeline", lane: Lane) -> "tuple[Frontend, LiveDiarizer]":
     options, channels = lane.run.options, lane.run.inbox.channels
-    lane.state = pipeline.open_frontend(options, channels, bulk=lane.bulk), pipeline.open_diarizer(options, channels)
+    lane.state = pipeline.open_frontend(options, channels, bulk=lane.bulk), pipeline.live.add(options, channels)
     lane.run.people = lane.state[1].roster
     return lane.state

@@ -11,7 +11,7 @@ MOST_STREAMS_WARNED = 10_000
 
 
 def _provisional(event: Event) -> bool:
-    return (isinstance(event, Frames) and not event.final) or type(event) is CaptionDraft
+    return not event.final if type(event) is Frames else type(event) is CaptionDraft
 
 
 def _ends_run(event: Event) -> bool:
@@ -57,7 +57,8 @@ class EventQueue:
             self._make_room()
         self._may_hold_provisional |= provisional
         self.events.append(event)
-        self.on_ready()
+        if len(self.events) == 1:
+            self.on_ready()
 
     def pop(self) -> Event:
         if self._lost and (notice := self._notice()):

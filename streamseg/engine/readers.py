@@ -32,7 +32,7 @@ class Readers:
 
     def send(self, event: Event, new_state: Callable[[], State] | None, *, can_wait: bool) -> None:
         """Queue `event` for its subscribers, and then the new state, if there is one, for those who want states."""
-        for queue in self._of(event.stream):
+        for queue in self._of(event.stream) if self._queues else ():
             queue.put(event, can_wait=can_wait)
             if queue.states and new_state:
                 queue.put(new_state(), can_wait=can_wait)

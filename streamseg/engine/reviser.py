@@ -60,8 +60,9 @@ class Reviser:
         while inbox:
             recording.observe(inbox.take(recording.most_hops))
         oldest = (inbox.received - HISTORY_S * SAMPLE_RATE) // self._frame_samples
-        while len(recording.hops) > 2 and recording.hops[2][0].start < oldest:  # A clip comes before its frames.
-            recording.hops.popleft()
+        parts = recording.parts
+        while len(parts) > 2 and parts[2].rows[0]["start"] < oldest:  # A clip comes before its frames.
+            parts.popleft()
         if inbox.ended:
             recording.close()
 
@@ -79,15 +80,15 @@ class Reviser:
                 self._live.popleft()
 
     def is_due(self, at: float) -> bool:
-        return at >= self._due_s and bool(self._recording.hops)
+        return at >= self._due_s and bool(self._recording.parts)
 
     async def revise(self, at: float, gallery: Gallery | None, on_device: OnDevice, *, last: bool) -> list[Event]:
         """The events that bring the stream's past up to date. It is decided as far as `at`."""
         self._due_s = at + max(EVERY_S, EVERY_SHARE * min(at, HISTORY_S))
         start, end = max(0.0, at - HISTORY_S), at
         if not last:
-            newest = self._recording.hops[-1][0]
-            end = min(at, seconds((newest.start + newest.final) * self._frame_samples))
+            newest = self._recording.parts[-1].rows[-1]
+            end = min(at, seconds(int(newest["start"] + newest["final"]) * self._frame_samples))
         counts = self._counts if last else self._counts._replace(least=1)  # some may not have spoken yet
         found = await self._recording.diarize(counts, gallery, on_device)
 

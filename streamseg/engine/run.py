@@ -190,15 +190,15 @@ class Run:
             self.inbox.finish(reason, now)
             self._progress()
 
-    def take(self, windows: int) -> list[Step]:
+    def take(self, windows: int, now: float) -> list[Step]:
         """Hand the oldest steps to a batch. Each comes back to `complete`, in order."""
-        self._progress()
-        return self.inbox.take(self._hops_in(windows))
-
-    def count_usage(self, windows: int, now: float) -> None:
-        """Call it before `take`, with the same share."""
-        taken = min(self._hops_in(windows), self.inbox.hops) * self.inbox.channels
-        self._usage, self._used_at = self.usage(now) + taken / USAGE_S, now
+        inbox = self.inbox
+        if not self.live or inbox.ended:
+            self._progress()
+        waiting, channels = inbox.hops, inbox.channels
+        steps = inbox.take(min(windows // channels or 1, self._batch_hops))
+        self._usage, self._used_at = self.usage(now) + (waiting - inbox.hops) * channels / USAGE_S, now
+        return steps
 
     def complete(self, step: Step, decisions: Iterator[Decision]) -> None:
         """Publish the events of a step. A hop takes the next of `decisions`."""
@@ -210,7 +210,7 @@ class Run:
             self._finish(seconds(step.samples), step.reason)
         else:
             self.publish(step)
-        if self.queue.holds_back:
+        if not self.live and self.queue.holds_back:
             self._progress()
 
     def abort(self, error: StreamsegError | None = None) -> None:
@@ -245,7 +245,7 @@ class Run:
 
     def publish(self, event: Event) -> None:
         """Number an event and send it to every reader."""
-        if not self.finished:
+        if not self.state.ended:
             event = self._send(event)
             if self.on_event:
                 self.on_event(event)
@@ -255,9 +255,6 @@ class Run:
         for event in events:
             if not (isinstance(event, SpeakerNamed) and event.speaker in map(self.state.resolve, self._unnamed)):
                 self.publish(event)
-
-    def _hops_in(self, windows: int) -> int:
-        return min(max(1, windows // self.inbox.channels), self._batch_hops)
 
     def _fit(self, audio: Floats) -> Floats:
         """`audio` with the stream's channels. The first audio says how many there are."""
@@ -282,13 +279,13 @@ class Run:
         return replace(event, stream=self.name, run=self.id, seq=self._seq + 1)
 
     def _send(self, event: Event) -> Event:
-        event = self._stamp(event)
-        self._seq = event.seq
+        event, state = self._stamp(event), self.state
+        self._seq += 1
         if self.on_sent:
             self.on_sent(event)
-        changed = self.state.add(event) or not event.seq or self.state.at - self._state_sent_at >= STATE_EVERY_S
+        changed = state.add(event) or not self._seq or state.at - self._state_sent_at >= STATE_EVERY_S
         if changed := changed or self._outage != self._outage_sent:
-            self._state_sent_at, self._outage_sent = self.state.at, self._outage
+            self._state_sent_at, self._outage_sent = state.at, self._outage
         self.queue.put(event, can_wait=not self.live)
         self._readers.send(event, self.snapshot if changed else None, can_wait=not self.live)
         return event

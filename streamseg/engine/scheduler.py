@@ -152,14 +152,14 @@ class Scheduler:
         now = time.monotonic()
         if not (shares := share_out(self._due, self.runs, self.pipeline.batch, self._ordinary, now)):
             return
+        plan = []
         for run, windows in shares.items():
-            run.count_usage(windows, now)
-        plan = [(self.runs[run], run.take(windows), self.runs[run].gallery()) for run, windows in shares.items()]
-        for run in shares:
+            lane = self.runs[run]
+            plan.append((lane, run.take(windows, now), lane.gallery()))
             del self._due[run]
             self.mark_due(run)
         began, loop = time.monotonic(), asyncio.get_running_loop()
-        is_large = sum(len(steps) for _, steps, _ in plan) >= FEW_HOPS
+        is_large = len(plan) >= FEW_HOPS or sum(len(steps) for _, steps, _ in plan) >= FEW_HOPS
         host_work = (lambda: _holding(loop)) if is_large else nullcontext
         with self._excusing() if any(map(self.is_too_large, shares)) else nullcontext():
             result = await loop.run_in_executor(self._thread, decide, self.pipeline, plan, host_work)

@@ -51,6 +51,8 @@ class Stream:
         self._run, self._scheduler, self._converter, self._on_finish = run, scheduler, converter, on_finish
         self._voices, self._progress = voices, asyncio.Event()
         self._on_event: Callable[[Event], None] | None = None
+        self._packets: list[bytes] = []
+        self._missing_bytes = 0  # The packets wait until they complete a hop, because converting each would cost more.
         self._feeders: set[asyncio.Task[None]] = set()
         self._abandoned: Callable[[], bool] = lambda: False
         self._before_audio: Callable[[], Awaitable[None]] | None = None
@@ -83,6 +85,7 @@ class Stream:
     @property
     def received(self) -> float:
         """Seconds of audio and gaps so far."""
+        self._accept_packets()
         return seconds(self._run.inbox.received)
 
     @property
@@ -104,6 +107,7 @@ class Stream:
     @property
     def level(self) -> float:
         """RMS level of the newest audio in dBFS, -120 for digital silence."""
+        self._accept_packets()
         power = float(np.mean(np.square(self._run.newest_audio[-SAMPLE_RATE // 10 :])))
         return max(SILENCE_DB, 10 * math.log10(power)) if power else SILENCE_DB
 
@@ -112,14 +116,17 @@ class Stream:
 
         Waits while the device is behind, unless the stream is live: then it skips ahead with a `gap`.
         """
-        if isinstance(audio, bytearray | memoryview):
+        if isinstance(audio, (bytearray, memoryview)):
             audio = bytes(audio)
-        elif not isinstance(audio, bytes | np.ndarray):
+        elif not isinstance(audio, (bytes, np.ndarray)):
             raise SourceError(f"The audio is a {type(audio).__name__}. Give bytes or a NumPy array.")
         if self._before_audio:
             await self._before_audio()
+        if isinstance(audio, bytes) and self.try_write(audio):
+            return
         if self._run.ended:
             raise self._scheduler.failure or StreamsegError(f"The stream {self.name} has ended. Open a new one.")
+        self._accept_packets()
         format = self._converter.format
         size = SLICE_SAMPLES - SLICE_SAMPLES % format.channels  # an interleaved array is cut between samples
         for start in range(0, len(audio), size):
@@ -130,13 +137,13 @@ class Stream:
 
     def try_write(self, audio: bytes) -> bool:
         """Append a packet from a callback, as `write` would. False means that nothing was taken: use `write`."""
-        rate = self._converter.format.rate
-        if (
-            len(audio) > rate or self._run.ended or self._run.ahead
-        ):  # No sample is under a byte, so this is 1 s at most.
+        run, is_long = self._run, len(audio) > self._converter.format.rate  # Shorter ones hold a second at most.
+        if is_long or run.inbox.ended or self._before_audio or (not self.live and run.ahead):
             return False
-        for piece in self._converter.convert(audio):
-            self._accept(piece, rate)
+        self._packets.append(audio)
+        self._missing_bytes -= len(audio)
+        if self._missing_bytes <= 0:
+            self._accept_packets()
         return True
 
     async def feed(self, source: Source) -> None:
@@ -225,14 +232,25 @@ class Stream:
             self.on_event = None
 
     def _accept(self, piece: Item, declared_rate: int | None = None) -> None:
-        run, scheduler = self._run, self._scheduler
+        if self._packets:
+            self._accept_packets()
+        run, scheduler, self._missing_bytes = self._run, self._scheduler, 0
         excused_until = 0.0 if run.inbox.shape and scheduler.is_too_large(run) else scheduler.excused_until
         run.accept(piece, time.monotonic(), declared_rate, excused_until)
         scheduler.mark_due(run)
 
+    def _accept_packets(self) -> None:
+        if self._packets:
+            converter, packets, self._packets = self._converter, self._packets, []
+            for piece in converter.convert(b"".join(packets)):
+                self._accept(piece, converter.format.rate)
+            self._missing_bytes = converter.bytes_for(self._run.inbox.missing)
+
     def _flush(self) -> None:
+        self._accept_packets()
         for piece in self._converter.flush():
             self._accept(piece)
+        self._missing_bytes = 0
 
     async def _put(self, piece: Item, writer: object, declared_rate: int | None = None) -> None:
         """Accept a piece a batch at a time, so that little is ever waiting and an end comes quickly.

@@ -33,12 +33,15 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if not await self._wait():
+        queue = self._queue
+        queue.reader = asyncio.current_task()
+        if not queue.events and not await self._wait():
             raise StopAsyncIteration
-        return self._queue.pop()
+        return queue.pop()
 
     async def batch(self, limit: float = math.inf) -> list[Event]:
         """Wait for events and return those that are queued, up to `limit`. Empty once it is closed and read."""
+        self._queue.reader = asyncio.current_task()
         await self._wait()
         events: list[Event] = []
         while self._queue.events and len(events) < limit:
@@ -52,7 +55,6 @@ class Subscription:
     async def _wait(self) -> bool:
         """Wait until there is an event to pop. False if there never will be."""
         queue = self._queue
-        queue.reader = asyncio.current_task()
         while not queue.events and not queue.closed:
             self._ready.clear()
             await self._ready.wait()

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from streamseg.backends.base import Request, Scores
 from streamseg.diarization.base import Found, Hop, SpeakerCounts
 from streamseg.diarization.gallery import Gallery
+from streamseg.diarization.observations import Observations
 from streamseg.engine.inbox import Inbox, Step
 from streamseg.timebase import Floats
 
 if TYPE_CHECKING:
-    from streamseg.diarization.frontend import Frontend, Observation
+    from streamseg.diarization.frontend import Frontend
     from streamseg.diarization.pipeline import Pipeline
 
 OnDevice: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -27,7 +27,8 @@ class WholeFile:
         hop_frames = pipeline.whole_file_options.hop_frames
         self.inbox = Inbox(hop_frames, pipeline.geometry)
         self.most_hops = pipeline.most_hops(hop_frames, bulk=bulk, whole_file=True)
-        self.hops: deque[list[Observation]] = deque()
+        self.parts: deque[Observations] = deque()
+        """What each call to the pipeline has found."""
         self._pipeline, self._bulk = pipeline, bulk
         self._frontend: Frontend | None = None
 
@@ -41,7 +42,7 @@ class WholeFile:
         if hops := [step for step in steps if isinstance(step, Hop)]:
             frontend = self._frontend or self._pipeline.open_frontend(None, self.inbox.channels, bulk=self._bulk)
             self._frontend = frontend
-            self.hops += self._pipeline.observe([(frontend, hop) for hop in hops]).hops
+            self.parts.append(self._pipeline.observe([(frontend, hops)]))
 
     def close(self) -> None:
         """Give back the device's memory. The observations stay."""
@@ -51,26 +52,23 @@ class WholeFile:
 
     async def diarize(self, counts: SpeakerCounts, gallery: Gallery | None, on_device: OnDevice) -> Found:
         """Everyone so far. The host's work is done on a thread of its own, so that live streams go on."""
-        pipeline, network = self._pipeline, self._pipeline.network
-        diarizer = await asyncio.to_thread(pipeline.offline_diarizer, list(self.hops))
+        from streamseg.diarization.offline import advance
+
+        pipeline, network, parts = self._pipeline, self._pipeline.network, list(self.parts)
+        if not parts:
+            return Found([], {}, {})
+        diarizer = await asyncio.to_thread(lambda: pipeline.offline_diarizer(Observations.join(parts)))
         memory = -1
 
         def open_memory() -> None:
             nonlocal memory
             memory = network.open_memory(len(diarizer.clips))
 
-        def advance(scores: Scores | None) -> Request | Found:
-            try:
-                return task.send(scores) if scores else next(task)
-            except StopIteration as done:
-                found: Found = done.value
-                return found
-
         try:
             await on_device(open_memory)
             task, scores = diarizer.diarize(memory, counts, gallery), None
-            while not isinstance(step := await asyncio.to_thread(advance, scores), Found):
-                (scores,) = await on_device(partial(network.run, [step]))
+            while not isinstance(step := await asyncio.to_thread(advance, task, scores), Found):
+                scores = await on_device(partial(network.run, step))
             return step
         finally:
             if memory >= 0:

@@ -83,6 +83,10 @@ class Thresholds(NamedTuple):
 
     newcomer: float
     """A clip is a new person's if its matches with everyone so far add up to less."""
+    newcomer_in_overlap: float
+    """The share of that threshold which is left for a clip that is all overlap, where nobody matches well."""
+    seniority: float
+    """In a vote, a person's match counts times this power of all that they have said."""
     split: float
     """Two groups of one person's clips are two people if they match less."""
     merge: float

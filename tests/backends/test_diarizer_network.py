@@ -8,12 +8,10 @@ import pytest
 
 from reference.diarizer import Reference
 from streamseg import load_settings
-from streamseg.backends.base import Request
+from streamseg.backends.base import NO_KEY, Request, Scores
 from streamseg.diarization.base import SpeakerCounts
-from streamseg.diarization.frontend import Observation
-from streamseg.diarization.live import NO_CLIPS
+from streamseg.diarization.observations import ROW, Observations
 from streamseg.diarization.offline import OfflineDiarizer
-from streamseg.diarization.pipeline import run_tasks
 from streamseg.loading import open_pipeline
 from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS, DiarizerWeights
 from streamseg.options import StreamOptions
@@ -39,7 +37,11 @@ class Channel(NamedTuple):
         rows = np.arange(len(self.clips)) if rows is None else rows
         earlier = np.arange(len(self.clips))[store, None] - np.arange(CONTEXT_CLIPS)
         context = np.where(earlier < 0, -1, rows[earlier.clip(0)])
-        return Request(memory, self.clips[store], self.embeddings[store], context, rows[queries], rows[keys])
+        blocks = min(len(queries), 1)
+        padded = np.full((blocks, MOST_KEYS), NO_KEY, np.int32)
+        padded[:, : len(keys)] = rows[keys]
+        stored = self.clips[store], self.embeddings[store], np.full(len(context), memory), context
+        return Request(*stored, np.full(blocks, memory), padded, rows[queries], np.zeros(len(queries), np.int64))
 
     def repeated(self, count):
         """So many clips, as if the recording played in a loop. No two have the same embedding."""
@@ -50,6 +52,19 @@ class Channel(NamedTuple):
             clips[field] += laps * (self.clips["stop"].max() + 100)
         noise = np.random.default_rng(0).standard_normal(embeddings.shape, np.float32)
         return self._replace(clips=clips, embeddings=embeddings + 0.3 * embeddings.std() * noise)
+
+
+def run(network, requests):
+    """The scores for each of some requests, with a column for each key, from one call that holds them all."""
+    firsts = np.cumsum([0, *(len(each.memories) for each in requests)])
+    moved = [each._replace(blocks=each.blocks + first) for each, first in zip(requests, firsts, strict=False)]
+    scores = network.run(Request(*map(np.concatenate, zip(*moved, strict=True))))
+    assert all(each.flags.c_contiguous for each in scores)
+    parts = (np.split(each, np.cumsum([len(request.queries) for request in requests])) for each in scores)
+    return [
+        Scores(same[:, : (request.keys != NO_KEY).sum()], weight, non_speech)
+        for request, same, weight, non_speech in zip(requests, *parts, strict=False)
+    ]
 
 
 class Expected:
@@ -90,8 +105,7 @@ def spoken(models):
         pipeline = open_pipeline(load_settings(embedder=embedder, device="cpu"))
         observations = observe(pipeline, speech(start_s=7, end_s=23), None if whole_file else StreamOptions(30, 59))
         pipeline.close()
-        hops = [hop for (hop,) in observations]
-        return Channel(embedder, np.concatenate([h.clips for h in hops]), np.concatenate([h.embeddings for h in hops]))
+        return Channel(embedder, observations.clips, observations.embeddings)
 
     return spoken
 
@@ -134,7 +148,7 @@ def bench(request):
 def answer(network, channel, queries, keys):
     """The scores from a new memory that has all of a channel's clips."""
     memory = network.open_memory(len(channel.clips))
-    (scores,) = network.run([channel.request(memory, queries, keys)])
+    (scores,) = run(network, [channel.request(memory, queries, keys)])
     network.close_memory(memory)
     return scores
 
@@ -177,22 +191,23 @@ def test_the_requests_of_a_whole_file_meet_the_reference(bench, whole_file):
     network, (_, clips, embeddings), asked = bench.network("campplus"), whole_file.channel, []
 
     class Recorder:
-        def run(self, requests):
-            answers = network.run(requests)
-            asked.extend(zip(requests, answers, strict=True))
-            return answers
+        open_memory, close_memory = network.open_memory, network.close_memory
 
-    hop = Observation(0, 1, np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32), True, clips, embeddings)
-    diarizer = OfflineDiarizer([[hop]], DiarizerWeights.of("campplus").thresholds, FRAME_S)
-    memory = network.open_memory(len(clips))
-    run_tasks(Recorder(), [diarizer.diarize(memory, SpeakerCounts(1, 64), None)])
-    network.close_memory(memory)
+        def run(self, request):
+            asked.append((request, network.run(request)))
+            return asked[-1][1]
 
-    assert [(len(request.clips), scores.same.shape) for request, scores in asked[:2]] == [(256, (0, 0)), (20, (0, 0))]
+    rows = np.zeros(1, ROW)
+    rows["final"], rows["frames"], rows["clips"] = 1, 1, len(clips)
+    observations = Observations(rows, np.zeros((1, 1), np.int32), np.ones((1, 1), np.float32), clips, embeddings)
+    diarizer = OfflineDiarizer(observations, DiarizerWeights.of("campplus").thresholds, FRAME_S)
+    diarizer.run(Recorder(), SpeakerCounts(1, 64), None)
+
+    assert [(len(request.clips), len(scores.same)) for request, scores in asked[:2]] == [(256, 0), (20, 0)]
     assert max(len(request.queries) for request, _ in asked) == 64
     for request, scores in asked[2], asked[-1]:
-        ends = scores._make(each[[0, -1]] for each in scores)
-        whole_file.check(ends, request.queries[[0, -1]], request.keys, bench.tolerance)
+        keys, ends = request.keys[request.keys != NO_KEY], scores._make(each[[0, -1]] for each in scores)
+        whole_file.check(ends._replace(same=ends.same[:, : len(keys)]), request.queries[[0, -1]], keys, bench.tolerance)
 
 
 def test_a_memory_that_grows_clip_by_clip_and_reuses_its_rows(bench, live):
@@ -202,7 +217,7 @@ def test_a_memory_that_grows_clip_by_clip_and_reuses_its_rows(bench, live):
     for newest in range(len(rows)):
         keys = np.arange(max(newest + 1 - size, 0), newest + 1)
         request = expected.channel.request(memory, keys[-2:], keys, store=slice(newest, newest + 1), rows=rows)
-        (scores,) = network.run([request])
+        (scores,) = run(network, [request])
         if newest in (0, 1, size - 1, size, len(rows) - 1):
             expected.check(scores, keys[-2:], keys, bench.tolerance)
     network.close_memory(memory)
@@ -211,12 +226,12 @@ def test_a_memory_that_grows_clip_by_clip_and_reuses_its_rows(bench, live):
 def test_a_new_memory_holds_nothing_of_a_closed_one_and_harms_no_other(bench, live, whole_file):
     network, channel, rows = bench.network("campplus"), live("campplus").channel, np.arange(40)
     kept = network.open_memory(len(channel.clips))
-    (first,) = network.run([channel.request(kept, rows[-4:], rows)])
+    (first,) = run(network, [channel.request(kept, rows[-4:], rows)])
     copy = [each.copy() for each in first]
     answer(network, whole_file.channel, rows, rows)
     network.close_memory(network.open_memory(0))
     assert_same_bits(answer(network, channel, rows[-4:], rows), copy)
-    assert_same_bits(network.run([Request(kept, *NO_CLIPS, rows[-4:], rows)])[0], copy)
+    assert_same_bits(run(network, [channel.request(kept, rows[-4:], rows, store=slice(0))])[0], copy)
     assert_same_bits(first, copy)
     network.close_memory(kept)
 
@@ -235,7 +250,7 @@ def test_an_answer_has_the_same_bits_in_any_batch(bench, live, whole_file):
     alone = [answer(network, *each) for each in work]
     memories = [network.open_memory(len(long.clips)) for _ in range(len(work) + 1)]
     requests = [channel.request(memory, *rows) for memory, (channel, *rows) in zip(memories[1:], work, strict=True)]
-    idle, *together = network.run([Request(memories[0], *NO_CLIPS, NO_ROWS, NO_ROWS), *requests])
+    idle, *together = run(network, [short.request(memories[0], store=slice(0)), *requests])
     for scores, expected in zip(together, alone, strict=True):
         assert_same_bits(scores, expected)
     assert idle.same.shape == (0, 0)
@@ -252,9 +267,12 @@ def test_more_clips_and_queries_than_one_launch_takes(bench, whole_file):
     alone = answer(network, channel, rows, rows)
     memories = [network.open_memory(len(channel.clips)) for _ in range(2 * MOST_QUERIES // MOST_KEYS + 1)]
     assert len(memories) * len(channel.clips) > 2 * MOST_CLIPS
-    network.run([channel.request(memory) for memory in memories])
+    run(network, [channel.request(memory) for memory in memories])
     asked = [np.roll(rows, index) for index in range(len(memories))]
-    together = network.run([Request(memory, *NO_CLIPS, own, rows) for memory, own in zip(memories, asked, strict=True)])
+    together = run(
+        network,
+        [channel.request(memory, own, rows, store=slice(0)) for memory, own in zip(memories, asked, strict=True)],
+    )
     for scores, own in zip(together, asked, strict=True):
         assert_same_bits(scores, [each[own] for each in alone])
     for memory in memories:

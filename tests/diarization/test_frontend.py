@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamseg.diarization.constants import CLIP_FRAMES, LIVE
-from streamseg.diarization.frontend import Frontend
+from streamseg.diarization.constants import CLIP_FRAMES
 from streamseg.models.diarizer import clip_features
 from streamseg.options import StreamOptions
-from streamseg.timebase import FRAME_S, PYANNOTE, WINDOW_FRAMES
+from streamseg.timebase import FRAME_S, WINDOW_FRAMES
 from tests.support.scripted_speech import VOICES, Script, in_turn
 from tests.support.strategies import scripts, timings
 
@@ -17,30 +16,31 @@ OPTIONS = StreamOptions(15, 59)
 
 
 def clips_of(hops):
-    return np.concatenate([hop.clips for (hop,) in hops])
+    return np.concatenate([hop.clips for hop in hops])
 
 
 @given(scripts(), st.none() | timings())
 def test_final_frames_tile_the_stream_and_belong_to_clips_that_have_been_cut(script, timing):
     decided, count = 0, 0
-    for (hop,) in script.observe(timing and StreamOptions(*timing)):
-        assert hop.start == decided
+    for hop in script.observe(timing and StreamOptions(*timing)):
+        (row,) = hop.rows
+        assert row["start"] == decided
         assert hop.clips["number"].tolist() == list(range(count, count := count + len(hop.clips)))
         assert hop.clip_numbers.max(initial=-1) < count
         assert not (hop.clip_numbers >= 0)[hop.probability == 0].any()
         assert np.isfinite(clip_features(hop.clips)).all()
-        decided += hop.final
+        decided += row["final"]
     assert decided == script.frames
 
 
 @given(scripts(), timings(), st.integers(0, 300), st.integers(0, 300))
 def test_after_a_cut_frames_and_clips_start_at_the_restart(script, timing, cut, gap):
     options = StreamOptions(*timing)
-    frontend, cut = Frontend(PYANNOTE, LIVE, options, [0]), min(cut, script.frames)
-    (last,) = script.observe(options, frontend=frontend, last=cut)[-1]
-    assert last.start + last.final == cut
+    cut = min(cut, script.frames)
+    (last,) = script.observe(options, last=cut)[-1].rows
+    assert last["start"] + last["final"] == cut
     if cut + gap < script.frames:
-        assert script.observe(options, frontend=frontend, first=cut + gap)[0][0].start == cut + gap
+        assert script.observe(options, first=cut + gap)[0].rows[0]["start"] == cut + gap
         for end, frames in script.clip_frames:
             assert frames.shape[1:] == (CLIP_FRAMES,)
             assert ((frames >= max(cut + gap, end - WINDOW_FRAMES)) & (frames < end)).all()

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import streamseg
-from streamseg.diarization.gain import apply_gain, new_meter
+from streamseg.diarization.base import Hop
+from streamseg.diarization.frontend import Frontends
+from streamseg.timebase import PYANNOTE
 from tests.support import speech
 
 RATE, HOP = 16_000, 4050
@@ -15,10 +17,10 @@ def dbfs(audio):
 
 
 def raised(audio, hop=None):
-    audio, meter = audio[: len(audio) // 270 * 270].copy(), new_meter()
-    for start in range(0, len(audio), hop or len(audio)):
-        apply_gain(meter, audio[start : start + (hop or len(audio))], 270)
-    return audio
+    audio, frontends = audio[: len(audio) // 270 * 270], Frontends(PYANNOTE)
+    frontend, size = frontends.add(None, [0]), hop or len(audio)
+    hops = [Hop(start, audio[start : start + size], 0, 0, False, 0) for start in range(0, len(audio), size)]
+    return frontends.prepare([(frontend, hops)]).writes[0].samples
 
 
 def test_speech_at_a_usual_level_is_left_as_it_is():

@@ -20,9 +20,9 @@ from tests.support.strategies import scripts, timings
 def final_speakers(decisions):
     """For each final frame, who speaks."""
     return [
-        {speaker for speaker, value in zip(each.speakers, column, strict=True) if value > 0.5}
+        {speaker for speaker, values in each.activity.items() if values[frame] > 0.5}
         for each in decisions
-        for column in each.activity.T[: each.final]
+        for frame in range(each.final)
     ]
 
 
@@ -62,15 +62,16 @@ def test_any_hop_and_latency_tile_the_stream_in_time_with_ids_in_order(script, t
         decided += decision.final
         if decision is not decisions[-1]:
             assert decided == max(end + hop - latency, 0)
-            assert decision.start + decision.activity.shape[1] == max(end - BLIND_FRAMES, 0)
-        assert len(decision.activity) == len(set(decision.speakers)) == len(decision.confidence)
-        assert ((decision.activity == 0) | ((decision.activity > 0.5) & (decision.activity <= 1))).all()
-        assert np.array_equal(decision.activity, decision.activity.round(3))
+            assert decision.start + decision.frames == max(end - BLIND_FRAMES, 0)
+        assert list(decision.activity) == list(decision.confidence)
+        activity = np.reshape(list(decision.activity.values()), (len(decision.activity), decision.frames))
+        assert ((activity == 0) | ((activity > 0.5) & (activity <= 1))).all()
+        assert np.array_equal(activity, activity.round(3))
         for speaker, into in decision.merged:
             assert {speaker, into} <= set(shown) - gone
             gone.add(speaker)
-        shown += [speaker for speaker in decision.speakers if speaker not in shown]
-        assert not gone & set(decision.speakers)
+        shown += [speaker for speaker in decision.activity if speaker not in shown]
+        assert not gone & set(decision.activity)
         assert len(shown) - len(gone) <= (limit or 64)
     assert decided == script.frames
     assert shown == [f"S{number + 1}" for number in range(len(shown))]
@@ -78,13 +79,10 @@ def test_any_hop_and_latency_tile_the_stream_in_time_with_ids_in_order(script, t
 
 @given(scripts(), st.integers(1, 9))
 def test_how_hops_are_divided_among_calls_changes_nothing(script, count):
-    def plain(decisions):
-        return [each._replace(activity=each.activity.tolist()) for each in decisions]
-
     live = Live()
     hops = script.observe(live.options)
     parts = [decision for first in range(0, len(hops), count) for decision in live.decide(hops[first : first + count])]
-    assert plain(parts) == plain(Live().decide(hops))
+    assert parts == Live().decide(hops)
 
 
 @pytest.mark.parametrize(("hop", "latency"), [(1, 59), (6, 59), (15, 59), (15, 296), (100, 200), (200, 296)])
@@ -154,7 +152,7 @@ def test_a_given_limit_bounds_the_people_with_one_warning_and_a_merge_makes_room
     live.roster.merge("S2", "S1")
     decisions += live.decide(hops[70:])
     assert (main_speakers(decisions)[5], main_speakers(decisions)[7]) == ("S4", "S1")
-    assert {speaker for each in decisions for speaker in each.speakers} == {"S1", "S2", "S3", "S4"}
+    assert {speaker for each in decisions for speaker in each.activity} == {"S1", "S2", "S3", "S4"}
     assert [(type(each), each.code) for each in notices(decisions)] == [(StreamWarning, "speaker_limit")]
 
 

@@ -24,8 +24,8 @@ def test_the_clips_do_not_depend_on_how_many_hops_a_call_takes(monkeypatch):
     pipeline, audio = scripted(embedder="builtin"), voices((1, 0, 31), (2, 20, 22.3), (3, 33, 33.4), (2, 40, 61.7))
 
     def clips():
-        hops = [hop for (hop,) in observe(pipeline, audio)]
-        return [np.concatenate([getattr(hop, name) for hop in hops]) for name in ("clips", "embeddings")]
+        observations = observe(pipeline, audio)
+        return observations.clips, observations.embeddings
 
     whole = clips()
     assert (whole[0]["stop"] - whole[0]["start"]).sum() * 270 / 16000 == pytest.approx(55.4, abs=0.15)

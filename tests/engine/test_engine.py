@@ -27,7 +27,7 @@ from streamseg import (
     TurnEnded,
     TurnStarted,
 )
-from streamseg.diarization.frontend import Frontend
+from streamseg.diarization.frontend import Frontends
 from streamseg.engine.run import Run
 from tests.support import speech
 from tests.support.contract import check_run, comparable, of
@@ -320,7 +320,7 @@ async def test_a_correction_gets_its_turn_while_batches_follow_each_other(engine
 
 async def test_a_waiting_reader_has_a_batchs_events_before_the_next_batch_is_taken(engine, monkeypatch):
     take, unread = Run.take, []
-    monkeypatch.setattr(Run, "take", lambda run, hops: unread.append(len(stream.events)) or take(run, hops))
+    monkeypatch.setattr(Run, "take", lambda *arguments: unread.append(len(stream.events)) or take(*arguments))
     stream = engine.open("a")
     await stream.write(dialogue(3))
     await finish(stream)
@@ -329,13 +329,13 @@ async def test_a_waiting_reader_has_a_batchs_events_before_the_next_batch_is_tak
 
 
 async def test_the_loop_gets_its_turns_while_the_host_works(engine, monkeypatch):
-    observe, loop, answered = Frontend.observe, asyncio.get_running_loop(), []
+    observe, loop, answered = Frontends.observe, asyncio.get_running_loop(), []
 
     def asking_observe(*arguments):
         answered.append(asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01, "yes"), loop).result(10))
         return observe(*arguments)
 
-    monkeypatch.setattr(Frontend, "observe", asking_observe)
+    monkeypatch.setattr(Frontends, "observe", asking_observe)
     engine.on_cycle = (cycles := []).append
     assert (await run(engine, dialogue(3)))[-1].reason == "end"
     assert (cycles[0].windows, answered[0]) == (ScriptedBackend.batch, "yes")

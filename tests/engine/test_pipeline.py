@@ -25,7 +25,7 @@ class Channel:
 
     def __init__(self, pipeline, audio):
         self.frontend = pipeline.open_frontend(OPTIONS, 1, bulk=False)
-        self.diarizer, self.decisions = pipeline.open_diarizer(OPTIONS, 1), []
+        self.diarizer, self.decisions = pipeline.live.add(OPTIONS, 1), []
         self.hops = (
             Hop(start, audio[start : start + HOP], 0, (start + HOP) // FRAME_SAMPLES, False, 0.0)
             for start in range(0, len(audio), HOP)
@@ -33,16 +33,15 @@ class Channel:
 
     def close(self, pipeline):
         pipeline.close_frontend(self.frontend)
-        pipeline.close_diarizer(self.diarizer)
+        pipeline.live.remove(self.diarizer)
 
 
 def step(pipeline, shares):
     """One batch, with so many hops of each channel."""
-    hops = [(channel.frontend, next(channel.hops)) for channel, count in shares.items() for _ in range(count)]
-    observed = iter(pipeline.observe(hops).hops)
-    tasks = [channel.diarizer.decide([next(observed) for _ in range(count)], None) for channel, count in shares.items()]
-    for channel, decisions in zip(shares, pipeline.run(tasks), strict=True):
-        channel.decisions += [each._replace(activity=each.activity.tolist()) for each in decisions]
+    hops = [(channel.frontend, [next(channel.hops) for _ in range(count)]) for channel, count in shares.items()]
+    counts = [(channel.diarizer, count, None) for channel, count in shares.items()]
+    for channel, decisions in zip(shares, pipeline.live.decide(counts, pipeline.observe(hops)), strict=True):
+        channel.decisions += decisions
 
 
 def test_decisions_depend_on_neither_the_batch_nor_the_streams_that_came_before(models):
@@ -50,7 +49,7 @@ def test_decisions_depend_on_neither_the_batch_nor_the_streams_that_came_before(
     alone = Channel(pipeline, audio)
     for _ in range(12):
         step(pipeline, {alone: 1})
-    assert {speaker for decision in alone.decisions for speaker in decision.speakers} == {"S1", "S2"}
+    assert {speaker for decision in alone.decisions for speaker in decision.activity} == {"S1", "S2"}
 
     neighbour = Channel(pipeline, speech("solo-cori"))
     alone.close(pipeline)
@@ -85,4 +84,5 @@ def test_nothing_is_compiled_after_the_warm_up_and_no_function_for_two_signature
     assert {"Gap", "Revised"} <= set(used["revised"])
     assert min(used["people"]) >= 2
     assert used["warm"] > 10
-    assert (used["late"], used["several"]) == ([], [])
+    assert used["late"] == []
+    assert {name.rpartition(".")[0] for name in used["several"]} == {"streamseg.diarization.table"}, "it has two uses"

@@ -75,7 +75,7 @@ async def test_the_history_is_bounded(monkeypatch):
         events = [event async for event in stream]
     assert (events[-2].start, rough(events[-2].turns)) == (40, [("S1", 40, 60)])
     assert events[-1].talk_time["S1"] == pytest.approx(60, abs=0.1)
-    assert len(recording.hops) < 14
+    assert sum(len(part.rows) for part in recording.parts) < 14
 
 
 async def test_split_channels_are_revised_without_their_bleed_across_a_gap_and_the_historys_end(monkeypatch):

@@ -21,7 +21,7 @@ def observed(pipeline, audio, options=OPTIONS):
 
 class Player:
     def __init__(self, pipeline, options=OPTIONS, gallery=None, **counts):
-        self.diarizer, self.events = pipeline.open_diarizer(options._replace(**counts), 1), []
+        self.diarizer, self.events = pipeline.live.add(options._replace(**counts), 1), []
         self.roster, self._narrator = self.diarizer.roster, Narrator(pipeline.geometry)
         self._pipeline, self._gallery, self._frames, self._clips = pipeline, gallery, 0, 0
 
@@ -29,23 +29,25 @@ class Player:
     def seconds(self):
         return self._frames * self._pipeline.geometry.frame_s
 
-    def play(self, hops, *, gap_frames=None):
+    def play(self, observations, *, gap_frames=None):
         """The events of some observations. With `gap_frames` they end in a cut, and that much is lost after it."""
-        moved = [[self._moved(hop, cut=hop.cut and gap_frames is not None)] for (hop,) in hops]
-        (decisions,) = self._pipeline.run([self.diarizer.decide(moved, self._gallery)])
+        moved, share = self._moved(observations), (self.diarizer, len(observations.rows), self._gallery)
+        moved.rows["cut"] *= gap_frames is not None
+        (decisions,) = self._pipeline.live.decide([share], moved)
         self._frames = decisions[-1].start + decisions[-1].final + (gap_frames or 0)
-        self._clips += sum(len(hop.clips) for (hop,) in hops)
+        self._clips += len(moved.clips)
         self.events = [event for decision in decisions for event in self._narrator.tell(decision)]
         return self.events
 
-    def _moved(self, hop, *, cut):
-        clips = hop.clips.copy()
+    def _moved(self, observations):
+        rows, clips, numbers = observations.rows.copy(), observations.clips.copy(), observations.clip_numbers
+        rows["start"] += self._frames
         clips["number"] += self._clips
         clips["start"] += self._frames
         clips["stop"] += self._frames
         clips["age"] = np.log1p(clips["number"].clip(max=OLDEST_AGE_CLIPS)) / np.log1p(OLDEST_AGE_CLIPS)
-        numbers = np.where(hop.clip_numbers < 0, hop.clip_numbers, hop.clip_numbers + self._clips)
-        return hop._replace(start=hop.start + self._frames, clip_numbers=numbers, cut=cut, clips=clips)
+        numbers = np.where(numbers < 0, numbers, numbers + self._clips)
+        return observations._replace(rows=rows, clip_numbers=numbers, clips=clips)
 
 
 def turns(events):

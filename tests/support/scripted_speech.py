@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 from scipy.special import expit
 
-from streamseg.backends.base import Scores
+from streamseg.backends.requests import blank_scores, comparisons, stores
 from streamseg.diarization.base import Hop, SpeakerCounts
 from streamseg.diarization.constants import LIVE, WHOLE_FILE
-from streamseg.diarization.frontend import Frontend, Observation, whole_file_options
-from streamseg.diarization.live import LiveDiarizer
+from streamseg.diarization.frontend import Frontends, whole_file_options
+from streamseg.diarization.live import LiveDiarizers
+from streamseg.diarization.observations import Observations
 from streamseg.diarization.offline import OfflineDiarizer
-from streamseg.diarization.pipeline import run_tasks
-from streamseg.models.diarizer import DIMENSIONS, MOST_KEYS, DiarizerWeights, Thresholds
+from streamseg.models.diarizer import DIMENSIONS, DiarizerWeights, Thresholds
 from streamseg.options import StreamOptions
 from streamseg.timebase import BLIND_FRAMES, FRAME_S, FRAME_SAMPLES, PYANNOTE, SLOTS, WINDOW_FRAMES, WINDOW_SAMPLES
 
@@ -21,7 +21,17 @@ ORDERS = list(itertools.permutations(range(SLOTS)))
 SHIPPED = DiarizerWeights.of("campplus")
 WEIGHTS = DiarizerWeights(
     {**SHIPPED.tensors, "projection": VOICES, "probes": 0 * SHIPPED.tensors["probes"]},
-    Thresholds(newcomer=0.3, split=0.2, merge=0.35, cluster=0.2, small_group_s=1.0, runner_up=0.2, non_speech=0.5),
+    Thresholds(
+        newcomer=0.3,
+        newcomer_in_overlap=1.0,
+        seniority=0.0,
+        split=0.2,
+        merge=0.35,
+        cluster=0.2,
+        small_group_s=1.0,
+        runner_up=0.2,
+        non_speech=0.5,
+    ),
 )
 """The regressions that ship, for voices that are at right angles. The thresholds are fixed, as the scripts are."""
 
@@ -36,14 +46,18 @@ class ByCosine:
         self._memories.append(np.zeros((rows, DIMENSIONS), np.float32))
         return len(self._memories) - 1
 
-    def run(self, requests):
-        return list(map(self._answer, requests))
+    def close_memory(self, memory):
+        self._memories[memory] = None
 
-    def _answer(self, request):
-        vectors, ones = self._memories[request.memory], np.ones(len(request.queries), np.float32)
-        for row, embedding in zip(request.context[:, 0], request.embeddings, strict=True):
-            vectors[row] = embedding / np.linalg.norm(embedding)
-        return Scores(expit(20 * (vectors[request.queries] @ vectors[request.keys].T - self.middle)), ones, 0 * ones)
+    def run(self, request):
+        for memory, part in stores(request):
+            embeddings = request.embeddings[part]
+            self._memories[memory][request.context[part, 0]] = embeddings / np.linalg.norm(embeddings, axis=1)[:, None]
+        scores = blank_scores(request)
+        for memory, part, keys in comparisons(request):
+            cosines = self._memories[memory][request.queries[part]] @ self._memories[memory][keys].T
+            scores.same[part, : len(keys)], scores.weight[part] = expit(20 * (cosines - self.middle)), 1
+        return scores
 
 
 class Script:
@@ -57,10 +71,16 @@ class Script:
             self._slots[slot, WINDOW_FRAMES + start : WINDOW_FRAMES + stop] = 1
             self._sound[start:stop] += voice
 
-    def observe(self, options=None, *, frontend=None, first=0, last=None):
-        """The observations of the frames from `first` to a cut at `last`. `clip_frames` then has those of each hop."""
+    def observe(self, options=None, *, first=None, last=None):
+        """The observations of each hop from the frame `first` to a cut at `last`. `clip_frames` then has each hop's.
+
+        With `first`, the stream goes on from the last call.
+        """
+        if first is None:
+            first, self._frontends = 0, Frontends(PYANNOTE)
+            self._frontend = self._frontends.add(options, [0])
         schedule, options = (LIVE, options) if options else (WHOLE_FILE, whole_file_options(PYANNOTE))
-        frontend, last = frontend or Frontend(PYANNOTE, schedule, options, [0]), self.frames if last is None else last
+        last = self.frames if last is None else last
         ends = [*range(first + options.hop_frames, last + 1, options.hop_frames), last + BLIND_FRAMES]
         hops, self.clip_frames = [], []
         for index, (before, end) in enumerate(itertools.pairwise([first, *ends]), 1):
@@ -77,8 +97,9 @@ class Script:
             )
             column = end - BLIND_FRAMES + schedule.early_frames
             scores = self._slots[ORDERS[end % 97 % len(ORDERS)], column : column + WINDOW_FRAMES]
-            ((*fields, frames),) = frontend.observe(hop, frontend.prepare(hop), scores[None].copy())
-            hops.append([Observation(*fields, self._embed(frames))])
+            prepared = self._frontends.prepare([(self._frontend, [hop])])
+            observations, _, frames = self._frontends.observe(prepared, scores[None].copy())
+            hops.append(observations._replace(embeddings=self._embed(frames)))
             self.clip_frames.append((end, frames))
         return hops
 
@@ -95,17 +116,17 @@ def in_turn(voices, frames=180, every=200, slots=1):
 class Live:
     def __init__(self, hop=15, latency=59, max_speakers=None, speakers=None, *, network=None, gallery=None):
         self.options, self.network = StreamOptions(hop, latency, max_speakers, speakers), network or ByCosine()
-        self.diarizer = LiveDiarizer(WEIGHTS, self.options, [self.network.open_memory(MOST_KEYS)], FRAME_S)
+        self._diarizers = LiveDiarizers(self.network, WEIGHTS, FRAME_S)
+        self.diarizer = self._diarizers.add(self.options, 1)
         self.roster, self.gallery = self.diarizer.roster, gallery
 
     def decide(self, hops):
-        return run_tasks(self.network, [self.diarizer.decide(hops, self.gallery)])[0]
+        return self._diarizers.decide([(self.diarizer, len(hops), self.gallery)], Observations.join(hops))[0]
 
     def play(self, script):
         return self.decide(script.observe(self.options))
 
 
 def offline(script, least=1, most=64, gallery=None):
-    network, diarizer = ByCosine(), OfflineDiarizer(script.observe(), WEIGHTS.thresholds, FRAME_S)
-    task = diarizer.diarize(network.open_memory(len(diarizer.clips)), SpeakerCounts(least, most), gallery)
-    return run_tasks(network, [task])[0]
+    diarizer = OfflineDiarizer(Observations.join(script.observe()), WEIGHTS.thresholds, FRAME_S)
+    return diarizer.run(ByCosine(), SpeakerCounts(least, most), gallery)

@@ -1,13 +1,15 @@
 """The diarizer's network on ONNX Runtime. reference/diarizer.py explains its arithmetic."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from streamseg.backends.base import Request, Scores
 from streamseg.backends.cpu.graph import Graph, Network
 from streamseg.backends.cpu.workers import Workers
+from streamseg.backends.requests import blank_scores, comparisons, stores
 from streamseg.models.diarizer import (
     CLIP,
     CLIP_FEATURES,
@@ -23,7 +25,7 @@ from streamseg.models.diarizer import (
     clip_features,
     pair_features,
 )
-from streamseg.timebase import Floats
+from streamseg.timebase import Floats, Indices
 
 ENCODER = [f"encoder.{index}" for index in range(ENCODER_LAYERS)]
 DECODER = [f"decoder.{index}" for index in range(DECODER_LAYERS)]
@@ -60,20 +62,23 @@ class CpuNetwork:
     def close_memory(self, memory: int) -> None:
         del self._memories[memory]
 
-    def run(self, requests: Sequence[Request]) -> list[Scores]:
-        parts = self._workers.share(lambda part: list(map(self._answer, requests[part])), len(requests), len(requests))
-        return [scores for part in parts for scores in part]
+    def run(self, request: Request) -> Scores:
+        scores = blank_scores(request)
+        self._share([partial(self._store, request, *each) for each in stores(request)])
+        self._share([partial(self._compare, request, scores, *each) for each in comparisons(request)])
+        return scores
 
-    def _answer(self, request: Request) -> Scores:
-        memory, queries, keys = self._memories[request.memory], request.queries, request.keys
-        if len(request.clips):
-            self._store(memory, request)
-        same, own = np.empty((len(queries), len(keys)), np.float32), np.empty((2, len(queries)), np.float32)
+    def _share(self, jobs: Sequence[Callable[[], None]]) -> None:
+        if jobs:
+            self._workers.share(lambda part: [job() for job in jobs[part]], len(jobs), len(jobs))
+
+    def _compare(self, request: Request, scores: Scores, memory_id: int, block: slice, keys: Indices) -> None:
+        memory, (same, weight, non_speech) = self._memories[memory_id], scores
         vectors, means, terms = memory.vectors[keys], memory.means[keys], memory.decoder_terms[keys]
-        for first in range(0, len(queries), QUERIES_PER_CALL):
-            part = slice(first, first + QUERIES_PER_CALL)
-            rows = queries[part]
-            same[part], own[0, part, None], own[1, part, None] = self._decode.outputs(
+        for first in range(block.start, block.stop, QUERIES_PER_CALL):
+            part = slice(first, min(first + QUERIES_PER_CALL, block.stop))
+            rows = request.queries[part]
+            same[part, : len(keys)], weight[part, None], non_speech[part, None] = self._decode.outputs(
                 state=memory.states[rows],
                 vector=memory.vectors[rows, None],
                 mean=memory.means[rows, None],
@@ -82,14 +87,13 @@ class CpuNetwork:
                 key_means=means,
                 key_terms=terms,
             )
-        return Scores(same, own[0], own[1])
 
-    def _store(self, memory: _Memory, request: Request) -> None:
-        rows, context = request.context[:, 0], request.context
-        memory.clips[rows] = request.clips
-        features = clip_features(request.clips)
+    def _store(self, request: Request, memory_id: int, part: slice) -> None:
+        memory, clips, context = self._memories[memory_id], request.clips[part], request.context[part]
+        rows = context[:, 0]
+        memory.clips[rows] = clips
         states, memory.vectors[rows], memory.encoder_terms[rows] = self._embed.outputs(
-            features=features, embeddings=request.embeddings
+            features=clip_features(clips), embeddings=request.embeddings[part]
         )
         keys = np.where(context < 0, rows[:, None], context)
         memory.states[rows], memory.means[rows], memory.decoder_terms[rows] = self._encode.outputs(

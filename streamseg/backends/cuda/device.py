@@ -40,6 +40,11 @@ class Kernel:
         values = tuple(_argument(argument) for argument in arguments)
         self._function(_shape(grid), _shape(block), values, self._shared_bytes, self._stream)
 
+    def bound(self, block: Shape, *arguments: Any) -> Callable[[int], None]:
+        """A quicker way to launch it again and again on grids of any size. The caller keeps the arrays alive."""
+        values = tuple(map(_argument, arguments))
+        return lambda grid: self(grid, block, *values)
+
 
 class EarlyKernel(Kernel):
     """Starts while the kernel before it still runs, and calls `wait_for_previous_kernel` (kernels/hardware.cuh).

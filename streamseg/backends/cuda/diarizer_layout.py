@@ -19,8 +19,9 @@ from streamseg.timebase import Floats
 
 _ROW_FIELDS = 2 * 2 * DIMENSIONS + 4 * ((ENCODER_LAYERS + DECODER_LAYERS + 1) * PAIR_WIDTH + WIDTH) + CLIP.itemsize
 ROW_BYTES = _ROW_FIELDS + -_ROW_FIELDS % 16
+_CLIP_BYTES = np.dtype((np.void, CLIP.itemsize))  # NumPy would copy a `CLIP` field by field.
 NEW_CLIP = np.dtype(
-    [("memory", np.int64), ("context", np.int32, CONTEXT_CLIPS), ("clip", CLIP), ("embedding", np.float32, 256)]
+    [("memory", np.int64), ("context", np.int32, CONTEXT_CLIPS), ("clip", _CLIP_BYTES), ("embedding", np.float32, 256)]
 )
 COMPARISON = np.dtype(
     [("memory", np.int64), *((name, np.int32) for name in ("row", "keys", "first_key", "first_answer"))]

@@ -1,5 +1,7 @@
 """The streams' audio on the device."""
 
+from itertools import chain
+
 import numpy as np
 
 from streamseg.backends.cuda.device import Device, DeviceArray, address
@@ -31,4 +33,5 @@ class Rings:
 
     def describe(self, rings: Indices) -> Indices:
         """`[len(rings), 2]`: each row has the bytes of a `Ring`."""
-        return np.array([self.places[ring] for ring in rings.tolist()], np.int64).reshape(-1, 2)
+        words = chain.from_iterable(map(self.places.__getitem__, rings.tolist()))
+        return np.fromiter(words, np.int64, 2 * len(rings)).reshape(-1, 2)
