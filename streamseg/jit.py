@@ -13,15 +13,19 @@ import numba
 import platformdirs
 from numba.core import event
 from numba.extending import register_jitable
+from numba.typed import List
 
 log = logging.getLogger(__name__)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-SOURCES = "jit.py", "options.py", "timebase.py", "models/diarizer.py", "models/filterbank.py", "models/weights.py"
+SOURCES = ["jit.py", "options.py", "timebase.py", "backends/base.py"]
+SOURCES += ["models/diarizer.py", "models/filterbank.py", "models/weights.py"]
 """The files outside a function's own folder that its machine code may depend on."""
 FUNCTIONS: list[Any] = []
 """Numba's dispatcher for each compiled function that has been imported."""
+TypedList = List
+"""A list that compiled code can keep from one call to the next."""
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
