@@ -53,7 +53,7 @@ class _Rows(NamedTuple):
 class LiveDiarizers:
     def __init__(self, network: Network, weights: DiarizerWeights, frame_s: float) -> None:
         self._network, self._frame_s = network, frame_s
-        self._regression, self._thresholds = weights.tensors["confidence"], weights.thresholds
+        self._tensors, self._thresholds = weights
         self._dimensions = len(weights.tensors["projection"])
         self._table = Table(new_channel(0, 0, 0))
 
@@ -129,7 +129,7 @@ class LiveDiarizers:
 
     def _label(self, of: _Rows, rows: Indices) -> list[tuple[int, Decision]]:
         """The first row and the decision of each stream's hop."""
-        arguments = self._table.states, of.slots, of.observations, rows, self._thresholds, self._regression
+        arguments = self._table.states, of.slots, of.observations, rows, self._thresholds, self._tensors["confidence"]
         hops, speakers, log_odds, thousandths = batch.label_hops(*arguments)
         entries = zip(speakers.tolist(), log_odds.tolist(), strict=True)
         levels, first, decisions = _PROBABILITIES.take(thousandths).tolist(), 0, []
