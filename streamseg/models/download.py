@@ -1,10 +1,16 @@
 """Fetch a model into a folder. A file gets its name only once it is whole and has the pinned digest."""
 
-import io
+import contextlib
 import logging
 import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+
+from rich import progress
+from rich.console import Console
 
 from streamseg.models import hub
 from streamseg.models.catalogue import MODELS, MissingModelError, ModelFile, file_names, find_published
@@ -12,24 +18,9 @@ from streamseg.text import printable, redact
 
 log = logging.getLogger(__name__)
 
-_MOST_COPIES = 4
-"""A server that cannot resume sends the file from its start after every cut."""
-
-
-class _Received(io.BytesIO):
-    """The bytes of a download, which may not outgrow the published file."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self._size, self._written = size, 0
-
-    def write(self, block: Any) -> int:
-        self._written += len(block)
-        if self.tell() + len(block) > self._size:
-            raise hub.HubError(f"it sent more than the file's {self._size} bytes")
-        if self._written > _MOST_COPIES * self._size:
-            raise hub.HubError("the connection keeps breaking")
-        return super().write(block)
+RETRY_WAIT_S = 1.0
+_MOST_FAILURES = 5
+"""A download is given up after this many connections in a row that got no further than an earlier one."""
 
 
 def download(model: str, folder: Path, timeout_s: float | None = None) -> Path:
@@ -69,20 +60,54 @@ def _fetch_any(model: str, folder: Path, timeout_s: float) -> Path:
 
 
 def _fetch(file: ModelFile, timeout_s: float) -> bytes:
-    from huggingface_hub.file_download import http_get  # `hf_hub_download` needs headers that only Hugging Face sends.
-
-    received, headers = _Received(file.size), hub.token_header(file.hub)
-
-    def fetch_rest() -> None:
-        with hub.client(file.hub):
-            http_get(file.url, received, resume_size=received.tell(), headers=headers, displayed_filename=file.name)
-
+    """Return the file's bytes. `hf_hub_download` cannot be used, as it needs headers that only Hugging Face sends."""
     log.info("Downloading %s (%.0f MB), this once.", file.name, file.size / 1e6)
-    hub.while_busy(fetch_rest, timeout_s)
-    data = received.getvalue()
-    if not file.matches(data):
+    data, furthest, failures = bytearray(), 0, 0
+    with _progress_bar(file) as show:
+        while True:
+            try:
+                hub.while_busy(lambda: _fetch_rest(file, data, show), timeout_s)
+                break
+            except hub.HubError as error:
+                if error.status:
+                    raise
+                furthest, failures = max(furthest, len(data)), 0 if len(data) > furthest else failures + 1
+                if failures == _MOST_FAILURES:
+                    raise hub.HubError(f"the connection keeps breaking: {error}") from error
+                time.sleep(RETRY_WAIT_S)
+    if len(data) > file.size:
+        raise hub.HubError(f"it sent more than the file's {file.size} bytes")
+    if not file.matches(whole := bytes(data)):
         raise hub.HubError(f"its {len(data)} bytes do not have the pinned SHA-256 digest")
-    return data
+    return whole
+
+
+def _fetch_rest(file: ModelFile, data: bytearray, show: Callable[[int], None]) -> None:
+    """Append what `data` lacks, or fill it afresh if the server cannot resume. Stop if it outgrows the file."""
+    from huggingface_hub import constants, get_session
+
+    headers = hub.token_header(file.hub) | {"Accept-Encoding": "identity"}
+    headers |= {"Range": f"bytes={len(data)}-"} if 0 < len(data) < file.size else {}
+    timeout_s = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with hub.client(file.hub), get_session().stream("GET", file.url, headers=headers, timeout=timeout_s) as response:
+        response.raise_for_status()
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+            data.clear()
+        for block in response.iter_bytes():
+            data += block
+            show(len(data))
+            if len(data) > file.size:
+                return
+
+
+@contextlib.contextmanager
+def _progress_bar(file: ModelFile) -> Iterator[Callable[[int], None]]:
+    """Yield a function that shows how many bytes have come, if standard error is a terminal."""
+    columns = progress.TextColumn(file.name), progress.BarColumn(), progress.DownloadColumn()
+    is_shown = sys.stderr is not None and sys.stderr.isatty()
+    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=not is_shown) as bar:
+        task = bar.add_task("", total=file.size)
+        yield lambda count: bar.update(task, completed=count)
 
 
 def _keep(data: bytes, path: Path) -> Path:

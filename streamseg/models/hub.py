@@ -1,4 +1,4 @@
-"""Talking to a hub through `huggingface_hub`, which retries and resumes. This adds time limits and short causes."""
+"""Requests to a model hub through `huggingface_hub`'s client, with time limits and short causes of failure."""
 
 import contextlib
 import logging

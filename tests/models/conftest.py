@@ -9,7 +9,7 @@ from tests.support.hub import Hub
 
 @pytest.fixture
 def hub(models, monkeypatch, tmp_path):
-    """Both hubs, and an empty cache. The library's pauses between its retries are skipped."""
+    """Both hubs, and an empty cache. The pauses between retries are skipped."""
     with Hub() as hub:
         for key in [key for key in os.environ if key.lower().endswith("_proxy") or key.startswith("HF_")]:
             monkeypatch.delenv(key)
@@ -21,4 +21,5 @@ def hub(models, monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(file_download, "time", SimpleNamespace(sleep=lambda seconds: None))
+        monkeypatch.setattr("streamseg.models.download.RETRY_WAIT_S", 0)
         yield hub

@@ -50,8 +50,8 @@ def test_a_terminal_gets_a_progress_bar(hub, published):
     hub.files[FIRST.path] = published
     screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    subprocess.run(LOAD, stderr=terminal, check=True)
-    assert "5.90M/5.90M" in os.read(screen, 1 << 16).decode()
+    subprocess.run(LOAD, stderr=terminal, check=True, env=os.environ | {"TERM": "dumb"})
+    assert "5.9/5.9 MB" in os.read(screen, 1 << 16).decode()
     for end in (screen, terminal):
         os.close(end)
 

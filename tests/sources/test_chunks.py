@@ -143,7 +143,7 @@ async def test_a_reader_that_waits_holds_the_sender_back():
 
     async with Source(client(), format=CONTAINER) as source:
         await anext(aiter(source))
-        await asyncio.sleep(0.2)
+        await read(chunked(data, 500), format=CONTAINER)  # There was time to decode all of it.
         assert taken <= 3
 
 

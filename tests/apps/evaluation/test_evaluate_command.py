@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from streamseg import Source
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.apps.evaluation.scoring import score
 from tests.support import STREAMSEG, speech
@@ -109,7 +110,8 @@ def test_what_is_not_labelled_is_left_out_and_a_collar_forgives(tmp_path, no_net
     assert reports[0]["total"]["found"] == 1 and reports[1]["settings"].get("offline", False) == bool(mode)
 
 
-@pytest.mark.parametrize("stem", ["ES2002a.Mix-Headset", "会議 1", "x" * 70])
-def test_the_file_id_that_run_writes_is_the_stem(tmp_path, no_networks, stem):
-    add(tmp_path, stem, voices((1, 0, 1)), "")
-    assert streamseg("run", tmp_path / f"{stem}.wav", "--format", "rttm").stdout.split()[1] == stem.replace(" ", "_")
+def test_the_file_id_that_run_writes_is_the_stem(tmp_path, no_networks):
+    for stem in "ES2002a.Mix-Headset", "x" * 70, "会議 1":
+        add(tmp_path, stem, voices((1, 0, 1)), "")
+        assert Source(tmp_path / f"{stem}.wav").file_id == stem.replace(" ", "_")
+    assert streamseg("run", tmp_path / "会議 1.wav", "--format", "rttm").stdout.split()[1] == "会議_1"

@@ -316,18 +316,18 @@ async def test_realtime_gives_no_sample_early_and_does_not_drift(tmp_path):
     assert min(lateness[10:]) < 0.5
 
 
-@pytest.mark.parametrize(("suffix", "seconds"), [("raw", 3600), ("flac", 900)])
-async def test_memory_does_not_grow_with_length(tmp_path, suffix, seconds):
+@pytest.mark.parametrize("suffix", ["raw", "flac"])
+async def test_memory_does_not_grow_with_length(tmp_path, suffix):
     async def peak(seconds):
         path, format = tmp_path / f"{seconds}.{suffix}", AudioFormat() if suffix == "raw" else None
         soundfile.write(path, np.zeros(seconds * 16000, np.int16), 16000, "PCM_16")
         tracemalloc.start()
-        async with Source(path, format=format) as source:
-            await asyncio.sleep(0.3)  # a reader that is behind
-            assert sum([len(item) async for item in source]) == seconds * 16000
+        async with Source(path, format=format) as waiting, Source(path, format=format) as first:
+            for source in first, waiting:  # The second has had the time to decode everything ahead of its reader.
+                assert sum([len(item) async for item in source]) == seconds * 16000
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    await peak(1)  # imports
-    assert await peak(seconds) < 12 << 20  # an hour's samples are 220 MiB
+    await peak(1)  # The first run imports modules.
+    assert await peak(600) < 12 << 20  # The samples of ten minutes take 37 MiB.

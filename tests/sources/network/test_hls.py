@@ -1,6 +1,5 @@
 """HLS from a web server."""
 
-import asyncio
 import base64
 import gzip
 import logging
@@ -31,10 +30,12 @@ async def test_a_live_playlist_is_received_once_and_ends_with_its_broadcast(tmp_
         (tmp_path / "next").replace(tmp_path / "live.m3u8")
 
     publish(3)
-    with web_server(tmp_path) as url:
+    paths = []
+    with web_server(tmp_path, intercept=lambda request: paths.append(request.path)) as url:
         async with BackgroundReader(Source(f"{url}/live.m3u8")) as received:
             await received.until(lambda: received.notices if stalls else received.seconds > 1)
-            await asyncio.sleep(stalls)  # it joins again, and finds nothing new
+            asked = paths.count("/live.m3u8")  # After a stall it joins again and reloads, and finds nothing new.
+            await received.until(lambda: paths.count("/live.m3u8") >= asked + 2 * stalls)
             publish(5)
             await received.until(lambda: received.seconds > 4)
             publish(8, "#EXT-X-ENDLIST\n")

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 import traceback
+from functools import partial
 
 import pytest
 
@@ -19,17 +20,20 @@ from tests.support.recordings import BackgroundReader, encode, ffmpeg, match, re
 
 
 @pytest.fixture(scope="module")
-def speech_file(tmp_path_factory):
-    return encode(talk(20), tmp_path_factory.mktemp("sender") / "speech.wav")
+def sender(tmp_path_factory):
+    """`with sender(output):` has ffmpeg send speech there, at `speed` times its pace."""
+    start, path = ffmpeg(), encode(talk(20), tmp_path_factory.mktemp("sender") / "speech.wav")
 
+    @contextlib.contextmanager
+    def send(output, speed=1):
+        command = [*start, "-readrate", str(speed), "-i", path, *output.split()]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            try:
+                yield
+            finally:
+                process.kill()
 
-@contextlib.contextmanager
-def sender(speech_file, output):
-    with subprocess.Popen(ffmpeg("-re", "-i", speech_file, *output.split()), stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.kill()
+    return send
 
 
 @contextlib.asynccontextmanager
@@ -43,31 +47,46 @@ async def listen_once_up(url, **options):
         yield received
 
 
+async def side_by_side(check, cases):
+    """Run a check that takes real time on all its cases at once. A failure names its case."""
+
+    async def run(case):
+        try:
+            await check(*case)
+        except Exception as error:
+            error.add_note(f"The case was {case}.")
+            raise
+
+    async with asyncio.TaskGroup() as tasks:
+        for case in cases:
+            tasks.create_task(run(case))
+
+
 def check_speech(received):
     assert match(received.audio[4000:12000], talk(20))[1] > 0.9
 
 
-@pytest.mark.parametrize(
-    ("url", "output", "format"),
-    [
+async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(sender):
+    cases = [
         ("rtp://{}", "-ar 8000 -c:a pcm_mulaw -f rtp rtp://{}", None),
         ("udp://{}", "-c:a mp2 -f mpegts udp://{}?pkt_size=1316", None),
         ("tcp://{}", "-ar 48000 -f s16le tcp://{}?listen", AudioFormat(rate=48000)),
         ("http://{}/live", "-b:a 128k -ar 44100 -f mp3 -listen 1 http://{}/live", None),
-    ],
-    ids=["rtp", "udp", "tcp", "http"],
-)
-async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(speech_file, url, output, format):
+    ]
+    await side_by_side(partial(check_outage, sender), cases)
+
+
+async def check_outage(sender, url, output, format):
     place = f"127.0.0.1:{free_port()}"
     async with contextlib.AsyncExitStack() as stack:
-        with sender(speech_file, output.format(place)):
+        with sender(output.format(place)):
             received = await stack.enter_async_context(listen_once_up(url.format(place), format=format))
             await received.until(lambda: received.seconds > 1)
         stopped = time.monotonic()
         check_speech(received)
         await received.until(lambda: received.notices)
-        await asyncio.sleep(stopped + 2 - time.monotonic())
-        with sender(speech_file, output.format(place)):
+        await asyncio.sleep(stopped + 2 - time.monotonic())  # This is the outage.
+        with sender(output.format(place)):
             restarted = time.monotonic()
             await received.until(lambda: received.losses)
             back = time.monotonic()
@@ -91,10 +110,10 @@ async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(speech_file
     ],
     ids=["rtp L16", "rtp G.722", "rtp mp2", "rtp mpegts", "udp headerless", "tcp wav"],
 )
-async def test_a_listener_waits_for_its_sender(speech_file, url, output, format):
+async def test_a_listener_waits_for_its_sender(url, output, format):
     place = f"127.0.0.1:{free_port()}"
     async with BackgroundReader(Source(url.format(place), format=format)) as received:
-        with sender(speech_file, output.format(place)):
+        with sender(output.format(place), speed=5):
             await received.until(lambda: received.seconds > 1)
     check_speech(received)
     assert not received.notices
@@ -114,7 +133,7 @@ async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_throu
             first.write(s16le(talk(2)))
         await read_until(lambda: of(StreamWarning, events))
         assert not stream.state.speaking and of(TurnEnded, events)
-        await asyncio.sleep(1)
+        await asyncio.sleep(1)  # This is the outage.
         with contextlib.closing(await connections.get()) as second:
             second.write(s16le(talk(2)))
             await read_until(lambda: any(f.end > gap.end + 1.6 for gap in of(Gap, events) for f in of(Frames, events)))
@@ -125,10 +144,15 @@ async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_throu
     assert events[-1].duration == pytest.approx(gap.end + 2)
 
 
-@pytest.mark.parametrize("codec", ["libopus", "aac", "aac -pkt_size 100", "aac -rtpflags latm"])
-async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(speech_file, tmp_path, codec):
-    url, description = f"rtp://127.0.0.1:{free_port()}", tmp_path / "call.sdp"
-    with sender(speech_file, f"-c:a {codec} -sdp_file {description} -f rtp {url}"):
+async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(sender, tmp_path):
+    codecs = ["libopus", "aac", "aac -pkt_size 100", "aac -rtpflags latm"]
+    cases = [(tmp_path / f"{number}.sdp", codec) for number, codec in enumerate(codecs)]
+    await side_by_side(partial(check_description, sender), cases)
+
+
+async def check_description(sender, description, codec):
+    url = f"rtp://127.0.0.1:{free_port()}"
+    with sender(f"-c:a {codec} -sdp_file {description} -f rtp {url}"):
         with pytest.raises(SourceError, match=r"payload type 97.*\.sdp"):
             await read(url)
         async with BackgroundReader(Source(description)) as received:
@@ -136,9 +160,9 @@ async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(speech_fi
     check_speech(received)
 
 
-async def test_headerless_datagrams_without_a_format_get_the_remedy(speech_file):
+async def test_headerless_datagrams_without_a_format_get_the_remedy(sender):
     url = f"udp://127.0.0.1:{free_port()}"
-    with sender(speech_file, f"-f s16le {url}"), pytest.raises(SourceError, match="--encoding"):
+    with sender(f"-f s16le {url}"), pytest.raises(SourceError, match="--encoding"):
         await read(url)
 
 
