@@ -109,11 +109,10 @@ class Device:
 
     def pinned(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
         """Zeroed host memory that graphs can copy, and that kernels can read and write in place over the bus."""
-        count = int(np.prod(shape))
-        memory = cupy.cuda.PinnedMemory(count * np.dtype(dtype).itemsize)
-        array: NDArray[Any] = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), dtype, count).reshape(shape)
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        array = np.frombuffer(cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0), np.uint8, size)
         array.fill(0)
-        return array
+        return array.view(dtype).reshape(shape)
 
     def upload(self, values: NDArray[Any]) -> DeviceArray:
         values = np.ascontiguousarray(values)
