@@ -30,7 +30,7 @@ def notice_places(received):
     st.integers(0, 1000),
 )
 def test_any_cut_gives_the_same_samples_and_notices(encoding, rate, channels, cuts, seed):
-    data = np.random.default_rng(seed).bytes(40_000)  # as floats, these hold NaN and 1e38
+    data = np.random.default_rng(seed).bytes(40_000)  # As floats, these hold NaN and 1e38.
     format = AudioFormat(encoding, rate, channels)
     whole = convert(format, data)
     cut = convert(format, *(data[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), len(data)])))

@@ -2,7 +2,7 @@ import os
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants, file_download  # now, as it reads the variables once, when it loads
+from huggingface_hub import constants, file_download  # It reads the variables once, as it loads.
 
 from tests.support.hub import Hub
 

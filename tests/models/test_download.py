@@ -134,7 +134,7 @@ def test_a_model_that_can_be_done_without_is_given_up_soon_with_a_short_cause(hu
         port = listener.getsockname()[1]
         if fault == "refuses":
             listener.close()
-        elif fault == "drops packets":  # as the kernel does once the backlog is full
+        elif fault == "drops packets":  # The kernel does so once the backlog is full.
             stack.enter_context(socket.create_connection(("127.0.0.1", port)))
         elif fault == "is never resolved":
             monkeypatch.setattr(socket, "getaddrinfo", lambda *_: hub.release.wait() and [])

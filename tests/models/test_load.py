@@ -83,14 +83,16 @@ def test_the_published_onnx_file_has_finished_sinc_filters(models, tensors, tmp_
     folded["/sincnet/conv1d.0/Concat_2_output_0"] = expected.sinc[:, None]
     (tmp_path / ONNX).write_bytes((models / ONNX).read_bytes() if (models / ONNX).exists() else as_onnx(folded))
     found = load_segmentation(tmp_path)
-    np.testing.assert_allclose(found.sinc, expected.sinc, rtol=0, atol=2e-6)  # the export computed them in float32
+    np.testing.assert_allclose(found.sinc, expected.sinc, rtol=0, atol=2e-6)  # The export computed them in float32.
     assert all(map(np.array_equal, arrays(dataclasses.replace(found, sinc=expected.sinc)), arrays(expected)))
 
 
 def test_generated_names_count_by_their_numbers_not_their_spelling(models, tensors, tmp_path):
     def renumbered(name):
         prefix, _, number = name.rpartition("_")
-        return f"{prefix}_{int(number) + 84}" if name.startswith("onnx::") else name  # from three digits to four
+        return (
+            f"{prefix}_{int(number) + 84}" if name.startswith("onnx::") else name
+        )  # They go from three digits to four.
 
     (tmp_path / ONNX).write_bytes(as_onnx({renumbered(name): tensors[name] for name in reversed(tensors)}))
     assert all(map(np.array_equal, arrays(load_segmentation(tmp_path)), arrays(load_segmentation(models))))

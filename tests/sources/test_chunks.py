@@ -55,7 +55,7 @@ async def test_audio_is_given_before_more_bytes_are_asked_for(kind):
     async with Source(client(), format=CONTAINER) as source:
         async for item in source:
             received.items.append(item)
-    assert max(behind_s) < 0.06  # what the resampler holds
+    assert max(behind_s) < 0.06  # The resampler holds this much.
 
 
 @pytest.mark.parametrize("kind", ["webm", "ogg"])

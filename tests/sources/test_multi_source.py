@@ -38,7 +38,7 @@ def test_clocks_that_drift_stay_together(rates):
     received, audio = live(rates, 120)
     both = audio[3 * 16000 : -2 * 16000]
     assert np.abs(both[:, 0] - both[:, 1]).max() < 0.035
-    assert np.abs(np.diff(both, axis=0)).max() < 0.001  # no jump
+    assert np.abs(np.diff(both, axis=0)).max() < 0.001  # There is no jump.
     assert received.seconds == pytest.approx(120, abs=0.1) and not received.losses
 
 

@@ -23,7 +23,7 @@ class Pulse:
     def __init__(self, rate=44100, channels=2):
         self._sink = f"module-null-sink sink_name=mic rate={rate} channels={channels} norewinds=1"
         self._programs = {name: program(name) for name in ("pulseaudio", "pactl", "paplay")}
-        self._home = Path(tempfile.mkdtemp(prefix="pulse"))  # short, as a socket's path must be
+        self._home = Path(tempfile.mkdtemp(prefix="pulse"))  # A socket's path must be short.
         (self._home / ".asoundrc").write_text(_ASOUNDRC)
         self.environment = {key: str(self._home) for key in ("HOME", "XDG_RUNTIME_DIR")}
         self.environment["PULSE_SERVER"] = f"unix:{self._home}/socket"

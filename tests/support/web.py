@@ -17,7 +17,7 @@ class Files(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         if (answer := self.server.intercept(self)) is None:
             super().do_GET()
-        elif answer:  # an empty one says that it has written the response itself
+        elif answer:  # An empty one says that it has written the response itself.
             self.reply(*answer)
 
     @property

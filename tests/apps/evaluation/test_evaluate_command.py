@@ -57,7 +57,7 @@ def test_a_bad_recording_costs_no_other_its_row_and_a_terminal_gets_a_bar(tmp_pa
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, text=True, env=environment) as process:
         os.close(terminal)
-        with open(screen, "rb", buffering=0) as output, contextlib.suppress(OSError):  # how Linux ends a pty
+        with open(screen, "rb", buffering=0) as output, contextlib.suppress(OSError):  # This is how Linux ends a pty.
             while block := output.read(4096):
                 shown += block
         table = process.stdout.read().splitlines()

@@ -76,7 +76,7 @@ def test_too_many_in_one_file_do_not_make_up_for_too_few_in_another():
 
 @given(turns("ABC"), turns("XYZ"), turns("U"), turns("N"), st.sampled_from([0, 0.25]))
 def test_regions_and_a_collar_equal_pyannote_metrics(reference, found, regions, skipped, collar_s):
-    reference = [Turn(turn.speaker, turn.start, turn.end + 0.001) for turn in reference]  # so that none touch
+    reference = [Turn(turn.speaker, turn.start, turn.end + 0.001) for turn in reference]  # No turns touch.
     uem = annotation(regions).get_timeline().support().extrude(annotation(skipped).get_timeline().support())
     metric = DiarizationErrorRate(collar=2 * collar_s)
     theirs = metric(annotation(reference).support(), annotation(found).support(), uem=uem, detailed=True)
@@ -92,4 +92,4 @@ def test_many_turns_of_many_speakers_take_little_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result.miss_s, result.confusion_s) == pytest.approx((4000, 13_300))
-    assert peak < 20e6  # a table of speakers by edges would take 80 MB as flags, and 640 MB as numbers
+    assert peak < 20e6  # A table of speakers by edges would take 80 MB as flags, and 640 MB as numbers.

@@ -30,7 +30,7 @@ async def test_a_watcher_renames_on_its_own_screen_and_says_so():
     app, _ = watching(conversation(TURNS, 9))
     async with app.run_test() as pilot:
         await shown(pilot, "0:04")
-        await pilot.press("down", "r", *"q[b]ps", "enter")  # while typing, no letter is a command
+        await pilot.press("down", "r", *"q[b]ps", "enter")  # While typing, no letter is a command.
         rows = await shown(pilot, "on this screen only")
         assert "q[b]ps S2" in lane(rows, "S2")
         await pilot.press("r", "x", "escape", "s")

@@ -62,7 +62,7 @@ class Terminal:
     def read(self, until=None):
         """All output so far, once it holds `until` or the command has ended."""
         deadline = time.monotonic() + 120
-        with contextlib.suppress(OSError):  # how Linux says that the other side has closed
+        with contextlib.suppress(OSError):  # This is how Linux says that the other side has closed.
             while until is None or until.encode() not in self._seen:
                 assert select.select([self._master], [], [], max(0, deadline - time.monotonic()))[0], self._seen[-3000:]
                 if not (data := os.read(self._master, 1 << 16)):

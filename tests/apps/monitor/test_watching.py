@@ -83,7 +83,7 @@ async def test_a_wrong_token_ends_the_monitor_with_the_servers_reason():
     async with serving(token="right") as server:
         with pytest.raises(streamseg.StreamsegError, match=r"token is missing or wrong.*STREAMSEG_TOKEN"):
             async with ServerFeed(f"127.0.0.1:{server.port}", streamseg.Settings(token="wrong")) as feed:
-                async for _ in feed.events():  # a busy server may refuse late
+                async for _ in feed.events():  # A busy server may refuse late.
                     pass
 
 

@@ -126,7 +126,7 @@ async def test_a_damaged_file_is_read_past_the_damage(tmp_path, suffix, size):
     assert received.codes == ["damaged"]
     start_s, correlation = match(talk(20)[-48000:-16000], received.audio)
     assert correlation > 0.9
-    if suffix != "mp3":  # which has no timestamps
+    if suffix != "mp3":  # MP3 has no timestamps.
         assert start_s + sum(loss.samples for loss in received.losses) / 16000 == pytest.approx(17, abs=0.01)
 
 
@@ -311,7 +311,7 @@ async def test_realtime_gives_no_sample_early_and_does_not_drift(tmp_path):
             given += len(item)
             lateness.append(time.monotonic() - started - given / 16000)
             if len(lateness) == 10:
-                await asyncio.sleep(1)  # a slow reader, which must be caught up with
+                await asyncio.sleep(1)  # The reader is slow once, and the source must catch up.
     assert min(lateness) > -0.005
     assert min(lateness[10:]) < 0.5
 

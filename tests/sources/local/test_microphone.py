@@ -59,7 +59,7 @@ async def test_it_is_opened_at_its_own_rate_and_mixed_and_resampled(pulse, tmp_p
 async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_gap(pulse, tmp_path, fault):
     async with BackgroundReader(Source("mic:DESK")) as received:
         await received.until(lambda: received.seconds > 0.3)
-        if fault == "stalled":  # PortAudio says nothing of this
+        if fault == "stalled":  # PortAudio says nothing of this.
             pulse.server.send_signal(signal.SIGSTOP)
         else:
             pulse.unplug()
@@ -74,7 +74,9 @@ async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_g
         )
         back = time.monotonic()
         assert await hears_speech(pulse, received, tmp_path)
-    ((code, message, outage),) = (notice for notice in received.notices if notice.code != "no_signal")  # a null sink
+    ((code, message, outage),) = (
+        notice for notice in received.notices if notice.code != "no_signal"
+    )  # A null sink is silent.
     assert (code, outage) == ("source_lost", True)
     assert "DESK" in message
     (loss,) = (loss for loss in received.losses if loss.reason != "overflow")
@@ -124,7 +126,7 @@ def test_choosing_by_name():
     mics = [{"name": name, "default": name == "default"} for name in names]
     assert choose("", mics)["name"] == choose("Default", mics)["name"] == "default"
     assert choose("pro", mics)["name"] == names[1]
-    assert choose("USB Mic: Audio (hw:1,0)", mics)["name"] == names[0]  # plugged in again, under another number
+    assert choose("USB Mic: Audio (hw:1,0)", mics)["name"] == names[0]  # Its number has changed.
     with pytest.raises(LookupError, match="fits several"):
         choose("usb", mics)
     with pytest.raises(LookupError, match="no microphone"):
@@ -153,9 +155,7 @@ async def test_a_video_call_whose_loudspeakers_leak_has_two_people(pulse, models
     audio, truth = call([["john"], ["cori"]])
     received = leaked(audio, CONDITIONS["loudspeaker -10 dB, 120 ms"])[: round((truth[2][2] - 2) * 16000)]
     near, far = (encode(received[:, n], tmp_path / f"{n}.wav") for n in range(2))
-    async with BackgroundReader(
-        Source(["mic", "system"])
-    ) as live:  # decided afterwards, so that the players are not starved
+    async with BackgroundReader(Source(["mic", "system"])) as live:  # Diarizing now would starve the players.
         await live.until(lambda: live.seconds > 0.5)
         for player in [pulse.play(far, "speakers"), pulse.play(near)]:
             await asyncio.to_thread(player.wait)

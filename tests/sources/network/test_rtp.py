@@ -181,7 +181,7 @@ async def test_a_sender_without_comfort_noise_is_taken_for_lost_only_at_its_firs
             for _, datagram in speech(0, 50):
                 sender.sendto(datagram, ("127.0.0.1", port))
             await received.until(lambda: received.notices)
-            while not received.losses:  # until it listens again; repeats are dropped
+            while not received.losses:  # Send until it listens again. Repeats are dropped.
                 for _, datagram in speech(50, 55, shift=100):
                     sender.sendto(datagram, ("127.0.0.1", port))
                 await asyncio.sleep(0.05)

@@ -71,9 +71,13 @@ async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(sender):
         ("rtp://{}", "-ar 8000 -c:a pcm_mulaw -f rtp rtp://{}", None),
         ("udp://{}", "-c:a mp2 -f mpegts udp://{}?pkt_size=1316", None),
         ("tcp://{}", "-ar 48000 -f s16le tcp://{}?listen", AudioFormat(rate=48000)),
-        ("http://{}/live", "-b:a 128k -ar 44100 -f mp3 -listen 1 http://{}/live", None),
     ]
     await side_by_side(partial(check_outage, sender), cases)
+
+
+async def test_an_outage_of_a_web_stream_gives_the_same(sender):
+    """Only its pace tells this stream from a recording, so it runs alone."""
+    await check_outage(sender, "http://{}/live", "-b:a 128k -ar 44100 -f mp3 -listen 1 http://{}/live", None)
 
 
 async def check_outage(sender, url, output, format):
@@ -110,7 +114,7 @@ async def check_outage(sender, url, output, format):
     ],
     ids=["rtp L16", "rtp G.722", "rtp mp2", "rtp mpegts", "udp headerless", "tcp wav"],
 )
-async def test_a_listener_waits_for_its_sender(url, output, format):
+async def test_a_listener_waits_for_its_sender(sender, url, output, format):
     place = f"127.0.0.1:{free_port()}"
     async with BackgroundReader(Source(url.format(place), format=format)) as received:
         with sender(output.format(place), speed=5):
