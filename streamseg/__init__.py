@@ -22,6 +22,8 @@ from streamseg.errors import (
     BrokerError,
     DeviceError,
     ModelError,
+    NoRoomError,
+    RecogniserError,
     SettingsError,
     SourceError,
     StreamsegError,
@@ -33,6 +35,7 @@ from streamseg.files import check_overwrite, write_file
 from streamseg.formats.captions import CAPTION_FORMATS, CaptionWriter
 from streamseg.formats.meeting_file import Turn
 from streamseg.formats.table import FORMATS, format_of
+from streamseg.formats.transcripts.reader import WordReader
 from streamseg.meeting.events import (
     Caption,
     CaptionDraft,
@@ -66,9 +69,15 @@ from streamseg.sources.local.microphone import microphones
 from streamseg.sources.network.sender_clock import SenderClock
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name, check_stream_name, decode_text, fit_stream_name, printable, redact
+from streamseg.transcript.captioning import TranscriptCaptioner
+from streamseg.transcript.captions import Captions
 from streamseg.transcript.cues import Captioner
 from streamseg.transcript.grouping import PARAGRAPHS, Grouping
+from streamseg.transcript.languages import Hints
+from streamseg.transcript.results import Report, Silence, SpeechBegan, Transcript
 from streamseg.transcript.text import join_words
+from streamseg.transcript.transcriber import Transcriber
+from streamseg.transcript.transcription import Transcription
 from streamseg.transcript.words import RecognisedWord, Word
 from streamseg.tuning import Tuner
 from streamseg.voices.choice import settle_embedder
@@ -89,6 +98,7 @@ __all__ = [
     "CaptionDraft",
     "CaptionWriter",
     "Captioner",
+    "Captions",
     "DeviceError",
     "Diarizer",
     "Engine",
@@ -97,6 +107,7 @@ __all__ = [
     "Frames",
     "Gap",
     "Grouping",
+    "Hints",
     "Identity",
     "Loss",
     "Meeting",
@@ -104,19 +115,24 @@ __all__ = [
     "ModelError",
     "Models",
     "MqttSink",
+    "NoRoomError",
     "Notice",
     "People",
     "RecognisedWord",
+    "RecogniserError",
+    "Report",
     "Revised",
     "RevisedTurn",
     "SenderClock",
     "Settings",
     "SettingsError",
+    "Silence",
     "Source",
     "SourceError",
     "SpeakerMerged",
     "SpeakerNamed",
     "SpeakerUnnamed",
+    "SpeechBegan",
     "StandingSource",
     "State",
     "Stream",
@@ -127,6 +143,10 @@ __all__ = [
     "StreamsegError",
     "Subscription",
     "Timeline",
+    "Transcriber",
+    "Transcript",
+    "TranscriptCaptioner",
+    "Transcription",
     "Tuner",
     "Turn",
     "TurnEnded",
@@ -136,6 +156,7 @@ __all__ = [
     "VoiceError",
     "Voices",
     "Word",
+    "WordReader",
     "check_overwrite",
     "check_speaker_name",
     "check_stream_name",

@@ -9,6 +9,7 @@ import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from streamseg.meeting.meeting import Meeting
 from streamseg.settings import Settings
 from streamseg.sources.audio import Audio
 from streamseg.timebase import SAMPLE_RATE, Floats
+from streamseg.transcript.transcriber import Transcriber
 from streamseg.voices.identity import Identity
 from streamseg.voices.people import People
 
@@ -38,6 +40,7 @@ class _Background:
         self._starting, self._loading = threading.Lock(), asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._engines: dict[Settings, tuple[Engine, AsyncExitStack]] = {}
+        self._transcribers: dict[Settings, Transcriber] = {}
         self._calls = Counter[Settings]()
 
     @property
@@ -67,6 +70,15 @@ class _Background:
         finally:
             self._calls -= Counter([settings])
 
+    async def transcriber(self, settings: Settings) -> Transcriber:
+        """The one for an engine that is in use. It is kept for as long as that is."""
+        async with self._loading:
+            if settings not in self._transcribers:
+                stack = self._engines[settings][1]
+                self._transcribers[settings] = await stack.enter_async_context(Transcriber(settings))
+                stack.callback(self._transcribers.pop, settings)
+        return self._transcribers[settings]
+
     async def close_idle(self) -> None:
         for settings, (engine, stack) in list(self._engines.items()):
             if engine.failure or not (engine.streams or self._calls[settings]):
@@ -94,15 +106,22 @@ def diarize(
     max_speakers: int | None = None,
     known: Known | None = None,
     people: People | None = None,
+    transcribe: bool = False,
     **settings: object,
 ) -> Meeting:
     """Who spoke when in a whole recording: a file, a URL, a `Source`, or an array with its `rate`.
 
-    `known` and `people` are as for `Engine.diarize`. Other keywords are settings, such as `device="cpu"`. While they
-    stay the same, the models are loaded once.
+    With `transcribe`, the meeting has words too. `known` and `people` are as for `Engine.diarize`. Other keywords are
+    settings, such as `device="cpu"` or `language="en"`. While they stay the same, the models are loaded once.
     """
     counts: dict[str, Any] = {"speakers": speakers, "min_speakers": min_speakers, "max_speakers": max_speakers}
-    return _run(settings, lambda engine: engine.diarize(source, rate=rate, known=known, people=people, **counts))
+    background, loaded = _backgrounds[-1], load_settings(**settings)
+
+    async def work(engine: Engine) -> Meeting:
+        run = partial((await background.transcriber(loaded)).diarize, engine) if transcribe else engine.diarize
+        return await run(source, rate=rate, known=known, people=people, **counts)
+
+    return background.wait_for(background.with_engine(loaded, work))
 
 
 def identify(source: Audio, *, rate: int | None = None, known: Known | None = None, **settings: object) -> Identity:

@@ -43,5 +43,13 @@ class VoiceConflictError(VoiceError):
     known_as: str | None = None
 
 
+class RecogniserError(StreamsegError):
+    """One call of the recogniser has failed. The next may work."""
+
+
+class NoRoomError(StreamsegError):
+    """A recording's audio does not fit in the temporary folder."""
+
+
 class BrokerError(StreamsegError):
     """The MQTT broker cannot be reached, or refuses us."""

@@ -3,7 +3,7 @@
 import math
 import re
 import socket
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
@@ -18,7 +18,7 @@ MAX_LATENCY_S = 5.0
 CPU_HOP_S = 0.25
 GPU_HOP_S = 0.1
 Embedder: TypeAlias = Literal["auto", "campplus", "builtin", "resnet34", "none"]
-_SECRETS = {"token", "mqtt", "mqtt_password", "sources"}
+_SECRETS = {"token", "mqtt", "mqtt_password", "sources", "asr_url", "asr_key"}
 
 
 class _Default(IntEnum):
@@ -28,6 +28,15 @@ class _Default(IntEnum):
 
     def __repr__(self) -> str:
         return str(self.value)
+
+
+class _DefaultText(StrEnum):
+    """The same, for text."""
+
+    ASR_MODEL = "base"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 def _require_range(key: str, value: float | None, least: float, most: float) -> None:
@@ -59,6 +68,11 @@ def card_index(settings: "Settings") -> int:
     return int(settings.device.partition(":")[2] or 0)
 
 
+def remote_model(settings: "Settings") -> str:
+    """The model that `asr_url` is asked for. Our own default would mean nothing there."""
+    return "whisper-1" if isinstance(settings.asr_model, _DefaultText) else settings.asr_model
+
+
 def models_folder(settings: "Settings") -> Path | None:
     return Path(settings.models) if settings.models else None
 
@@ -79,6 +93,10 @@ class StandingSource(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     speakers: int | None = None
     keep: bool = False
     record: bool = False
+    captions: bool = False
+    drafts: bool = False
+    language: str | None = None
+    vocabulary: str | None = None
 
     def __post_init__(self) -> None:
         check_stream_name(self.name)
@@ -130,18 +148,26 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     idle_timeout: float = 60.0
     resume_grace: float = 30.0
     server_asr_model: str | None = None
-    max_transcriptions: int = 4
+    max_transcriptions: int | None = None
     meetings: str | None = None
     keep_meetings: float | None = None
     max_archive_bytes: int = 50_000_000_000
     sources: tuple[StandingSource, ...] = ()
 
-    asr_model: str = "base"
+    asr_model: str = _DefaultText.ASR_MODEL
+    asr_device: str = "auto"
+    asr_url: str | None = None
+    asr_key: str | None = None
     language: str | None = None
+    vocabulary: str | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", self.device):
             raise SettingsError(f"device is {self.device!r}. Give auto, cpu, cuda or cuda:N.")
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", self.asr_device):
+            raise SettingsError(f"asr_device is {self.asr_device!r:.40}.", "Give auto, cpu, cuda or cuda:N.")
+        if self.asr_url and not re.fullmatch(r"https?://[^/\s]\S*", self.asr_url, re.IGNORECASE):
+            raise SettingsError("asr_url is no HTTP address.", "Give one such as http://localhost:8000/v1.")
         if self.embedder not in get_args(Embedder):
             raise SettingsError(f"embedder is {self.embedder!r}. Give auto, campplus, builtin, resnet34 or none.")
         _require_range("hop", self.hop, PYANNOTE.frame_s / 2, MAX_LATENCY_S)
@@ -159,7 +185,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         _require_range("workers", self.workers, 1, 64)
         _require_range("max_streams", self.max_streams, 1, 100_000)
         _require_range("max_subscribers", self.max_subscribers, 0, 100_000)
-        _require_range("max_transcriptions", self.max_transcriptions, 1, 1000)
+        _require_range("max_transcriptions", self.max_transcriptions, 1, 100_000)
         _require_range("keep_meetings", self.keep_meetings, 0, 36_500)
         _require_range("max_archive_bytes", self.max_archive_bytes, 1e6, 1e13)
         _require_range("idle_timeout", self.idle_timeout, 0.1, 86_400)

@@ -11,20 +11,22 @@ from tests.support import ROOT
 LIBRARY = [
     "errors timebase retry startup options jit",
     "text files audio",
-    "meeting.events",
-    "settings meeting.state",
+    "meeting.events transcript.text transcript.words",
+    "settings meeting.state transcript.speakers",
     "config meeting.timeline sources models",
     "transcript",
     "formats",
     "backends calibration meeting",
-    "diarization",
-    "voices",
+    "diarization transcript.recognisers",
+    "voices transcript.transcription",
     "loading",
     "engine",
+    "transcript.captions",
+    "transcript.transcriber",
     "replay mqtt blocking",
     "tuning diagnosis",
 ]
-APPS = ["apps.captions apps.evaluation apps.monitor", "apps.server", "apps.ray apps.cli"]
+APPS = ["apps.evaluation apps.monitor", "apps.server", "apps.ray apps.cli"]
 LAYERS = {part: level for level, parts in enumerate([*LIBRARY, "", *APPS]) for part in parts.split() or [""]}
 """A part may import only from those on earlier lines. Between the library and the apps is `streamseg` itself."""
 PURE_LIBRARIES = {"collections", "contextlib", "dataclasses", "functools", "itertools", "json", "math", "typing"}

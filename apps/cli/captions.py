@@ -1,18 +1,14 @@
 """`streamseg captions SOURCE`."""
 
 import argparse
-import asyncio
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
 
 import streamseg
 
-from ..captions.reader import WordReader
-from ..captions.recogniser import Recogniser
-from ..captions.session import Session
-from ..captions.transcriber import Transcriber, recogniser_thread
-from .options import add_engine, add_settings, add_source, on_stop, open_source
+from .caption_session import CaptionOutput, TranscribedSession, WordSession
+from .options import add_engine, add_settings, add_source, add_transcribing, on_stop, open_source
 from .saving import Saver, add_save
 
 _STDIN = ("-", "/dev/stdin")
@@ -30,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--name", help="the stream's name in JSON Lines (default: from the source)")
     add_save(parser)
-    add_settings(parser, "asr_model", "language", title="transcribing")
+    add_transcribing(parser)
     add_source(parser)
     add_engine(parser, "revise")
     add_settings(
@@ -51,33 +47,30 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     source = open_source(args)
     name = source.name if args.name is None else streamseg.check_stream_name(args.name)
     saver = Saver(args.save, [*args.source, args.words], settings)
-    words = await _open_words(args, settings)
-    on_audio = words.add_audio if isinstance(words, Transcriber) else None
     async with AsyncExitStack() as stack:
+        words: streamseg.WordReader | streamseg.Transcriber
+        if args.words is None:
+            words = await stack.enter_async_context(streamseg.Transcriber(settings))
+        else:
+            words = streamseg.WordReader(args.words)
+            await words.open()
         await stack.enter_async_context(saver)
         engine = await stack.enter_async_context(streamseg.Engine(settings.with_node(name)))
         sink = None
-        if args.mqtt:  # only the flag: a broker in an old configuration must not start to get transcripts
+        if args.mqtt:  # Only the flag counts: a broker in an old configuration must not start to get transcripts.
             sink = await stack.enter_async_context(streamseg.MqttSink(engine, wait=not source.paced, hold_ends=True))
-        stream = await stack.enter_async_context(engine.play(source, name=name, on_audio=on_audio))
+        stream = await stack.enter_async_context(engine.play(source, name=name))
         saver.follow(stream, source)
-        if isinstance(words, Transcriber):
-            words.behind = "skip" if source.live else "join" if source.paced or source.duration is None else "wait"
-        writer = streamseg.CAPTION_FORMATS[args.format](lambda: source.offset)
-        session = Session(stream, words, writer, sys.stdout.buffer)
-        session.on_words, session.on_caption = saver.add_words, partial(sink.publish, stream) if sink else None
+        session: WordSession | TranscribedSession
+        if isinstance(words, streamseg.WordReader):
+            session = WordSession(stream, words, saver.add_words)
+        else:
+            live = source.live or source.paced or source.duration is None
+            session = TranscribedSession(words.captions(stream, live=live, on_words=saver.add_words))
+        output = CaptionOutput(stream, streamseg.CAPTION_FORMATS[args.format](lambda: source.offset), sys.stdout.buffer)
+        output.on_caption = partial(sink.publish, stream) if sink else None
         with on_stop(session.stop):
-            await session.run()
-    return 1 if (isinstance(words, WordReader) and words.broken_lines) or (sink and sink.undelivered) else 0
-
-
-async def _open_words(args: argparse.Namespace, settings: streamseg.Settings) -> WordReader | Transcriber:
-    if args.words is not None:
-        reader = WordReader(args.words)
-        await reader.open()
-        return reader
-    thread = recogniser_thread()
-    recogniser = await asyncio.get_running_loop().run_in_executor(
-        thread, Recogniser, settings.asr_model, settings.language, settings.threads, settings.models
-    )
-    return Transcriber(recogniser.transcribe, thread)
+            async with output:
+                await session.run(output)
+    is_broken = isinstance(words, streamseg.WordReader) and words.broken_lines
+    return 1 if is_broken or (sink and sink.undelivered) else 0

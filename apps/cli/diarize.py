@@ -1,22 +1,21 @@
 """`streamseg diarize FILE_OR_FOLDER...`."""
 
 import argparse
-import asyncio
 import contextlib
 import logging
+from functools import partial
+from typing import Any
 
 import streamseg
-from streamseg.transcript.words import Word, in_order
+from streamseg import Word
 
-from ..captions.afterwards import KeptAudio
-from ..captions.reader import WordReader
-from ..captions.recogniser import Recogniser
-from ..captions.utterances import Samples
 from .batch import find_recordings, plan
-from .options import add_audio_format, add_settings, audio_options
+from .options import add_audio_format, add_settings, add_transcribing, audio_options
 from .progress import progress
 from .results import add_output, write_result
 from .targets import check_writable
+
+_DIARIZING_SHARE = 0.15
 
 log = logging.getLogger("streamseg.diarize")
 
@@ -42,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--words", metavar="FILE", help="a recogniser's timed words for the one recording, as for captions"
     )
     words.add_argument("--transcribe", action="store_true", help="transcribe with faster-whisper")
-    add_settings(parser, "asr_model", "language", title="transcribing")
+    add_transcribing(parser)
     add_audio_format(parser)
     add_settings(parser, "device", "embedder", "calibration", "models", "voices", "threads", "eager", title="engine")
 
@@ -55,15 +54,12 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     format, jobs = plan(args, sources, settings)
     words = None
     if args.words is not None:
-        reader = WordReader(args.words)
-        words = in_order(await reader.read_all())
+        reader = streamseg.WordReader(args.words)
+        words = await reader.read_all()
         complete &= not reader.broken_lines
-    recogniser = None
-    if args.transcribe:
-        options = settings.asr_model, settings.language, settings.threads, settings.models
-        recogniser = await asyncio.to_thread(Recogniser, *options)
     audio, failures, loading = audio_options(args), 0, False
     async with contextlib.AsyncExitStack() as stack:
+        transcriber = await stack.enter_async_context(streamseg.Transcriber(settings)) if args.transcribe else None
         engine: streamseg.Engine | None = None
         for number, job in enumerate(jobs, 1):
             name = streamseg.redact(str(job.source))
@@ -74,7 +70,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
                 if engine is None:  # only now, so that a mistyped name is told at once
                     loading = True
                     engine, loading = await stack.enter_async_context(streamseg.Engine(settings)), False
-                meeting = await _hear(engine, source, args, words, recogniser, f"{number}/{len(jobs)} {name}")
+                meeting = await _hear(engine, source, args, words, transcriber, f"{number}/{len(jobs)} {name}")
                 if format == "text" and job.target is None and len(jobs) > 1:
                     print("\n" * (number > 1) + streamseg.printable(f"==> {name} <=="), flush=True)
                 write_result(meeting, format, job.title, job.target, overwrite=args.overwrite)
@@ -102,37 +98,27 @@ async def _hear(
     source: streamseg.Source,
     args: argparse.Namespace,
     words: list[Word] | None,
-    recogniser: Recogniser | None,
+    transcriber: streamseg.Transcriber | None,
     label: str,
 ) -> streamseg.Meeting:
     warnings: list[streamseg.StreamWarning] = []
-    with KeptAudio() if recogniser else contextlib.nullcontext() as kept:
-        with progress(label) as show:
-
-            def on_audio(start_s: float, samples: Samples) -> None:
-                show(start_s, source.duration)
-                if kept:
-                    kept.add(samples)
-
-            counts = {"speakers": args.speaker_count, "min_speakers": args.min_speakers}
-            meeting = await engine.diarize(
-                source,
-                **counts,
-                max_speakers=args.most_speakers,
-                people=args.people,
-                on_audio=on_audio,
-                on_warning=warnings.append,
-            )
-            show(1, 1)
-        for warning in warnings:  # only now, or they would tear the bar
-            log.warning("%s", warning.message)
-        if recogniser and kept:
-            words = []
-            with progress(f"{label}: transcribing") as show:
-                for utterance in kept.utterances(meeting, source.offset):
-                    words += await asyncio.to_thread(recogniser.transcribe, utterance)
-                    show(utterance.end, meeting.duration)
-                show(1, 1)
+    with progress(label) as show:
+        # With a transcriber, the words take most of the time, so the speakers get only the start of the bar.
+        share = _DIARIZING_SHARE if transcriber else 1.0
+        options: dict[str, Any] = {
+            "speakers": args.speaker_count,
+            "min_speakers": args.min_speakers,
+            "max_speakers": args.most_speakers,
+            "people": args.people,
+            "on_audio": lambda start_s, _: show(start_s, source.duration and source.duration / share),
+            "on_warning": warnings.append,
+        }
+        if transcriber:
+            options["on_progress"] = lambda done_s, total_s: show(share * total_s + (1 - share) * done_s, total_s)
+        meeting = await (partial(transcriber.diarize, engine) if transcriber else engine.diarize)(source, **options)
+        show(1, 1)
+    for warning in warnings:  # They come only now, or they would tear the bar.
+        log.warning("%s", warning.message)
     offset_s = source.offset
     meeting.add_words(Word(word.word, word.start + offset_s, word.end + offset_s) for word in words or ())
     if late := sum(word.start > meeting.duration and not word.speaker for word in meeting.words):

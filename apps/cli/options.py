@@ -54,7 +54,10 @@ _FLAGS: dict[str, tuple[str | None, str]] = {
     "keep_meetings": ("DAYS", "keep every meeting this long after its end (default: an hour)"),
     "max_archive_bytes": ("N", "store nothing new once the archive has this size (default: 50 GB)"),
     "asr_model": ("NAME|DIR", f"a Whisper size, repository or folder (default: {streamseg.Settings().asr_model})"),
-    "language": ("CODE", "the spoken language, such as en (default: detected)"),
+    "asr_device": ("auto|cpu|cuda[:N]", "where Whisper runs (default: auto, which follows --device)"),
+    "asr_url": ("URL", "send speech to this server of OpenAI's transcriptions; its key is STREAMSEG_ASR_KEY"),
+    "language": ("CODES", "the language, or those that may be spoken, such as en,es (default: any)"),
+    "vocabulary": ("TEXT", "names and terms to expect"),
 }
 _REPEATED = {"allow_origin", "allow_host", "audiosocket_allow"}
 
@@ -75,6 +78,10 @@ def add_settings(parser: argparse.ArgumentParser, *keys: str, title: str = "sett
 def add_engine(parser: argparse.ArgumentParser, *more: str) -> None:
     keys = "device", "hop", "latency", "embedder", "speakers", "max_speakers", "calibration", "models", "voices"
     add_settings(parser, *keys, *more, "threads", "whole_windows", "eager", "max_lag", title="engine")
+
+
+def add_transcribing(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, "asr_model", "asr_device", "asr_url", "language", "vocabulary", title="transcribing")
 
 
 def add_mqtt(parser: argparse.ArgumentParser) -> None:

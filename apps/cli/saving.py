@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Self
 
 import streamseg
-from streamseg.transcript.words import Word
 
 from .targets import check_targets, json_target
 
@@ -87,7 +86,7 @@ class Saver:
                     raise error
                 log.error("%s", error)
 
-    def add_words(self, words: Iterable[Word]) -> None:
+    def add_words(self, words: Iterable[streamseg.Word]) -> None:
         if self._file:
             self.recorder.add_words(words)
 

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|DIR",
         help="transcribe for clients that ask, with this Whisper size, repository or folder (default: none)",
     )
-    group.add_argument("--max-transcriptions", metavar="N", help="streams that a worker transcribes (default: 4)")
-    group.add_argument("--language", metavar="CODE", help="for clients that name none (default: detected)")
+    group.add_argument("--max-transcriptions", metavar="N", help="streams for each worker (default: by device)")
+    add_settings(parser, "asr_device", "asr_url", "language", "vocabulary", title="the recogniser")
     add_engine(parser, "revise")
     add_mqtt(parser)
 

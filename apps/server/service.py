@@ -42,7 +42,8 @@ class Service:
         self.peers = peers
         self.guard = Guard(settings)
         self.engine = Engine(settings)
-        self.recognition = Recognition(settings)
+        self.metrics = Metrics()
+        self.recognition = Recognition(settings, peers, self.metrics)
         self.greetings = PendingGreetings()
         self.backlog_total = BacklogTotal()
         self.subscriptions: set[Subscription] = set()
@@ -55,7 +56,6 @@ class Service:
         """Whether audio comes from each standing source that has not ended."""
         self.archive = Archive(settings)
         self.sink: MqttSink | None = None
-        self.metrics = Metrics()
         self.streams = StreamRegistry(
             self.engine, peers, self.recognition, self.archive, self.metrics, self.check_running
         )

@@ -265,13 +265,15 @@ class Engine:
         known: Known | None = None,
         people: People | None = None,
         on_audio: Callable[[float, Floats], None] | None = None,
+        on_channels: Callable[[float, Floats], None] | None = None,
         on_warning: OnWarning = _log_warning,
     ) -> Meeting:
         """Who spoke when in a whole recording. Running streams go first.
 
         `known` has a sample of one person for each name. For this call alone, they replace the stored voices.
         With the same `people` for several recordings, a person has one id in all of them.
-        `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work.
+        `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work. `on_channels` is
+        the same, but has a column for each split channel.
         """
         if speakers is min_speakers is max_speakers is None:
             speakers = self.settings.speakers
@@ -279,8 +281,15 @@ class Engine:
         if people:
             self._context.voices.require_embedder()
         source, gallery = _main_source(source, rate, known), await self._gallery(known, rate, on_warning)
-        scheduler = self._context.scheduler
-        return await diarize_source(source, counts, gallery, scheduler, on_audio, on_warning, people or People())
+
+        def tap(start_s: float, samples: Floats) -> None:
+            if on_audio:
+                on_audio(start_s, samples if samples.ndim == 1 else samples.mean(axis=1))
+            if on_channels:
+                on_channels(start_s, samples)
+
+        scheduler, on_piece = self._context.scheduler, tap if on_audio or on_channels else None
+        return await diarize_source(source, counts, gallery, scheduler, on_piece, on_warning, people or People())
 
     async def identify(
         self,

@@ -97,8 +97,6 @@ async def _observe(
                 gaps.append(Gap(start=seconds(position), end=seconds(position + piece.samples), reason=piece.reason))
                 position += piece.samples
             elif len(piece):
-                if on_audio:
-                    on_audio(seconds(position), piece if piece.ndim == 1 else piece.mean(axis=1))
                 if not inbox.begun and piece.ndim > 1 and piece.shape[1] > 1:
                     inbox.shape = piece.shape[1:]
                 fitted = (
@@ -108,6 +106,8 @@ async def _observe(
                     if piece.ndim == 1
                     else piece.mean(axis=1)
                 )
+                if on_audio:
+                    on_audio(seconds(position), fitted)
                 recording.add(fitted, position)
                 position += len(piece)
                 await pass_on(recording.most_hops)

@@ -70,6 +70,7 @@ class Run:
         self.newest_audio: Floats = np.zeros(1, np.float32)
         self.hop_time_s = 0.0
         self.on_audio: Callable[[float, Floats], None] | None = None
+        self.on_channels: Callable[[float, Floats], None] | None = None
         self.on_event: Callable[[Event], None] | None = None
         self.on_sent: Callable[[Event], None] | None = None
         """Called with each event before its readers get it."""
@@ -98,6 +99,10 @@ class Run:
     def finished(self) -> bool:
         """Whether its last event is out."""
         return self.state.ended
+
+    @property
+    def hop_s(self) -> float:
+        return seconds(self._hop_samples)
 
     @property
     def lag_s(self) -> float:
@@ -148,7 +153,7 @@ class Run:
         self.publish(
             StreamStarted(
                 time=time,
-                hop=seconds(self._hop_samples),
+                hop=self.hop_s,
                 latency=setup.latency_s,
                 device=setup.device,
                 embedder=setup.embedder,
@@ -182,6 +187,8 @@ class Run:
             if not len(piece := inbox.add(piece, now)):
                 return
             self.newest_audio, self._outage = piece, False
+            if self.on_channels:
+                self.on_channels(seconds(inbox.received - len(piece)), piece)
             if self.on_audio:
                 self.on_audio(seconds(inbox.received - len(piece)), piece.mean(axis=1) if inbox.shape else piece)
 
@@ -273,7 +280,7 @@ class Run:
         self._send(ended)
         self.queue.close()
         self._progress()
-        self.on_audio = self.on_event = self.on_progress = self.on_sent = None
+        self.on_audio = self.on_channels = self.on_event = self.on_progress = self.on_sent = None
 
     def _stamp(self, event: Event) -> Event:
         return replace(event, stream=self.name, run=self.id, seq=self._seq + 1)

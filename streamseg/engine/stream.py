@@ -20,7 +20,7 @@ from streamseg.errors import SettingsError, SourceError, StreamsegError
 from streamseg.meeting.events import Event, State
 from streamseg.sources.source import Source
 from streamseg.text import check_speaker_name
-from streamseg.timebase import SAMPLE_RATE, seconds
+from streamseg.timebase import SAMPLE_RATE, Floats, seconds
 from streamseg.voices.enrolment import check_enough
 from streamseg.voices.naming import KnownVoices
 
@@ -98,6 +98,11 @@ class Stream:
         """Seconds that the oldest waiting audio has waited, and `hop_time` on top. 0 if none waits."""
         since = self._run.inbox.waiting_since
         return 0.0 if since is None else time.monotonic() - since + self._run.hop_time_s
+
+    @property
+    def hop(self) -> float:
+        """Seconds of audio between two decisions."""
+        return self._run.hop_s
 
     @property
     def hop_time(self) -> float:
@@ -191,6 +196,10 @@ class Stream:
         self._flush()
         self._run.end(reason, time.monotonic())
         self._scheduler.mark_due(self._run)
+
+    def tap_channels(self, callback: Callable[[float, Floats], None]) -> None:
+        """From now on, call `callback` as `on_audio` is called, but with a column for each split channel."""
+        self._run.on_channels = callback
 
     def publish(self, event: Event) -> None:
         """Send an event of your own, such as a `Caption`, to every reader as the next of this run."""

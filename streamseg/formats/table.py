@@ -15,7 +15,7 @@ from streamseg.formats.passages import Passage, gap_text, gaps_summary, paragrap
 from streamseg.formats.view import MeetingView
 from streamseg.meeting.events import Caption, Gap
 from streamseg.text import printable
-from streamseg.transcript.cues import CueBuilder, word_parts
+from streamseg.transcript.cues import captions_of
 from streamseg.transcript.text import width
 
 
@@ -91,11 +91,7 @@ def _cell(text: str) -> str:
 
 def _subtitles(kind: type[Subtitles], meeting: MeetingView, title: str) -> str:
     writer, labels = kind(), meeting.labels
-    cues, captions = CueBuilder(name=labels.get), []
-    for word in meeting.words:
-        for part in word_parts(word):
-            captions += cues.add(part)
-    if captions := captions + cues.close():
+    if captions := captions_of(meeting.words, labels.get):
         starts = [*(caption.start for caption in captions[1:]), math.inf]
         return writer.header + "".join(map(writer.render, captions, starts))
     names = (

@@ -19,18 +19,17 @@ from streamseg.formats.meeting_file import Turn
 from streamseg.formats.passages import Passage, paragraphs
 from streamseg.formats.table import FORMATS, format_of
 from streamseg.formats.unknown_keys import UnknownKeys
-from streamseg.meeting.events import Gap, TurnEnded
+from streamseg.meeting.events import Gap, SpeakerNamed, StreamEnded, TurnEnded
 from streamseg.meeting.spans import assigned, find_words, joined_gaps, joined_turns, retimed
-from streamseg.meeting.timeline import Attribution, Timeline
+from streamseg.meeting.timeline import Timeline
 from streamseg.text import check_speaker_name, is_visible, printable
+from streamseg.transcript.speakers import CONTEXT_WORDS
 from streamseg.transcript.text import trimmed
 from streamseg.transcript.words import MAX_TIME_S, Word
 
 MAX_TITLE_CHARACTERS = 500
 MAX_CORRECTION_CHARACTERS = 10_000
 _LIKE_AN_ID = re.compile(r"[SN][0-9]{1,9}")
-_SENTENCE_ENDS = tuple(".!?。！？")
-_MOST_OVERLAPPED_WORDS = 5
 
 
 class Meeting:
@@ -58,6 +57,8 @@ class Meeting:
         self.duration = max([round(duration, 3), *(turn.end for turn in self.turns), *(gap.end for gap in self.gaps)])
         self.names = dict(names or {})
         self.words = list(words)
+        self.channels: dict[str, int] = {}
+        """If `diarize` has split the channels, the one that each speaker is on, from 1. The file does not keep it."""
         self.merged: dict[str, str] = {}
         self._unknown_keys: UnknownKeys | None = None
 
@@ -211,11 +212,20 @@ class Meeting:
 
     def add_words(self, words: Iterable[Any]) -> Self:
         """Append words, each to whoever spoke then. `word`, `start` and `end` may be keys or attributes."""
+        labelled = self.timeline().label(map(as_word, words), self.words[-CONTEXT_WORDS:])
+        self.words += [replace(word, speaker=who.speaker) for word, who in labelled]
+        return self
+
+    def timeline(self) -> Timeline:
+        """A `Timeline` of the turns and the names as they are now."""
         timeline = Timeline(MAX_TIME_S)
+        timeline.channels |= self.channels
         for turn in self.turns:
             timeline.add(TurnEnded(speaker=turn.speaker, start=turn.start, end=turn.end))
-        self.words += _with_speakers(timeline.label(map(as_word, words)))
-        return self
+        for speaker, name in self.names.items():
+            timeline.add(SpeakerNamed(speaker=speaker, name=name, score=1.0))
+        timeline.add(StreamEnded(duration=self.duration, reason="end", talk_time={}))
+        return timeline
 
     def to_json(self) -> bytes:
         """The meeting file."""
@@ -298,22 +308,6 @@ def as_word(item: Any) -> Word:
     except (KeyError, AttributeError, TypeError, ValueError):
         pass
     raise SettingsError(f"The word {item!r:.200} is not usable. Give it `word`, and `start` and `end` in seconds.")
-
-
-def _with_speakers(labelled: list[tuple[Word, Attribution]]) -> list[Word]:
-    """In overlap a word goes to whoever began first. But a sentence that begins there is the one's who finishes it."""
-    words = [replace(word, speaker=who.speaker) for word, who in labelled]
-    for first in range(1, len(words)):
-        if not words[first - 1].word.endswith(_SENTENCE_ENDS):
-            continue
-        for after in range(first + 1, min(first + _MOST_OVERLAPPED_WORDS + 1, len(words))):
-            if words[after - 1].word.endswith(_SENTENCE_ENDS):
-                break
-            if (speaker := words[after].speaker) != words[first].speaker:
-                if all(speaker in who.talk_time for _, who in labelled[first:after]):
-                    words[first:after] = [replace(word, speaker=speaker) for word in words[first:after]]
-                break
-    return words
 
 
 def _one_line(what: str, text: str, most: int) -> str:

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from streamseg.formats.meeting_file import Turn
 from streamseg.meeting.events import Event, Frames, Gap, Revised, StreamStarted
 from streamseg.meeting.meeting import Meeting, as_word
 from streamseg.meeting.timeline import Timeline
+from streamseg.transcript.speakers import CONTEXT_WORDS
 from streamseg.transcript.words import Word
 
 WORDS_PER_CALL = 100
@@ -60,8 +62,12 @@ class MeetingRecorder(Timeline):
             self._label_decided()
 
     def add_words(self, words: Iterable[Any]) -> None:
-        """Append words on the stream's clock, ahead of their audio or behind it."""
-        for word in map(as_word, words):
+        """Append words on the stream's clock, ahead of their audio or behind it.
+
+        With split channels, a word that has a `speaker` can go only to someone on that speaker's channel.
+        """
+        for item in words:
+            word = replace(as_word(item), speaker=getattr(item, "speaker", None) if self.channels else None)
             self._unlabelled.append(word)
             self._word_bytes += _WORD_OVERHEAD + len(word.word)
         while self._word_bytes > self._most_word_bytes:
@@ -86,7 +92,10 @@ class MeetingRecorder(Timeline):
             if start < at
         ]
         heard = [word for word in self._unlabelled if self.ended or word.start < at]
-        words = [*self._labelled, *(replace(word, speaker=who.speaker) for word, who in self.label(heard))]
+        words = [
+            *self._labelled,
+            *(replace(word, speaker=who.speaker) for word, who in self.label(heard, self._last_labelled())),
+        ]
         speakers = {id: id and self.resolve(id) for id in {word.speaker for word in words}}
         if offset or any(id != now for id, now in speakers.items()):
             words = [
@@ -103,11 +112,10 @@ class MeetingRecorder(Timeline):
             self._gaps.popleft()
 
     def _label_decided(self) -> None:
-        for _ in range(min(WORDS_PER_CALL, len(self._unlabelled))):
-            if self._unlabelled[0].end > self.decided:
-                return
-            ((word, who),) = self.label([self._unlabelled[0]])
-            if who.status == "undecided":
-                return
-            self._unlabelled.popleft()
-            self._labelled.append(replace(word, speaker=who.speaker))
+        if self._unlabelled and self._unlabelled[0].end <= self.decided:
+            for word, who in list(islice(self.settle(self._unlabelled, self._last_labelled()), WORDS_PER_CALL)):
+                self._unlabelled.popleft()
+                self._labelled.append(replace(word, speaker=who.speaker))
+
+    def _last_labelled(self) -> list[Word]:
+        return list(islice(reversed(self._labelled), CONTEXT_WORDS))[::-1]

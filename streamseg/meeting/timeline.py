@@ -4,11 +4,14 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from heapq import merge
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from streamseg.errors import SettingsError
 from streamseg.meeting.events import Event, Frames, Revised, SpeakerMerged, State, TurnEnded, TurnStarted
 from streamseg.meeting.state import StreamState
+from streamseg.transcript.speakers import ONSET_S, Evidence, SpeakerRule
 
 _AnyWord = TypeVar("_AnyWord")
 _SPEECH = 0.5
@@ -48,6 +51,8 @@ class Timeline:
 
     def _reset(self) -> None:
         self._edges: dict[str, list[float]] = {}  # per speaker, sorted: start, end, start, end, ...
+        self.channels: dict[str, int] = {}
+        """If the stream's channels are split, the one that each speaker is on, from 1."""
         self._state = StreamState()
         self._joined_s: float | None = None
         self._frames_end_s: float | None = None
@@ -82,6 +87,8 @@ class Timeline:
         match event:
             case Frames(final=True):
                 self._add_final_frames(event)
+            case TurnStarted(channel=int(channel)):
+                self.channels[self.resolve(event.speaker)] = channel
             case TurnEnded():
                 self._mark_heard(event.speaker, event.start, event.end)
             case Revised() if event.seq >= self._revised_seq:
@@ -98,12 +105,51 @@ class Timeline:
         """Who spoke from `start` to `end`, in seconds of the stream. Of equals, whoever began first is `speaker`."""
         return self._attribute(start, end, reach_s=0.0)
 
-    def label(self, words: Iterable[_AnyWord]) -> list[tuple[_AnyWord, Attribution]]:
-        """Each word with who said it. A word has `start` and `end`, as keys or as attributes.
+    def label(self, words: Iterable[_AnyWord], after: Iterable[Any] = ()) -> list[tuple[_AnyWord, Attribution]]:
+        """Each word with who said it. A word has `start`, `end` and perhaps `word`, as keys or as attributes.
 
-        Recognisers' times are rough, so a word that falls in silence goes to the nearest speech within a second.
+        Recognisers' times are rough, so a word that falls in silence goes to the nearest speech within a second, and
+        a sentence is split between two people only for good cause. `after` are the labelled words before these.
         """
-        return [(word, self._attribute(*_times(word), reach_s=_WORD_REACH_S)) for word in words]
+        rule, waiting = self._rule(after), deque[tuple[_AnyWord, Attribution]]()
+        labelled: list[tuple[_AnyWord, Attribution]] = []
+
+        def take(speakers: Iterable[str | None]) -> None:
+            is_guess = any(who.status == "undecided" for _, who in waiting)
+            labelled.extend(self._said_by(speaker, *waiting.popleft(), is_guess) for speaker in speakers)
+
+        for word in words:
+            evidence, who, channel = self._evidence(word)
+            waiting.append((word, who))
+            take(rule.add(evidence, partial(self._is_on, channel)))
+        take(rule.finish())
+        return labelled
+
+    def settle(self, words: Iterable[_AnyWord], after: Iterable[Any] = ()) -> Iterator[tuple[_AnyWord, Attribution]]:
+        """As `label`, but only the first words, whose speakers neither more audio nor further words can change."""
+        rule, waiting = self._rule(after), deque[tuple[_AnyWord, Attribution]]()
+        for word in words:
+            evidence, who, channel = self._evidence(word)
+            if who.status == "undecided" or (evidence.start + ONSET_S > self.decided and not self.ended):
+                return
+            waiting.append((word, who))
+            for speaker in rule.add(evidence, partial(self._is_on, channel)):
+                yield self._said_by(speaker, *waiting.popleft(), False)
+
+    def speech(self, start: float, channel: int | None = None) -> Iterator[tuple[float, float, str]]:
+        """The start, end and speaker of each turn from `start` on, provisional ones too, in the order of the starts."""
+
+        def turns(speaker: str, edges: list[float]) -> Iterator[tuple[float, float, str]]:
+            for index in range(bisect_right(edges, start) // 2 * 2, len(edges), 2):
+                yield edges[index], edges[index + 1], speaker
+
+        final = [turns(id, edges) for id, edges in self._edges.items() if edges and edges[-1] > start]
+        newest = sorted(
+            (began, stopped, id)
+            for id, began, stopped in self._open_spans(math.inf)
+            if channel is None or id in self.channels  # A newcomer's channel is known from their first turn on.
+        )
+        return (turn for turn in merge(*final, newest) if self._is_on(channel, turn[2]))
 
     def talk_change(self, revised: Revised) -> dict[str, float]:
         """The seconds that each speaker would gain or lose by a revision that has not been added yet."""
@@ -180,6 +226,10 @@ class Timeline:
         for speaker, edges in self._edges.items():
             for index in range(bisect_left(edges, start) // 2 * 2, bisect_right(edges, end), 2):
                 yield speaker, edges[index], edges[index + 1]
+        yield from self._open_spans(end)
+
+    def _open_spans(self, end: float) -> Iterator[tuple[str, float, float]]:
+        """The speech that only open turns and provisional frames tell of, if it may begin before `end`."""
         provisional = self._state.provisional
         if self._frames_end_s is None:
             for speaker, began in self._state.turns.items():
@@ -191,13 +241,44 @@ class Timeline:
                 if stopped > self.decided:
                     yield self.resolve(speaker), max(began, self.decided), stopped
 
-    def _attribute(self, start: float, end: float, reach_s: float) -> Attribution:
+    def _is_on(self, channel: int | None, speaker: str) -> bool:
+        return channel is None or self.channels.get(speaker, channel) == channel
+
+    def _rule(self, after: Iterable[Any]) -> SpeakerRule:
+        return SpeakerRule(
+            Evidence(word.word, word.start, word.end, {self.resolve(word.speaker): 1.0} if word.speaker else {})
+            for word in after
+        )
+
+    def _evidence(self, word: Any) -> tuple[Evidence, Attribution, int | None]:
+        """With split channels, a word that comes with a speaker stays on that speaker's channel."""
+        (start, end), hint = _times(word), _field(word, "speaker")
+        channel = self.channels.get(self.resolve(hint)) if isinstance(hint, str) else None
+        who = self._attribute(start, end, _WORD_REACH_S, channel)
+        fits = {speaker: talk_s / who.talk_time[who.speaker or ""] for speaker, talk_s in who.talk_time.items()}
+        starters = [
+            speaker
+            for speaker, began, _ in self._spans(start - ONSET_S, start + ONSET_S)
+            if abs(began - start) < ONSET_S and self._is_on(channel, speaker)
+        ]
+        fits = fits or ({who.speaker: 1.0} if who.speaker else {})
+        return Evidence(str(_field(word, "word") or ""), start, end, fits, starters), who, channel
+
+    def _said_by(
+        self, speaker: str | None, word: _AnyWord, who: Attribution, is_guess: bool
+    ) -> tuple[_AnyWord, Attribution]:
+        status = "undecided" if is_guess and who.status == "decided" else who.status
+        return word, Attribution(speaker, speaker and self._state.names.get(speaker), status, who.talk_time)
+
+    def _attribute(self, start: float, end: float, reach_s: float, channel: int | None = None) -> Attribution:
         if not start <= end:  # NaN fails too
             raise SettingsError(f"The span from {start} to {end} is not usable. Give seconds, the earlier time first.")
         talk: dict[str, float] = {}
         since: dict[str, float] = {}
         nearest: list[tuple[float, float, str]] = []
         for speaker, began, stopped in self._spans(start - reach_s, end + reach_s):
+            if not self._is_on(channel, speaker):
+                continue
             shared_s = min(end, stopped) - max(start, began)
             if shared_s > _TOUCH_S:
                 talk[speaker] = talk.get(speaker, 0.0) + shared_s
@@ -239,6 +320,10 @@ def _speech(frames: Frames) -> Iterator[tuple[str, float, float]]:
             elif first is not None:
                 yield speaker, frames.start + first * frames.step, min(frames.start + index * frames.step, frames.end)
                 first = None
+
+
+def _field(word: Any, key: str) -> Any:
+    return word.get(key) if isinstance(word, Mapping) else getattr(word, key, None)
 
 
 def _times(word: Any) -> tuple[float, float]:

@@ -1,8 +1,8 @@
 """Events and timed words in, captions out. No I/O and no clock."""
 
 import math
-import re
 from bisect import insort
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -11,8 +11,18 @@ from msgspec.structs import replace
 
 from streamseg.errors import SettingsError
 from streamseg.meeting.events import Caption, Event
-from streamseg.meeting.timeline import Timeline
-from streamseg.transcript.text import cut, ends_sentence, is_closing, join_words, needs_dictionary, split_words, width
+from streamseg.meeting.timeline import Attribution, Timeline
+from streamseg.transcript.speakers import CONTEXT_WORDS
+from streamseg.transcript.text import (
+    cut,
+    ends_phrase,
+    ends_sentence,
+    is_closing,
+    join_words,
+    needs_dictionary,
+    split_words,
+    width,
+)
 from streamseg.transcript.words import RecognisedWord, Word
 
 LINE_COLUMNS = 42
@@ -26,7 +36,6 @@ _Word = TypeVar("_Word", bound=Word)
 _SENTENCE_COLUMNS = 20  # a shorter sentence shares its cue with the next
 _CLAUSE_COLUMNS = 44
 _NAME_COLUMNS = 6
-_CLAUSE_END = re.compile(r"[,;:、，；：،]$")
 
 
 class _Cue(NamedTuple):
@@ -83,6 +92,12 @@ class CueBuilder:
         return [Caption(start=start, end=end, speaker=speaker, name=name, text=cue.text, language=language)]
 
 
+def captions_of(words: Iterable[Word], name: Callable[[str], str | None]) -> list[Caption]:
+    """The captions of words that have their speakers. `name` gives a speaker's name."""
+    cues = CueBuilder(name)
+    return [caption for word in words for part in word_parts(word) for caption in cues.add(part)] + cues.close()
+
+
 class Captioner:
     """Builds the captions of one run of a stream. Every method returns the captions that became complete.
 
@@ -100,6 +115,7 @@ class Captioner:
         self.timeline = Timeline(history_s)
         self._hold_s = hold_s
         self._waiting: list[Word] = []
+        self._placed: deque[Word] = deque(maxlen=CONTEXT_WORDS)
         self._cues = CueBuilder(self.timeline.name, self.timeline.resolve)
         self._release_s = math.inf  # when the timeline gets here, the open cue waits no longer for more words
 
@@ -151,19 +167,25 @@ class Captioner:
 
     def advance(self) -> list[Caption]:
         captions: list[Caption] = []
-        placed, self.behind = 0, False
-        for word in self._waiting:
-            if placed >= self._words_per_call:
-                self.behind = True
-                break
-            cue = self._cues.cue
-            if cue and word.start - cue.end > PAUSE_S and not is_closing(word.word):
-                captions += self._cues.close()  # whoever says it, this word opens another cue
-            ((_, who),) = self.timeline.label([word])
-            if who.status == "undecided":
-                break
-            captions += self._cues.add(replace(word, speaker=who.speaker))
-            placed += 1
+        timeline, placed = self.timeline, 0
+        is_due = timeline.ended or timeline.decided >= self._release_s
+
+        def place(labelled: Iterable[tuple[Word, Attribution]]) -> None:
+            nonlocal placed
+            for word, who in labelled:
+                if placed >= self._words_per_call or who.status == "undecided":
+                    return
+                self._placed.append(replace(word, speaker=who.speaker))
+                captions.extend(self._cues.add(self._placed[-1]))
+                placed += 1
+
+        place(timeline.settle(self._waiting, self._placed))
+        if is_due and len(self._waiting) - placed <= CONTEXT_WORDS:  # No further words are expected to settle these.
+            place(timeline.label(self._waiting[placed:], self._placed))
+        self.behind = placed >= self._words_per_call and placed < len(self._waiting)
+        cue, word = self._cues.cue, next(iter(self._waiting[placed : placed + 1]), None)
+        if cue and word and word.start - cue.end > PAUSE_S and not is_closing(word.word):
+            captions += self._cues.close()  # Whoever says it, this word opens another cue.
         del self._waiting[:placed]
         if not self._waiting and self.timeline.decided >= self._release_s:
             captions += self._cues.close()
@@ -180,9 +202,7 @@ def _most_columns(text: str) -> int:
 
 
 def _ends_thought(text: str) -> bool:
-    if ends_sentence(text):
-        return width(text) >= _SENTENCE_COLUMNS
-    return width(text) >= _CLAUSE_COLUMNS and bool(_CLAUSE_END.search(text))
+    return ends_phrase(text) and width(text) >= (_SENTENCE_COLUMNS if ends_sentence(text) else _CLAUSE_COLUMNS)
 
 
 def word_parts(word: _Word) -> Iterator[_Word]:

@@ -22,6 +22,7 @@ _NO_SPACE = re.compile(
 _WORD = re.compile(r"\s?\S+")
 _CLOSING = re.compile(r"[.,!?;:…،؟।\u3001\u3002\u300d\u300f\uff01\uff09\uff0c\uff1a\uff1b\uff1f]+")
 _SENTENCE_END = re.compile(r"[.!?…。！？؟।][\"'”’»」』)]*$")
+_CLAUSE_END = re.compile(r"[,;:、，；：،]$")
 _ABBREVIATION = re.compile(r"(?:^| )(?:Mrs?|Ms|Dr|Prof|St|vs|(?:\w\.)*[A-Z]|(?:\w\.)+\w)\.$")
 _STARTS_SYLLABLE = "เแโใไເແໂໃໄ\u17d2"  # Thai's and Lao's leading vowels, and Khmer's sign for a subscript letter.
 _ENDS_SYLLABLE = "ะาำๅๆະາຳໆ"
@@ -35,6 +36,11 @@ def is_closing(text: str) -> bool:
 def ends_sentence(text: str) -> bool:
     """Whether `text` ends with a sentence's last mark. The full stop of an abbreviation or an initial is not one."""
     return bool(_SENTENCE_END.search(text)) and not _ABBREVIATION.search(text)
+
+
+def ends_phrase(text: str) -> bool:
+    """Whether `text` ends a sentence or a clause."""
+    return ends_sentence(text) or bool(_CLAUSE_END.search(text))
 
 
 def is_unspaced(character: str) -> bool:

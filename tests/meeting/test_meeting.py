@@ -123,7 +123,8 @@ def test_a_sentence_that_starts_in_overlap_belongs_to_the_one_who_finishes_it():
         return "".join(w.speaker[1] for w in Meeting(9, [Turn("S1", 0, 4), Turn("S2", 2, 6)]).add_words(words).words)
 
     assert speakers("It fell. I can mend it.") == "112222"
-    assert speakers("It fell. Yes again. Mend it.") == "111122"
+    assert speakers("It fell. Oh no. Mend it.") == "112222"  # S2 begins just as that sentence does.
+    assert speakers("It fell down. Again. Mend it.") == "111122"
     assert speakers("Oh. It fell down I see.") == "111122"
 
 

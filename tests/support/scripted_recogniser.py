@@ -3,14 +3,14 @@
 The word from 1.5 s to 2 s is "W3.", however the audio is cut, so a test can tell that none is lost or repeated.
 """
 
+import asyncio
 import math
 import threading
 
 import numpy as np
 from msgspec.structs import replace
 
-from streamseg import SettingsError
-from streamseg.transcript.words import RecognisedWord
+from streamseg import RecognisedWord
 
 WORD_S = 0.5
 
@@ -20,21 +20,22 @@ def words_between(start_s, end_s):
 
 
 class ScriptedRecogniser:
-    """Hold `busy` to stall it. `calls` has the start and end of each call's audio."""
+    """Hold `busy` to stall it. `calls` has the start and end of each call's audio, and `requests` all of each."""
 
-    language = "en"
+    device, languages, slots, capacity = "cpu", ("en", "es", "no", "tl"), 1, 4
 
     def __init__(self):
-        self.busy, self.calls = threading.Lock(), []
+        self.busy, self.calls, self.requests = threading.Lock(), [], []
 
-    def for_language(self, language):
-        if language and not language.startswith(("en", "auto")):
-            raise SettingsError(f"The speech model has no language {language!r}. Give one of: en.")
-        return self
+    async def transcribe(self, request):
+        """A draft is in lower case, so that a test can tell if one of its words becomes final."""
+        self.requests.append(request)
+        language, spell = (*request.hints.languages, "en")[0], str.lower if request.draft else str
+        words = await asyncio.to_thread(self.hear, request.utterance)
+        return [replace(word, word=spell(word.word), language=language) for word in words]
 
-    def draft(self, utterance):
-        """In lower case, so that a test can tell if a draft's word becomes final."""
-        return [replace(word, word=word.word.lower()) for word in self.hear(utterance)]
+    async def close(self):
+        pass
 
     def hear(self, utterance):
         with self.busy:
@@ -43,13 +44,17 @@ class ScriptedRecogniser:
         for number in range(math.floor(utterance.start / WORD_S), math.ceil(utterance.end / WORD_S)):
             start_s, end_s = max(number * WORD_S, utterance.start), min((number + 1) * WORD_S, utterance.end)
             samples = utterance.after(start_s).samples[: round((end_s - start_s) * 16000)]
-            if np.count_nonzero(np.abs(samples) > 0.01) > 0.4 * WORD_S * 16000:
+            if np.count_nonzero(np.abs(samples) > 0.01) > 0.48 * WORD_S * 16000:
                 words.append(RecognisedWord(f" W{number}.", start_s, end_s, confidence=0.9))
         return words
 
 
 def script_the_servers_recogniser(monkeypatch):
-    """Every server of this process that is given a `server_asr_model` gets the one that this returns."""
+    """Every `Transcriber` of this process, such as that of a server with a `server_asr_model`, gets this one."""
     recogniser = ScriptedRecogniser()
-    monkeypatch.setattr("streamseg.apps.server.streams.recognition.Recogniser", lambda *_: recogniser)
+
+    async def open_recogniser(_):
+        return recogniser
+
+    monkeypatch.setattr("streamseg.transcript.transcriber.open_recogniser", open_recogniser)
     return recogniser

@@ -7,6 +7,7 @@ from prometheus_client.core import Metric
 from prometheus_client.parser import text_string_to_metric_families
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_DELAYS = (0.5, 1, 1.5, 2, 3, 5, 10, 20, 30, 60)
 _SIZES = tuple(2**power for power in range(13))
 
 
@@ -18,6 +19,9 @@ class Metrics:
         self._hop = Histogram("streamseg_hop_seconds", "Time to decide one batch", buckets=_SECONDS, registry=registry)
         self._lag = Histogram(
             "streamseg_lag_seconds", "From a batch's oldest hop to its events", buckets=_SECONDS, registry=registry
+        )
+        self.caption_delay = Histogram(
+            "streamseg_caption_delay_seconds", "From a last word to its caption", buckets=_DELAYS, registry=registry
         )
         self._batch = Histogram("streamseg_batch_size", "Windows in one batch", buckets=_SIZES, registry=registry)
         self._clips = Counter("streamseg_clips", "Voiceprints computed", registry=registry)

@@ -29,6 +29,7 @@ class Count(IntEnum):
     OVERLOADED = 4
     STREAMS_BEHIND = 5
     AT_CAPACITY = 6
+    CAPTIONS_LATE = 7
 
 
 class Peers:

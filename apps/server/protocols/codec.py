@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from streamseg import AudioFormat, Event, encode_event
+from streamseg import AudioFormat, Event, Report, encode_event
 
-from ..streams.transcription import Report, Transcribe
+from ..streams.recognition import Transcribe
 from .messages import Relabel, Words
 
 SLICE_BYTES = 1 << 16

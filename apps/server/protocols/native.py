@@ -9,8 +9,8 @@ from ..process.relay import relay
 from ..service import Service
 from ..streams.connection import Connection
 from ..streams.producer import Producer
+from ..streams.recognition import Transcribe
 from ..streams.temporary_names import is_temporary
-from ..streams.transcription import Transcribe
 from . import messages
 from .codec import SLICE_BYTES, Audio, Codec, Command, KeepAlive, Start, Stop
 from .format_checks import HEAD_BYTES, container_warning, query_warnings
@@ -18,7 +18,7 @@ from .query import checked_name, query_of, query_values
 
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
 _TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
-_CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool}
+_CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool, "drafts": bool}
 _STORING = {"keep": bool, "record": bool}
 
 
@@ -70,7 +70,10 @@ def _start(name: str, connection: Connection, service: Service) -> Start:
         raise Refusal.of("query", error) from None
     after = given.get("after", -1) if "resume" in given else None
     key = given.get("resume") or secrets.token_urlsafe(18)
-    transcribe = Transcribe(service.recognition.recogniser(query.get("language"))) if given.get("captions") else None
+    transcribe = None
+    if given.get("captions") or given.get("drafts"):
+        hints = service.recognition.hints(query.get("language"), query.get("vocabulary"))
+        transcribe = Transcribe(hints, given.get("drafts", False), captions=True)
     live, warnings = given.get("live", False), query_warnings(query)
     storing = query_values(query, _STORING)
     return Start([name], format, live, tuning, key, after, warnings, transcribe, is_temporary(name), **storing)

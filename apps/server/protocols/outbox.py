@@ -3,10 +3,11 @@
 import asyncio
 from functools import partial
 
+from streamseg import Report
+
 from ..admission.refusal import Refusal
 from ..streams.connection import Connection, first_of
 from ..streams.session import ServedStream
-from ..streams.transcription import Report
 from .codec import Codec
 
 MAX_UNSENT = 8192

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from streamseg import Loss, Meeting, SettingsError, Source, StreamWarning, Word
+from streamseg import Loss, Meeting, SettingsError, Source, StreamWarning
 
 from ..admission.refusal import Refusal
 from ..archive.documents import timestamp
@@ -67,9 +68,9 @@ class _Upload:
             raise Refusal("query", "progress=1 ends with the meeting file.", "Leave out format.")
         self._counts, self._audio = query_values(query, _COUNTS), query_values(query, _AUDIO)
         self._service, self._warn = service, warnings_of(request).add
-        self._recogniser = (
-            service.recognition.recogniser(query.get("language")) if self.switches.get("captions") else None
-        )
+        self._hints = None
+        if self.switches.get("captions"):
+            self._hints = service.recognition.hints(query.get("language"), query.get("vocabulary"))
         try:
             self._title = Meeting().set_title(query.get("title")).title
         except SettingsError as error:
@@ -95,13 +96,9 @@ class _Upload:
             self._report("diarizing", start_s + len(samples) / RATE, source.duration)
 
         self._report("diarizing", 0.0, None)
-        if self._recogniser:
-            words: list[Word] = []
-            meeting = await transcribe(
-                self._service, source, self._recogniser, words.extend, self._warn, **self._counts
-            )
-            meeting.words = [Word(word.word.strip(), word.start, word.end, word.speaker) for word in words]
-            return meeting
+        if self._hints is not None:
+            watching = {"on_audio": on_audio, "on_progress": partial(self._report, "transcribing")}
+            return await transcribe(self._service, source, self._hints, None, self._warn, **self._counts | watching)
         return await self._service.engine.diarize(source, **self._counts, on_audio=on_audio, on_warning=self._warn)
 
     async def _store(self, meeting: Meeting, path: Path) -> str | None:

@@ -32,6 +32,7 @@ def own_metrics(service: Service) -> bytes:
         GaugeMetricFamily("streamseg_streams_behind", "Live streams that are decided late", service.overload.behind),
         GaugeMetricFamily("streamseg_overloaded", "Workers that refuse streams", service.overload.since is not None),
         GaugeMetricFamily("streamseg_transcriptions", "Streams being transcribed", service.recognition.streams),
+        GaugeMetricFamily("streamseg_captions_late", "Streams whose captions are late", service.recognition.late),
         GaugeMetricFamily("streamseg_streams_away", "Streams whose producer may yet resume", len(service.streams.away)),
         GaugeMetricFamily("streamseg_subscribers", "Clients on /v1/events", service.subscribers),
         CounterMetricFamily(
@@ -62,6 +63,7 @@ async def health(service: Service, _: Request) -> Response:
     report["at_capacity"] = service.peers.total(Count.AT_CAPACITY) > 0
     report["archive_full"] = service.archive.trouble is not None
     report["streams_behind"] = service.peers.total(Count.STREAMS_BEHIND)
+    report["captions_late"] = service.peers.total(Count.CAPTIONS_LATE)
     if sources := service.peers.total(Count.SOURCES):  # no names, as this route needs no token
         report |= {"sources": sources, "sources_down": service.peers.total(Count.SOURCES_DOWN)}
     return JSONResponse(report, 200 if status == "ok" else 503)

@@ -4,16 +4,26 @@ All streams share one loop, so words are handled a few milliseconds' worth at a 
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
-from streamseg import Caption, Captioner, Event, SettingsError, Stream, StreamEnded, StreamWarning
+from streamseg import (
+    Caption,
+    Captioner,
+    Event,
+    RecognisedWord,
+    Report,
+    SettingsError,
+    Stream,
+    StreamEnded,
+    StreamWarning,
+    Transcript,
+    TranscriptCaptioner,
+)
 from streamseg.transcript.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 
-from ...captions.dictation import Transcript
 from ..archive.record import Record
-from .transcription import Report
 
 HOLD_S = 1.5
 """How long an unfinished caption waits for more words when no audio comes to move the stream's own clock."""
@@ -57,17 +67,6 @@ class StreamCaptions:
             self._hold.cancel()
         self._hold = asyncio.get_running_loop().call_later(HOLD_S, lambda: self._publish(self._captioner.flush()))
 
-    def add_report(self, report: Report) -> None:
-        """Take the next of what the server's own recogniser has to say."""
-        if isinstance(report, StreamWarning):
-            self._stream.publish(report)
-        elif isinstance(report, Transcript) and report.final:
-            words = report.words
-            self._publish(self._captioner.add_words(words))
-            self._recorder.add_words(words)
-            if report.silence_s or report.flushed:
-                self._publish(self._captioner.flush())
-
     def _publish(self, captions: list[Caption]) -> None:
         if self._captioner.behind and not self._next_turn and not self._captioner.timeline.ended:
             self._next_turn = asyncio.get_running_loop().call_soon(self._catch_up)
@@ -88,6 +87,20 @@ class StreamCaptions:
             self._publish(captioner.flush())
             message = f"{lost} words still waited at the end, and got no caption. Send words as their audio goes."
             self._stream.publish(StreamWarning(code="words_dropped", message=message))
+
+
+def caption_publisher(stream: Stream, add_words: Callable[[list[RecognisedWord]], None]) -> Callable[[Report], None]:
+    """A reader for the stream's transcription. It publishes captions and drafts, and passes on the final words."""
+    captioner = TranscriptCaptioner()
+
+    def publish(report: Report) -> None:
+        if isinstance(report, Transcript):
+            if report.final:
+                add_words(report.words)
+            for event in captioner.add(report):
+                stream.publish(event)
+
+    return publish
 
 
 async def _parse(data: msgspec.Raw) -> list[Word]:

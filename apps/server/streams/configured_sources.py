@@ -34,6 +34,7 @@ from ..archive.sound import RATE
 from ..protocols.codec import Start
 from ..service import Service
 from .connection import first_of
+from .recognition import Transcribe
 from .registry import CONFIGURED
 
 FIRST_RETRY_S = 0.5
@@ -77,7 +78,12 @@ class _ConfiguredSource:
         table = self._table
         tuning = {key: getattr(table, key) for key in ("hop", "latency", "max_speakers", "speakers")}
         start = Start([table.name], live=_TableSource(table).live, tuning=tuning, keep=table.keep, record=table.record)
+        if table.captions or table.drafts:
+            hints = self._service.recognition.hints(table.language, table.vocabulary)
+            start.transcribe = Transcribe(hints, table.drafts, captions=True)
         self._served = served = await self._service.streams.open(table.name, start, CONFIGURED)
+        if served.transcription:
+            served.transcription.skips = True  # Nothing can make a source wait for the recogniser.
         self._started_at = self._spoken_at = time.monotonic()
         self._has_speech = False
         self._on_event, served.on_event = served.on_event, self._watch

@@ -182,7 +182,7 @@ class Producer:
             case Warn(code, message):
                 self._tracks[0].stream.warn(code, message)
             case Flush(track) if transcription := self._tracks[track].transcription:
-                transcription.flush(answered=True)
+                transcription.flush(self._tracks[track].stream.received, answered=True)
             case Reply(text):
                 self._outbox.add(text)
             case Name() | Unname() | Remember() | Merge():

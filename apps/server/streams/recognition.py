@@ -1,68 +1,116 @@
-"""The server's one recogniser, which its streams and uploads use in turn."""
+"""The server's one transcriber, and the limit on the streams that use it. Each worker process has its own."""
 
-import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator
+from functools import partial
+from typing import NamedTuple
 
-from streamseg import Settings, SettingsError, StreamsegError
-from streamseg.transcript.words import RecognisedWord
+from msgspec.structs import replace
 
-from ...captions.recogniser import Recogniser
-from ...captions.transcriber import recogniser_thread
-from ...captions.utterances import Utterance
+from streamseg import (
+    Hints,
+    Report,
+    Settings,
+    SettingsError,
+    Stream,
+    StreamWarning,
+    Transcriber,
+    Transcript,
+    Transcription,
+)
+
 from ..admission.refusal import Refusal
+from ..process.metrics import Metrics
+from ..process.peers import Count, Peers
 
-NO_MODEL = "This server does not transcribe. Start it with --asr-model NAME, such as --asr-model tiny."
+logger = logging.getLogger("streamseg.server")
+
+
+class Transcribe(NamedTuple):
+    """What a stream asks of the transcriber."""
+
+    hints: Hints
+    drafts: bool = False
+    captions: bool = False
+    """Whether the words go to all readers as events and into the meeting, rather than to one client alone."""
 
 
 class Recognition:
-    """It runs on a thread that gives way to the hops. Each worker process has its own."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.streams = 0
-        """How many are being transcribed."""
-        self.turn = asyncio.Lock()
-        """Held for each call. Nobody waits for more than one, so all get equal shares."""
-        self.upload_turn = asyncio.Lock()
-        """An upload takes this first, so that all uploads together get one stream's share."""
-        self._settings = settings
-        self._thread = recogniser_thread()
-        self._recogniser: Recogniser | None = None
+    def __init__(self, settings: Settings, peers: Peers, metrics: Metrics) -> None:
+        self._settings, self._peers, self._metrics = settings, peers, metrics
+        self._transcriber: Transcriber | None = None
+        self._running: set[Transcription] = set()
 
     @property
     def available(self) -> bool:
-        return self._recogniser is not None
+        return self._transcriber is not None
+
+    @property
+    def transcriber(self) -> Transcriber:
+        if self._transcriber is None:
+            remedy = "Start it with --asr-model NAME, such as --asr-model tiny."
+            raise Refusal("model", "This server does not transcribe.", remedy)
+        return self._transcriber
+
+    @property
+    def limit(self) -> int:
+        return self._settings.max_transcriptions or self.transcriber.capacity
+
+    @property
+    def streams(self) -> int:
+        """How many are being transcribed. Each split channel counts."""
+        return sum(each.channels for each in self._running)
+
+    @property
+    def late(self) -> int:
+        return sum(each.is_late for each in self._running)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        settings = self._settings
-        try:
-            if settings.server_asr_model:
-                options = settings.server_asr_model, settings.language, settings.threads, settings.models
-                self._recogniser = await asyncio.get_running_loop().run_in_executor(self._thread, Recogniser, *options)
+        settings, model = self._settings, self._settings.server_asr_model
+        async with contextlib.AsyncExitStack() as stack:
+            if model or settings.asr_url:
+                transcriber = Transcriber(replace(settings, asr_model=model or settings.asr_model))
+                self._transcriber = await stack.enter_async_context(transcriber)
+                logger.info("Transcribing up to %d streams (%s)", self.limit, transcriber.device)
             yield
-        finally:
-            self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def recogniser(self, language: str | None = None) -> Recogniser:
-        """For one client, as each has its own language. Without one it is the server's, or else detected."""
-        if self._recogniser is None:
-            raise Refusal("model", NO_MODEL)
+    def hints(self, language: str | None = None, vocabulary: str | None = None) -> Hints:
+        """What one client expects. What it does not give is the server's."""
         try:
-            return self._recogniser.for_language(language or self._settings.language)
+            return self.transcriber.hints(language, vocabulary)
         except SettingsError as error:
             raise Refusal.of("query", error) from None
 
-    def check_room(self, streams: int) -> None:
-        if streams > (limit := self._settings.max_transcriptions):
-            raise Refusal("query", f"Each channel is a transcription, and max_transcriptions is {limit}. Send fewer.")
-        if self.streams + streams > limit:
-            raise Refusal("full", f"The server is full: max_transcriptions is {limit}. Try again later.")
+    def check_room(self, streams: int, instead_of: Transcription | None = None) -> None:
+        if streams > (limit := self.limit):
+            raise Refusal(
+                "query", f"Each channel is a transcription, and max_transcriptions is {limit}.", "Send fewer."
+            )
+        if self.streams + streams - (instead_of.channels if instead_of else 0) > limit:
+            raise Refusal("full", f"The server is full: max_transcriptions is {limit}.", "Try again later.")
 
-    async def hear(self, recogniser: Recogniser, utterance: Utterance, *, draft: bool = False) -> list[RecognisedWord]:
-        """Call it while holding `turn`."""
-        hear = recogniser.draft if draft else recogniser.hear
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, hear, utterance)
-        except (RuntimeError, ValueError, MemoryError) as error:
-            raise StreamsegError(f"The recogniser failed at {utterance.start:.1f} s: {error}.") from error
+    def start(self, stream: Stream, wanted: Transcribe) -> Transcription:
+        """It counts towards the limit until it is given to `end`."""
+        transcription = self.transcriber.follow(stream, wanted.hints, drafts=wanted.drafts)
+        transcription.readers.append(partial(self._observe, stream))
+        transcription.on_late = self._count_late
+        self._running.add(transcription)
+        return transcription
+
+    def end(self, transcription: Transcription) -> None:
+        transcription.close()
+        self._running.remove(transcription)
+        if transcription.is_late:
+            self._count_late()
+
+    def _observe(self, stream: Stream, report: Report) -> None:
+        if isinstance(report, StreamWarning):
+            logger.warning("Stream %s: %s", stream.name, report.message)
+            stream.publish(report)
+        elif isinstance(report, Transcript) and report.final and report.words:
+            self._metrics.caption_delay.observe(max(0.0, stream.received - report.words[-1].end))
+
+    def _count_late(self) -> None:
+        self._peers.set_count(Count.CAPTIONS_LATE, self.late)

@@ -17,10 +17,10 @@ from ..archive.archive import Archive
 from ..process.metrics import Metrics
 from ..process.peers import Count, Peers
 from ..protocols.codec import Codec, Start
+from .captions import caption_publisher
 from .connection import Connection
 from .recognition import Recognition
 from .session import ServedStream
-from .transcription import Transcription
 
 UNSENT_EVENTS = 16_384
 """This leaves room for a producer that sends half an hour of audio before it reads anything."""
@@ -79,10 +79,11 @@ class StreamRegistry(Mapping[str, ServedStream]):
             if start.live:
                 self.overload.check_live(demand, instead_of=old)
         if start.transcribe:
-            self._recognition.check_room(0 if old and old.transcription else 1)
+            self._recognition.check_room(demand.channels, instead_of=old.transcription if old else None)
         while leaving := self._make_room(name, demand.channels):
             await leaving.finished.wait()
-        transcription = Transcription(self._recognition, start.transcribe) if start.transcribe else None
+        if start.transcribe:
+            self._recognition.check_room(demand.channels)
         if not self._peers.claim(name):
             raise _in_use(name)
         events = self._engine.subscribe(name, limit=UNSENT_EVENTS) if sends_events else None
@@ -99,6 +100,9 @@ class StreamRegistry(Mapping[str, ServedStream]):
             raise Refusal.of("query", error) from None
         stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
         record = self._archive.start(stream, stored=start.stored, keep=start.keep, sound=start.record)
+        transcription = self._recognition.start(stream, start.transcribe) if start.transcribe else None
+        if transcription and start.transcribe and start.transcribe.captions:
+            transcription.readers.append(caption_publisher(stream, record.add_words))
         served = self._running[name] = ServedStream(stream, format, demand, start.key, events, record, transcription)
         stream.on_event = functools.partial(self._see, served)
         if start.key:
@@ -115,6 +119,8 @@ class StreamRegistry(Mapping[str, ServedStream]):
         if (more := channels - served.demand.channels) > 0:
             if self._peers.total(Count.STREAMS) + more > self._settings.max_streams:
                 raise self._full(channels)
+            if served.transcription:
+                self._recognition.check_room(channels, instead_of=served.transcription)
             if served.stream.live:
                 self.overload.check_live(served.demand._replace(channels=channels), instead_of=served)
         self.set_channels(served, channels)
@@ -167,6 +173,8 @@ class StreamRegistry(Mapping[str, ServedStream]):
             self._metrics.gap_seconds.inc(event.end - event.start)
         elif type(event) is StreamEnded:
             logger.info("Stream %s ended after %.1f s of audio (%s)", event.stream, event.duration, event.reason)
+            if served.transcription:
+                self._recognition.end(served.transcription)
             served.finished.set()
             del self._running[event.stream]
             self._count_channels(-served.demand.channels)

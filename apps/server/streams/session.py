@@ -7,13 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamseg import AudioFormat, Event, Frames, SenderClock, Stream, Subscription
+from streamseg import AudioFormat, CaptionDraft, Event, Frames, SenderClock, Stream, Subscription, Transcription
 
 from ..admission.demand import Demand
 from ..archive.record import Record
 from .captions import StreamCaptions
 from .connection import Connection
-from .transcription import Transcription
 
 KEPT_EVENTS = 2048
 """Sent events that are kept for a resume, because the last of them may have been lost with the connection."""
@@ -21,10 +20,7 @@ _LEAST_GAP_S = 0.001
 
 
 class ServedStream:
-    """`events` are those that the producer has yet to be sent, if its protocol sends any.
-
-    A protocol that sends none has its transcript for itself: it makes no captions, and adds no words to the meeting.
-    """
+    """`events` are those that the producer has yet to be sent, if its protocol sends any."""
 
     def __init__(
         self,
@@ -39,12 +35,8 @@ class ServedStream:
         self.stream, self.format, self.key, self.events = stream, format, key, events
         self.is_container = format.encoding == "container"
         self.demand, self.record = demand, record
-        self.captions = None if events is None else StreamCaptions(stream, record)
+        self.captions = None if events is None or transcription else StreamCaptions(stream, record)
         self.transcription = transcription
-        if transcription and self.captions:
-            transcription.readers.append(self.captions.add_report)
-        if transcription:
-            transcription.start(stream)
         self.on_event: Callable[[Event], None] | None = self.captions.see if self.captions else None
         self.finished = asyncio.Event()
         """Set at `stream_ended`."""
@@ -64,7 +56,8 @@ class ServedStream:
 
     def try_write(self, audio: bytes) -> bool:
         """Write audio in the stream's own format, if that takes no waiting."""
-        return not (self.is_container or self.transcription or self.record.sound) and self.stream.try_write(audio)
+        must_wait = self.is_container or self.record.sound or (self.transcription and not self.transcription.has_room)
+        return not must_wait and self.stream.try_write(audio)
 
     async def room(self) -> None:
         """Wait until the recogniser, and the recording of a stream that is not live, can take more audio."""
@@ -76,8 +69,6 @@ class ServedStream:
     def add_audio(self, start_s: float, samples: np.ndarray) -> None:
         """It must be shown all of the stream's audio."""
         self.clock.add_audio(self.stream.received, time.monotonic())
-        if self.transcription:
-            self.transcription.add_audio(start_s, samples)
         if self.record.sound:
             self.record.sound.add(start_s, samples)
 
@@ -92,7 +83,7 @@ class ServedStream:
             return
         if not self.ended:
             self._ending = True
-            self.transcription.finish(lambda: self.stream.end(reason))
+            self.transcription.finish(self.stream.received, lambda: self.stream.end(reason))
         if within_s is not None:
             asyncio.get_running_loop().call_later(within_s, self.stream.end, reason)
 
@@ -112,9 +103,9 @@ class ServedStream:
         self._turn.release()
 
     def keep(self, event: Event, text: bytes) -> None:
-        """Note that `event` is being sent as `text`. Provisional frames are never sent again."""
+        """Note that `event` is being sent as `text`. Provisional frames and drafts are never sent again."""
         self.last_sent = event
-        if type(event) is not Frames or event.final:
+        if event.final if type(event) is Frames else type(event) is not CaptionDraft:
             self.kept.append((event.seq, text))
             if len(self.kept) > KEPT_EVENTS:
                 self.forgotten_seq = self.kept.popleft()[0]

@@ -27,6 +27,12 @@ for _name in ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy
     logging.getLogger(_name).addFilter(lambda _: threading.current_thread().name != THREAD_NAME)
 
 
+def tls_context() -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=ssl.get_default_verify_paths().cafile or certifi.where())
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13, strict checking refuses many private authorities.
+    return tls
+
+
 class NotFound(OSError):
     """The server does not have this."""
 
@@ -43,11 +49,8 @@ class HttpClient:
         self._credentials: dict[tuple[str, str, int | None], tuple[str, str]] = {}
         # Only the servers that have asked for a login have one.
         self._logins: dict[tuple[str, str, int | None], httpx.Auth] = {}
-        tls = ssl.create_default_context(cafile=ssl.get_default_verify_paths().cafile or certifi.where())
-        # From Python 3.13, strict checking refuses many private authorities.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         try:
-            self._client = httpx.Client(verify=tls, timeout=timeout_s, headers={"User-Agent": "streamseg"})
+            self._client = httpx.Client(verify=tls_context(), timeout=timeout_s, headers={"User-Agent": "streamseg"})
         except (ImportError, ValueError, httpx.InvalidURL):
             raise Refused("the proxy in http_proxy, https_proxy, all_proxy or no_proxy cannot be used") from None
 

@@ -3,9 +3,8 @@
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from streamseg import RecognisedWord
+from streamseg import RecognisedWord, Silence, SpeechBegan, Transcript
 
-from ....captions.dictation import Result, Silence, SpeechBegan, Transcript
 from .options import Options
 from .transcripts import MODEL_INFO, MODEL_UUID, alternative
 
@@ -22,7 +21,7 @@ class Channel:
         self._owes_endpoint = False
         self._last_word_end_s: float | None = None  # None once `UtteranceEnd` has told of it
 
-    def add(self, result: Result) -> list[Message]:
+    def add(self, result: SpeechBegan | Transcript | Silence) -> list[Message]:
         match result:
             case SpeechBegan(at_s):
                 started = {"type": "SpeechStarted", "channel": self._index, "timestamp": round(at_s, 3)}

@@ -7,13 +7,13 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from streamseg import AudioFormat, StreamWarning
+from streamseg import AudioFormat, Report, StreamWarning
 
 from ...admission.refusal import Refusal
 from ...service import Service
 from ...streams.connection import Connection
 from ...streams.producer import Producer
-from ...streams.transcription import Report, Transcribe
+from ...streams.recognition import Transcribe
 from ..codec import SLICE_BYTES, Audio, Codec, Command, Flush, KeepAlive, Reply, Start, Stop
 from ..format_checks import encoded_as
 from ..query import query_of
@@ -82,7 +82,8 @@ class DeepgramCodec(Codec):
 
     def encode_report(self, track: int, report: Report) -> list[str]:
         if isinstance(report, StreamWarning):
-            return [error_message("TranscriptionError", report.message, code=report.code)]
+            is_lost = report.code != "captions_late"  # Clients give up at an error, and late words still come.
+            return [error_message("TranscriptionError", report.message, code=report.code)] * is_lost
         return _texts(self._channels[track].add(report))
 
     def encode_end(self, duration_s: float) -> list[str]:
@@ -137,7 +138,7 @@ class DeepgramCodec(Codec):
 async def answer_deepgram(service: Service, connection: Connection) -> None:
     """The handshake is left to the connection loop, so that a refusal up to then can be an HTTP error."""
     options = read_options(query_of(connection.scope))
-    transcribe = Transcribe(service.recognition.recogniser(options.language), options.interim)
+    transcribe = Transcribe(service.recognition.hints(options.language, options.vocabulary), options.interim)
     format, request_id = live_format(options), str(uuid.uuid4())
     stated = options.channels or (_CONTAINER_CHANNELS if format.encoding == "container" else 1)
     tracks = stated if options.multichannel else 1

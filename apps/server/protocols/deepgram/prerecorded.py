@@ -19,6 +19,7 @@ from ...routes.upload_pipeline import transcribe
 from ...routes.upload_warnings import warnings_of
 from ...routes.uploads import work_on_upload
 from ...service import Service
+from ..languages import languages_of
 from ..query import query_of
 from .options import Options, read_options
 from .passages import paragraphs, utterances
@@ -27,7 +28,7 @@ from .transcripts import alternative, request_details
 
 async def listen(service: Service, request: Request) -> Response:
     options = read_options(query_of(request.scope))
-    recogniser = service.recognition.recogniser(options.language)
+    hints = service.recognition.hints(options.language, options.vocabulary)
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         raise Refusal(
             "query", "This server fetches no URL.", "Send the file itself as the body, as transcribe_file does."
@@ -38,8 +39,8 @@ async def listen(service: Service, request: Request) -> Response:
         duration_s, warn = 0.0, warnings_of(request).add
         for source in await _sources(path, options):
             channels.append([])
-            duration_s = (await transcribe(service, source, recogniser, channels[-1].extend, warn)).duration
-        return await asyncio.to_thread(_response, path, duration_s, channels, recogniser.language, options)
+            duration_s = (await transcribe(service, source, hints, channels[-1].extend, warn)).duration
+        return await asyncio.to_thread(_response, path, duration_s, channels, options)
 
     return await work_on_upload(service, request, respond, options.format)
 
@@ -63,13 +64,10 @@ async def _has_channel(path: Path, options: Options, channel: int) -> bool:
     return False
 
 
-def _response(
-    path: Path, duration_s: float, channels: list[list[RecognisedWord]], language: str | None, options: Options
-) -> Response:
+def _response(path: Path, duration_s: float, channels: list[list[RecognisedWord]], options: Options) -> Response:
     with path.open("rb") as file:
         sha256, request_id = hashlib.file_digest(file, "sha256").hexdigest(), str(uuid.uuid4())
-    detected = {"detected_language": language} if options.language == "auto" and language else {}
-    results: dict[str, Any] = {"channels": [_channel(words, options) | detected for words in channels]}
+    results: dict[str, Any] = {"channels": [_channel(words, options) for words in channels]}
     if options.utterance_split_s is not None:
         results["utterances"] = utterances(channels, options.utterance_split_s, options)
     reply = {"metadata": request_details(request_id, sha256, duration_s, len(channels)), "results": results}
@@ -78,4 +76,5 @@ def _response(
 
 def _channel(words: list[RecognisedWord], options: Options) -> dict[str, Any]:
     best = alternative(words, options) | ({"paragraphs": paragraphs(words, options)} if options.paragraphs else {})
-    return {"alternatives": [best]}
+    languages = languages_of(words) if options.language == "auto" else []
+    return {"alternatives": [best]} | ({"detected_language": languages[0]} if languages else {})

@@ -11,9 +11,8 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from streamseg import RecognisedWord, Source, StreamWarning
+from streamseg import Hints, RecognisedWord, Source, StreamWarning
 
-from ....captions.recogniser import Recogniser
 from ...admission.refusal import Refusal
 from ...routes.bodies import as_file
 from ...routes.upload_pipeline import transcribe
@@ -21,6 +20,7 @@ from ...routes.upload_warnings import warnings_of
 from ...routes.uploads import work_on_form
 from ...service import Service
 from ...streams.connection import peer_of
+from ..languages import languages_of
 from . import replies
 from .form import Options, read_options
 from .replies import Message
@@ -28,13 +28,13 @@ from .segments import Segments
 
 
 async def transcriptions(service: Service, request: Request) -> Response:
-    service.recognition.recogniser()  # without a model, refuse before the upload
+    service.recognition.hints()  # without a model, refuse before the upload
     events: asyncio.Queue[list[Message]] = asyncio.Queue()  # one recording's at most; an empty list ends them
 
     async def prepare(form: FormData) -> Callable[[Path], Awaitable[Response | None]]:
         options = await asyncio.to_thread(read_options, form)
-        recogniser = service.recognition.recogniser(options.language)
-        return partial(_hear, service, options, recogniser, events.put_nowait, warnings_of(request).add)
+        hints = service.recognition.hints(options.language, options.vocabulary)
+        return partial(_hear, service, options, hints, events.put_nowait, warnings_of(request).add)
 
     async def work() -> Response | Refusal | None:
         try:
@@ -66,7 +66,7 @@ async def transcriptions(service: Service, request: Request) -> Response:
 async def _hear(
     service: Service,
     options: Options,
-    recogniser: Recogniser,
+    hints: Hints,
     send: Callable[[list[Message]], None],
     warn: Callable[[StreamWarning], None],
     path: Path,
@@ -81,11 +81,13 @@ async def _hear(
 
     async with contextlib.AsyncExitStack() as files:
         known = {name: Source(await files.enter_async_context(as_file(data))) for name, data in options.known.items()}
-        duration_s = (await transcribe(service, Source(path), recogniser, on_words, warn, known=known)).duration
+        duration_s = (await transcribe(service, Source(path), hints, on_words, warn, known=known)).duration
     if options.stream:
         send(replies.last_events(segments, options))
         return None
-    return await asyncio.to_thread(replies.whole, segments, duration_s, recogniser.language, options)
+    spoken = languages_of([word for segment in segments.all for word in segment.words])
+    language = next(iter([*spoken, *hints.languages]), None)
+    return await asyncio.to_thread(replies.whole, segments, duration_s, language, options)
 
 
 def _event(message: Message) -> bytes:

@@ -1,10 +1,11 @@
 """`serve --asr-model` and `?captions=1`."""
 
 import asyncio
+import re
 
 import pytest
 
-from streamseg.apps.server.streams import transcription
+from streamseg.transcript import transcription
 from tests.support import whisper
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import daemon, of_type, pcm, serving, silence, tones, transcode, until
@@ -87,8 +88,9 @@ async def test_a_live_stream_skips_words_and_is_told(transcribing, recogniser):
             await client.read("frames", lambda frames, end_s=second + 4: frames["end"] > end_s)
     events = await client.finish()
     (warning,) = [warning for warning in of_type(events, "warning") if warning["code"] == "captions_skipped"]
-    assert "from 0.0 s to 14." in warning["message"]
-    assert (said(events)[-40:], of_type(events, "gap")) == (words_between(15, 35), [])
+    resumed_s = float(re.search(r"from 0\.0 s to ([\d.]+) s", warning["message"])[1])
+    assert 14 <= resumed_s < 16  # It is 14 s behind the first batch of frames that is over 28 s ahead.
+    assert (said(events), of_type(events, "gap")) in [(words_between(resumed_s + off, 35), []) for off in (-0.1, 0.1)]
 
 
 async def test_a_failure_of_the_recogniser_is_told_and_the_stream_goes_on(transcribing, recogniser):

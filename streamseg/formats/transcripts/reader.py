@@ -1,4 +1,4 @@
-"""`--words`: another recogniser's words, from a file or live from a pipe."""
+"""Another recogniser's words, from a file or live from a pipe."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,9 @@ import stat
 import threading
 from collections.abc import Iterator
 
-from streamseg import Event, SettingsError
+from streamseg.errors import SettingsError
 from streamseg.formats.transcripts.parser import MAX_VALUE_CHARACTERS, Found, TranscriptParser
-from streamseg.transcript.words import Word
+from streamseg.transcript.words import Word, in_order
 
 log = logging.getLogger("streamseg.captions")
 
@@ -22,11 +22,9 @@ _LAST_WORDS_S = 0.5  # Ctrl-C reaches the recogniser too, which may still write 
 class WordReader:
     """A file is read and checked whole by `open`. A pipe is read as it comes, and a broken line there is skipped."""
 
-    whole_utterances = False
-
     def __init__(self, path: str) -> None:
         self.broken_lines = 0
-        self._any_words = False
+        self._any_words, self._last_s = False, 0.0
         self._path = path
         self._name = "stdin" if path == "-" else path
         self._batches: asyncio.Queue[list[Found] | SettingsError | None] = asyncio.Queue()
@@ -44,10 +42,8 @@ class WordReader:
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._read_pipe, args=[loop], name="streamseg-words", daemon=True).start()
 
-    async def follow(self, event: Event) -> None:
-        """These words do not depend on the stream."""
-
     async def read(self) -> list[Word] | None:
+        """The next words, with rising times, or None after the last."""
         words: list[Word] = []
         while not words:
             batch = await self._batches.get()
@@ -64,7 +60,8 @@ class WordReader:
                 else:
                     self.broken_lines += 1
                     log.warning("Skipped %s", found)
-        self._any_words = True
+        words = in_order(words, self._last_s)
+        self._any_words, self._last_s = True, words[-1].start
         return words
 
     async def read_all(self) -> list[Word]:
@@ -73,7 +70,7 @@ class WordReader:
         words: list[Word] = []
         while more := await self.read():
             words += more
-        return words
+        return in_order(words)
 
     def stop(self) -> None:
         asyncio.get_running_loop().call_later(_LAST_WORDS_S, self._batches.put_nowait, None)

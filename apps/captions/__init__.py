@@ -1,1 +1,0 @@
-"""Live captions with speakers."""

@@ -1,0 +1,1 @@
+"""The recognisers: Whisper on this machine, or a server that speaks OpenAI's transcriptions."""
