@@ -1,196 +1,171 @@
-"""Captions: the share of words with the wrong speaker, and the delay from a word to its caption.
+"""The share of words that get the wrong speaker and the share that are lost, live and for files.
 
-    python -m benchmarks.captions speakers    # the public corpus's composed meetings, at full speed
-    python -m benchmarks.captions delay       # the bundled meeting, in real time
+    python -m benchmarks.captions synthetic    # after python -m scripts.make_conversations
+    python -m benchmarks.captions corpus       # the public corpus's composed meetings
 
-The words and their times are model-labelled: Whisper base transcribes each recording once, into `.cache/`.
+A word is lost if the transcript lacks it or has another in its place. Of those that are there, one is wrong if its id,
+as it was written at the time, is not its speaker's; ids are matched to people one to one. The corpus's words are
+model-labelled: Whisper `base` transcribes each whole recording once, into `.cache/`, and a word is the speaker's whom
+the RTTM has then. Where it has two or none, the word counts only as lost or found.
+
+`file` is `diarize --transcribe`. `live` is a stream whose recogniser takes no time, and `--words` is one that is given
+the file's words as they end. Their delays are therefore the least possible; `benchmarks.load` times the real ones.
 """
 
 import argparse
 import asyncio
-import io
 import json
-import time
-from collections import Counter
-from itertools import combinations
-from pathlib import Path
+import re
+from collections import Counter, deque
+from difflib import SequenceMatcher
+from itertools import groupby
 
 import numpy as np
 import soundfile
 from scipy.optimize import linear_sum_assignment
 
-import streamseg
 from benchmarks.audio import corpus
-from streamseg import CAPTION_FORMATS, Captioner
-from streamseg.apps.captions.recogniser import Recogniser
-from streamseg.apps.captions.session import Session
-from streamseg.apps.captions.transcriber import Transcriber, recogniser_thread
+from streamseg import Captioner, Engine, Frames, StreamEnded, Transcriber, Transcript, Word
 from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.timebase import SAMPLE_RATE
 from streamseg.transcript.spelling import glued
-from streamseg.transcript.words import Word
-from tests import support
+from streamseg.transcript.transcription import Transcription
 from tests.support import whisper
 
-MOST_WRONG = 0.05
-DELAY_S = 120.0
+REACH_S = 0.4
+"""A sentence's words are looked for this far beyond its ends."""
 
 
-def words_of(recording):
-    """The recording's words as a user of `--words` would have them: from Whisper alone, which knows no speakers."""
+def known_sentences(recording):
+    """Each sentence of a synthetic conversation, as one `Word` with its speaker."""
+    rows = (line.split("\t") for line in recording.with_suffix(".tsv").read_text().splitlines()[1:])
+    return [Word(text, float(start), float(end), voice) for start, end, voice, text in rows]
+
+
+def labelled_sentences(recording, device):
+    """The same for a recording of the corpus, where a sentence is a run of words with one speaker or with none."""
     cache = whisper.CACHE / "words" / f"{recording.stem}.json"
     if not cache.exists():
         from faster_whisper import WhisperModel
 
-        model = WhisperModel(str(whisper.fetch("base")), device="cpu", compute_type="int8")
+        model = WhisperModel(str(whisper.fetch("base")), device=device)
         options = {"beam_size": 1, "temperature": 0.0, "condition_on_previous_text": False}
         audio, _ = soundfile.read(recording, dtype="float32")
         segments, _ = model.transcribe(audio, language="en", word_timestamps=True, **options)
-        words = glued([Word(w.word, float(w.start), float(w.end)) for segment in segments for w in segment.words])
         cache.parent.mkdir(exist_ok=True)
-        cache.write_text(json.dumps(words))
-    return sorted((Word(*word) for word in json.loads(cache.read_text())), key=lambda word: word.start)
+        cache.write_text(json.dumps([(w.word, w.start, w.end) for segment in segments for w in segment.words]))
+    turns = read_rttm(recording.with_suffix(".rttm"))
+
+    def speaker(word):
+        speakers = {turn.speaker for turn in turns if turn.start < word.end + 0.001 and word.start < turn.end}
+        return speakers.pop() if len(speakers) == 1 else None
+
+    runs = [(who, list(run)) for who, run in groupby(glued([Word(*w) for w in json.loads(cache.read_text())]), speaker)]
+    return [Word(" ".join(word.word for word in run), run[0].start, run[-1].end, who) for who, run in runs]
 
 
-def caption_indices(words, captions):
-    """Each word with the number of the caption that holds its last letter. Captions keep the words' order."""
-    ends = np.cumsum([len("".join(caption.text.split())) for caption in captions])
-    letters = np.cumsum([len("".join(word.word.split())) for word in words])
-    assert letters[-1] == ends[-1], "the captions lost or gained text"
-    return zip(words, np.searchsorted(ends, letters), strict=True)
+def spelling(text):
+    return re.sub(r"\W", "", text.lower())
 
 
-def true_speaker(word, turns):
-    """Who the reference has speaking most during `word`; "overlap" if two ever speak at once, "silence" if none."""
-    start, end = word.start, max(word.end, word.start + 0.001)
-    parts = [(max(start, t.start), min(end, t.end), t.speaker) for t in turns if t.start < end and start < t.end]
-    if any(a[2] != b[2] and max(a[0], b[0]) < min(a[1], b[1]) for a, b in combinations(parts, 2)):
-        return "overlap"
-    talk = Counter()
-    for began, stopped, speaker in parts:
-        talk[speaker] += stopped - began
-    return max(talk, key=talk.get, default="silence")
+def true_speakers(words, sentences):
+    """By its place, the speaker of each word that was really said. In overlap, the longer match wins a word."""
+    matches = []
+    for sentence in sentences:
+        near = [
+            n for n, w in enumerate(words) if sentence.start - REACH_S <= w.end and w.start <= sentence.end + REACH_S
+        ]
+        texts = [spelling(text) for text in sentence.word.split()], [spelling(words[n].word) for n in near]
+        for _, first, length in SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks():
+            matches += [(length, n, sentence.speaker) for n in near[first : first + length]]
+    return {n: speaker for _, n, speaker in sorted(matches, key=lambda match: match[0])}
 
 
-def count(words, captions, turns):
-    """Ids are matched one to one to true speakers, as they were written. A word with no speaker is wrong."""
-    pairs = Counter((true_speaker(word, turns), captions[n].speaker) for word, n in caption_indices(words, captions))
-    totals = Counter()
-    for (truth, _), number in pairs.items():
-        totals[truth if truth in ("overlap", "silence") else "scored"] += number
-    people, ids = {turn.speaker for turn in turns}, {caption.speaker for caption in captions} - {None}
+def count(words, sentences):
+    truth = true_speakers(words, sentences)
+    pairs = Counter((person, words[n].speaker) for n, person in truth.items() if person)
+    people, ids = {person for person, _ in pairs}, {id for _, id in pairs if id}
     agreed = np.array([[pairs[person, id] for id in ids] for person in people])
-    totals["wrong"] = totals["scored"] - int(agreed[linear_sum_assignment(agreed, maximize=True)].sum())
-    return totals
+    wrong = pairs.total() - int(agreed[linear_sum_assignment(agreed, maximize=True)].sum())
+    said = sum(len(sentence.word.split()) for sentence in sentences)
+    return Counter(said=said, lost=said - len(truth), scored=pairs.total(), wrong=wrong, extra=len(words) - len(truth))
 
 
-def report(name, totals):
-    share = totals["wrong"] / totals["scored"]
-    left_out = f"left out: {totals['overlap']} in overlap, {totals['silence']} in silence"
-    print(f"{name:28} {totals['wrong']:4} of {totals['scored']:4} words wrong {share:6.1%}   {left_out}", flush=True)
-    return share
+async def live_words(transcriber, audio, events):
+    """The final words, each with its delay. The stream stands still while the recogniser works."""
+    transcription = Transcription(*transcriber._context, transcriber.hints(), live=True, hop_s=events[0].hop)
+    timed, finished, given = [], asyncio.Event(), 0
+
+    def read(report):
+        if isinstance(report, Transcript) and report.final:
+            timed.extend((word, given / SAMPLE_RATE - word.end) for word in report.words)
+
+    transcription.readers.append(read)
+    for event in events:
+        if isinstance(event, Frames) and not event.final:
+            transcription.add_audio(given / SAMPLE_RATE, audio[given : (given := round(event.end * SAMPLE_RATE))])
+        elif isinstance(event, StreamEnded) and given < len(audio):
+            transcription.add_audio(given / SAMPLE_RATE, audio[given : (given := len(audio))])
+        transcription.see(event)
+        while isinstance(event, Frames) and not event.final and (transcription._is_due or transcription._tasks):
+            await asyncio.sleep(0.002 * (not transcription._is_due))
+    transcription.finish(events[-1].duration, finished.set)
+    await finished.wait()
+    transcription.close()
+    return timed
 
 
-async def speakers(engine, args):
-    totals = Counter()
-    for recording in sorted(args.corpus.glob("composed-*.opus")):
-        words, captioner = words_of(recording), Captioner()
-        captions = captioner.add_words(words)
-        async for event in engine.listen(recording):
-            captions += captioner.add_event(event)
-        counted = count(words, captions, read_rttm(recording.with_suffix(".rttm")))
-        report(recording.stem, counted)
-        totals += counted
-    return int(report("all", totals) > MOST_WRONG)
+def given_words(words, events):
+    """The words with the speakers of their captions, each with its delay."""
+    captioner, unsent, uncaptioned, timed, now_s = Captioner(), deque(words), deque(words), [], 0.0
+    for event in events:
+        now_s = event.duration if isinstance(event, StreamEnded) else max(now_s, getattr(event, "end", 0.0))
+        ended = [unsent.popleft() for word in list(unsent) if word.end <= now_s or isinstance(event, StreamEnded)]
+        for caption in captioner.add_words(ended) + captioner.add_event(event):
+            letters = len("".join(caption.text.split()))
+            while letters > 0:
+                word = uncaptioned.popleft()
+                timed.append((Word(word.word, word.start, word.end, caption.speaker), now_s - word.end))
+                letters -= len("".join(word.word.split()))
+    return timed
 
 
-class Stopwatch(io.BytesIO):
-    """A file that notes when each caption reaches it, on the audio's clock."""
-
-    def __init__(self):
-        super().__init__()
-        self.zero, self.times = float("inf"), []
-
-    def hear(self, start_s, samples):
-        self.zero = min(self.zero, time.monotonic() - start_s - len(samples) / 16_000)
-
-    def now(self):
-        return time.monotonic() - self.zero
-
-    def write(self, data):
-        self.times += [self.now()] * data.count(b"\n")
-        return super().write(data)
+async def measure(engine, transcriber, recording):
+    """By the way in, the words with their delays."""
+    events = [event async for event in engine.listen(recording)]
+    audio, _ = soundfile.read(recording, dtype="float32")
+    meeting, live = await asyncio.gather(transcriber.diarize(engine, recording), live_words(transcriber, audio, events))
+    given = given_words(sorted(meeting.words, key=lambda word: word.start), events)
+    return {"file": [(word, np.nan) for word in meeting.words], "live": live, "--words": given}
 
 
-class InstantWords:
-    """A recogniser that takes no time: each word comes as it ends."""
-
-    whole_utterances = False
-
-    def __init__(self, words, watch):
-        self.words, self.watch = iter(words), watch
-
-    async def read(self):
-        word = next(self.words, None)
-        while word and self.watch.now() < word.end:
-            await asyncio.sleep(0.01)
-        return word and [word]
-
-    async def follow(self, event):
-        pass
-
-    def stop(self):
-        pass
-
-
-async def time_captions(engine, recording, name, watch, source, words):
-    def hear(start_s, samples):
-        watch.hear(start_s, samples)
-        if isinstance(source, Transcriber):
-            source.add_audio(start_s, samples)
-        if start_s > DELAY_S:
-            asyncio.get_running_loop().call_soon(stream.end)
-
-    async with engine.play(streamseg.Source(recording, realtime=True), on_audio=hear) as stream:
-        await Session(stream, source, CAPTION_FORMATS["jsonl"](), watch).run()
-    captions = [streamseg.decode_event(line) for line in watch.getvalue().splitlines()]
-    each = [watch.times[n] - word.end for word, n in caption_indices(words, captions)]
-    last = [written - caption.end for written, caption in zip(watch.times, captions, strict=True)]
-    figures = [f"median {np.median(delays):.1f} s, p95 {np.percentile(delays, 95):.1f} s" for delays in (each, last)]
-    print(f"{name:14} {len(each)} words: {figures[0]}; last words of {len(last)} cues: {figures[1]}", flush=True)
-
-
-async def time_whisper(engine, recording, size):
-    thread, words = recogniser_thread(), []
-    recogniser = thread.submit(Recogniser, str(whisper.fetch(size)), "en", engine.settings.threads).result()
-
-    def transcribe(utterance):
-        heard = recogniser.transcribe(utterance)
-        words.extend(heard)
-        return heard
-
-    transcriber = Transcriber(transcribe, thread, "join")
-    await time_captions(engine, recording, f"Whisper {size}", Stopwatch(), transcriber, words)
-
-
-async def delay(engine, args):
-    recording, watch = args.recording, Stopwatch()
-    words = [word for word in words_of(recording) if word.end < DELAY_S]
-    await time_captions(engine, recording, "--words", watch, InstantWords(words, watch), words)
-    for size in args.sizes:
-        await time_whisper(engine, recording, size)
-    return 0
+def report(way, totals, delays):
+    wrong = f"{totals['wrong']:3} of {totals['scored']} wrong, {totals['wrong'] / totals['scored']:.2%}"
+    lost = f"{totals['lost']:3} of {totals['said']} lost, {totals['lost'] / totals['said']:.1%}"
+    print(f"{way:8} {wrong};  {lost};  {totals['extra']} not said;  median delay {np.median(delays):.1f} s", flush=True)
 
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["speakers", "delay"])
-    parser.add_argument("--recording", type=Path, default=support.recording("meeting"), help="the one to time")
-    parser.add_argument("--sizes", nargs="*", default=["tiny", "base"], help="the Whisper models to time")
+    parser.add_argument("set", choices=["synthetic", "corpus"])
+    parser.add_argument("--only", default="*", metavar="GLOB", help="the names of the recordings to take")
+    parser.add_argument("--size", default="base", help="the Whisper model")
     args = parser.parse_args()
-    args.corpus = corpus() if args.measure == "speakers" else None
-    async with streamseg.Engine() as engine:
-        return await {"speakers": speakers, "delay": delay}[args.measure](engine, args)
+    is_synthetic = args.set == "synthetic"
+    folder, pattern = (whisper.CACHE / "conversations", "{}.flac") if is_synthetic else (corpus(), "composed-{}.opus")
+    if not (recordings := sorted(folder.glob(pattern.format(args.only)))):
+        raise SystemExit(f"{folder} has no such recordings.")
+    async with (
+        Engine(hop=0.25) as engine,
+        Transcriber(asr_model=whisper.fetch(args.size), language="en") as transcriber,
+    ):
+        device = transcriber.device.partition(":")[0]
+        truths = [known_sentences(path) if is_synthetic else labelled_sentences(path, device) for path in recordings]
+        results = await asyncio.gather(*(measure(engine, transcriber, path) for path in recordings))
+    for way in results[0]:
+        counts = (count([word for word, _ in each[way]], truth) for each, truth in zip(results, truths, strict=True))
+        report(way, sum(counts, Counter()), [delay for each in results for _, delay in each[way]])
 
 
 if __name__ == "__main__":
-    raise SystemExit(asyncio.run(main()))
+    asyncio.run(main())

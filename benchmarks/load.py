@@ -8,6 +8,8 @@ that a window lacks, so its least p99 is a hop and 34 ms, rounded up to whole pa
 from the packet that completes a hop to its event. A count holds when p99 lag is under a hop plus 100 ms, nothing was
 skipped or lost, and the generator itself kept the pace. Memory per stream is the growth from the idle server, so it
 includes the workspaces of the batch sizes that were first used under load.
+
+With `--captions`, it also gives the times from the end of a word to its first draft and to its caption.
 """
 
 import argparse
@@ -31,7 +33,7 @@ import psutil
 from benchmarks.audio import as_pcm, joined
 from benchmarks.load_players import END_WAIT_S, TAIL_S, Plan, Timings, play
 from streamseg import load_settings, settle_embedder
-from tests.support import SPEECH
+from tests.support import SPEECH, whisper
 
 EXCERPT_S = 120
 PACKETS_PER_PLAYER_S = 10_000
@@ -53,6 +55,7 @@ COLUMNS = {
     "device_mb_per_stream": "device MB",
     "holds": "holds",
 }
+CAPTION_COLUMNS = {"draft_p50_ms": "draft p50", "caption_p50_ms": "capt p50", "caption_p99_ms": "capt p99"}
 
 
 @contextlib.contextmanager
@@ -144,7 +147,7 @@ def measure(plan, through, workers, folder):
             timings.merge(part)
     row = {
         f"{name}_p{percent}_ms": timings.percentile_ms(name, percent)
-        for name in ("lag", "response", "final", "late", "warm_up")
+        for name in ("lag", "response", "final", "late", "warm_up", *("draft", "caption") * plan.captions)
         for percent in (50, 99, 100)
     }
     _, host_mb, device_mb = (loaded - idle) / plan.streams
@@ -179,6 +182,7 @@ def main(arguments=None):
     parser.add_argument("--hop", type=float, default=0.25)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--embedder", default="auto")
+    parser.add_argument("--captions", metavar="SIZE", help="caption every stream, with drafts, by this Whisper model")
     parser.add_argument("--corpus", type=Path, default=SPEECH, help="a folder of other 16 kHz recordings")
     parser.add_argument(
         "--budget", type=float, default=math.inf, help="leave out counts that would end after this time"
@@ -188,11 +192,14 @@ def main(arguments=None):
     deadline, rows = time.monotonic() + args.budget, []
     embedder = settle_embedder(load_settings(embedder=args.embedder)).embedder
     settings = {"device": args.device, "hop": args.hop, "embedder": embedder}
+    columns = COLUMNS | (CAPTION_COLUMNS if args.captions else {})
+    if args.captions:
+        settings |= {"asr_model": str(whisper.fetch(args.captions)), "max_transcriptions": 100_000}
     with tempfile.TemporaryDirectory() as folder:
         speech = Path(folder) / "speech.npy"
         np.save(speech, as_pcm(joined(args.corpus, EXCERPT_S)))  # the players map this file
         print(f"Embedder: {embedder}. Times are in ms, memory is per stream.")
-        print("".join(f"{title:>10}" for title in COLUMNS.values()))
+        print("".join(f"{title:>10}" for title in columns.values()))
         for through, streams, workers, seconds in args.streams:
             plan = Plan(
                 streams,
@@ -203,6 +210,7 @@ def main(arguments=None):
                 args.warm_up / 2,
                 args.warm_up,
                 seconds or args.seconds,
+                bool(args.captions),
             )
             row = {"through": through, "streams": streams, "workers": workers, "seconds": plan.seconds, "holds": False}
             try:
@@ -212,7 +220,7 @@ def main(arguments=None):
             except (RuntimeError, EOFError, OSError, psutil.Error) as error:
                 row["faults"] = {repr(error): 1}
             rows.append(row)
-            print("".join(f"{row.get(key, '-')!s:>10}" for key in COLUMNS), row["faults"] or "", flush=True)
+            print("".join(f"{row.get(key, '-')!s:>10}" for key in columns), row["faults"] or "", flush=True)
             if args.json:
                 args.json.write_text(json.dumps({**settings, "packet": args.packet, "rows": rows}, indent=1) + "\n")
     return rows

@@ -8,6 +8,7 @@ import resource
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from multiprocessing.connection import Connection
 
 import msgspec
@@ -23,6 +24,8 @@ LONGEST_MS = 10_000
 TAIL_S = 1.5
 """Streams play on for this long after the measured time, so that its last samples meet the same load."""
 END_WAIT_S = 8.0
+LAST_WORDS_S = 2.0
+"""The words of this much at the end are not timed, because the end of a stream hurries their captions."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Plan:
     ramp_s: float
     warm_up_s: float
     seconds: float
+    captions: bool = False
 
 
 @dataclass
@@ -62,8 +66,11 @@ class Timings:
 
 class _Seen(msgspec.Struct, gc=False):
     type: str
+    start: float = 0.0
     end: float = 0.0
     final: bool = False
+    text: str = ""
+    code: str = ""
 
 
 _decode = msgspec.json.Decoder(_Seen).decode
@@ -79,7 +86,8 @@ class Player:
         self.send = self.end = None
         self.sent, self.late = [], []
         self.reached = {False: ([], []), True: ([], [])}  # provisional and final: ends, arrivals
-        self.gaps = 0
+        self.texts = []  # Each caption and draft, with its arrival.
+        self.gaps, self.warnings = 0, Counter()
         self.ended = False
         self._speech, self._at = speech, int(number * 0.618034 % 1 * len(speech))
 
@@ -94,6 +102,10 @@ class Player:
             ends, arrivals = self.reached[event.final]
             ends.append(event.end)
             arrivals.append(time.monotonic())
+        elif kind in ("caption", "caption_draft"):
+            self.texts.append((event, time.monotonic()))
+        elif kind == "warning" and event.code != "pace":
+            self.warnings[event.code] += 1
         self.gaps += kind == "gap"
         self.ended = kind == "stream_ended"
 
@@ -113,12 +125,26 @@ class Player:
         complete = sent[last_packets.clip(max=len(sent) - 1)]
         timings.count("response", (np.array(arrivals) - complete)[(begin <= complete) & (complete < end)])
         timings.count("late", np.array(self.late)[(begin <= sent) & (sent < end)])
-        timings.faults.update(gaps=self.gaps, unfinished=not self.ended)
+        timings.faults.update(gaps=self.gaps, unfinished=not self.ended, **self.warnings)
+        self._report_words(timings, sent, begin, end - LAST_WORDS_S)
+
+    def _report_words(self, timings, sent, begin, end):
+        """A caption's words share its time by their lengths. A word is in the first draft that reaches its middle."""
+        for caption, arrival in self.texts:
+            lengths = np.array([len(word) + 1 for word in caption.text.split()] if caption.type == "caption" else [])
+            edges = caption.start + (caption.end - caption.start) * np.r_[0, lengths.cumsum()] / max(lengths.sum(), 1)
+            for start_s, end_s in pairwise(edges):
+                spoken = sent[0] + end_s - self.packet_samples / SAMPLE_RATE
+                if begin <= spoken < end:
+                    middle_s = (start_s + end_s) / 2
+                    first = next(at for each, at in self.texts if each.text and each.start <= middle_s <= each.end)
+                    timings.count("draft", [first - spoken])
+                    timings.count("caption", [arrival - spoken])
 
 
-async def _through_socket(player, url):
+async def _through_socket(player, plan):
     socket = Socket(lambda text: player.hear((event := _decode(text)).type, event))
-    await socket.open(f"{url}/v1/streams/{player.name}?live=1")
+    await socket.open(f"{plan.url}/v1/streams/{player.name}?live=1" + "&captions=1&drafts=1" * plan.captions)
     player.send, player.end = socket.send, socket.end
     reason = await socket.closed
     if not player.ended:
@@ -164,7 +190,7 @@ async def _play(plan, numbers, pipe):
     async with contextlib.nullcontext() if plan.url else streamseg.Engine(**plan.settings) as engine:
 
         def join(player):
-            reading = _through_engine(player, engine) if engine else _through_socket(player, plan.url)
+            reading = _through_engine(player, engine) if engine else _through_socket(player, plan)
             readers.append(asyncio.create_task(reading))
 
         gc.freeze()

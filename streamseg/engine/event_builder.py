@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from msgspec import UNSET
+
 from streamseg.diarization.base import Decision
 from streamseg.engine.floor import Floor
 from streamseg.meeting.events import Event, FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
@@ -95,7 +97,8 @@ class Narrator:
             if begins:
                 self._turns[speaker] = _Turn(frame, confidence[speaker])
                 self._floor.begin(speaker, frame)
-                events.append(TurnStarted(speaker=speaker, start=self._time(frame)))
+                channel = decision.channels[speaker] + 1 if decision.channels else UNSET
+                events.append(TurnStarted(speaker=speaker, start=self._time(frame), channel=channel))
             else:
                 events.append(self._end_turn(speaker, frame, self._time(frame)))
         self._review_floor(self._decided, events)

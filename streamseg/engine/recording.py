@@ -140,7 +140,9 @@ def _meeting(
         for person, start, stop in found.turns
     ]
     gaps = [replace(gap, start=gap.start + offset_s, end=gap.end + offset_s) for gap in gaps]
-    return Meeting(seconds(samples) + offset_s, turns, names, gaps=gaps)
+    meeting = Meeting(seconds(samples) + offset_s, turns, names, gaps=gaps)
+    meeting.channels = {id: found.channels[person] + 1 for person, id in ids.items()} if found.channels else {}
+    return meeting
 
 
 def _missing_audio(meeting: Meeting) -> StreamWarning:
