@@ -78,7 +78,7 @@ from streamseg.transcript.results import Report, Silence, SpeechBegan, Transcrip
 from streamseg.transcript.text import join_words
 from streamseg.transcript.transcriber import Transcriber
 from streamseg.transcript.transcription import Transcription
-from streamseg.transcript.words import RecognisedWord, Word
+from streamseg.transcript.words import RecognisedWord, Word, bare, in_order, parse_words
 from streamseg.tuning import Tuner
 from streamseg.voices.choice import settle_embedder
 from streamseg.voices.identity import Candidate, Identity
@@ -157,6 +157,7 @@ __all__ = [
     "Voices",
     "Word",
     "WordReader",
+    "bare",
     "check_overwrite",
     "check_speaker_name",
     "check_stream_name",
@@ -169,9 +170,11 @@ __all__ = [
     "fit_stream_name",
     "format_of",
     "identify",
+    "in_order",
     "join_words",
     "load_settings",
     "microphones",
+    "parse_words",
     "printable",
     "redact",
     "retry_delays",

@@ -53,7 +53,9 @@ def test_every_public_name_is_listed():
     assert [name for name in streamseg.__all__ if not re.search(rf"`(streamseg\.|await )?{name}\b", PYTHON)] == []
 
 
-@pytest.mark.parametrize("kind", [streamseg.Meeting, streamseg.Engine, streamseg.Stream, streamseg.Timeline])
+@pytest.mark.parametrize(
+    "kind", [streamseg.Meeting, streamseg.Engine, streamseg.Stream, streamseg.Timeline, streamseg.Transcriber]
+)
 def test_a_class_has_the_methods_and_arguments_of_its_table(kind):
     table = re.search(rf"(?ms)^\| `{kind.__name__}` \|.*?\n\n", PYTHON)[0]
     members = dict(re.findall(r"`(?:await )?(\w+)(?:\((.*?)\))?`", "".join(re.findall(r"(?m)^\|.*?\|", table))))

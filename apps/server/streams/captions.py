@@ -20,8 +20,10 @@ from streamseg import (
     StreamWarning,
     Transcript,
     TranscriptCaptioner,
+    Word,
+    in_order,
+    parse_words,
 )
-from streamseg.transcript.words import MAX_WORD_CHARACTERS, Word, in_order, parse_words
 
 from ..archive.record import Record
 
@@ -113,7 +115,7 @@ async def _parse(data: msgspec.Raw) -> list[Word]:
     turn_bytes = 0
     for number, item in enumerate(items, 1):
         if len(item) > SMALL_BYTES:
-            raise SettingsError(f"Word {number} takes {len(item)} bytes. Give up to {MAX_WORD_CHARACTERS} characters.")
+            raise SettingsError(f"Word {number} takes {len(item)} bytes. Give one word in each.")
         try:
             words += parse_words([msgspec.json.decode(item)], first=number)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

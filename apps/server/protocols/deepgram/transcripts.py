@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any
 
-from streamseg import RecognisedWord, __version__, join_words
-from streamseg.transcript.words import bare
+from streamseg import RecognisedWord, __version__, bare, join_words
 
 from ..languages import languages_of
 from .options import Options
