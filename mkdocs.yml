@@ -31,6 +31,7 @@ nav:
       - docs/how-to/recogniser.md
       - docs/how-to/hosted-api.md
       - docs/how-to/mqtt.md
+      - docs/how-to/home.md
       - docs/how-to/telephone.md
       - docs/how-to/server.md
       - docs/how-to/organisation.md

@@ -28,10 +28,10 @@
         volume_level: "{{ 0.15 if trigger.id == 'talk' else 0.4 }}"
 
 - id: kitchen_ada
-  alias: Set Ada's lights when she takes the floor in the kitchen
+  alias: Set Ada's lights when she speaks in the kitchen, whatever the television says
   triggers:
     - trigger: state
-      entity_id: sensor.kitchen_current_speaker
+      entity_id: sensor.kitchen_last_known_speaker
       to: Ada
   actions:
     - action: scene.turn_on

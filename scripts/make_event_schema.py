@@ -6,7 +6,17 @@ import msgspec
 
 from streamseg.meeting.events import KnownEvent
 
-ADDED_FIELDS = {"channel", "confidence", "embedder", "language", "offset", "outage", "talk_change"}
+ADDED_FIELDS = {
+    "channel",
+    "confidence",
+    "embedder",
+    "language",
+    "last_known",
+    "offset",
+    "outage",
+    "recent",
+    "talk_change",
+}
 """These are not always there, and stored logs of earlier releases lack them."""
 
 

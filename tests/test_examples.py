@@ -41,20 +41,39 @@ async def test_a_pipecat_agent_gets_the_speaker_on_its_recognisers_transcripts(e
 
 
 @pytest.mark.slow
-async def test_a_pipecat_agent_hears_all_of_its_user_and_nobody_else(example, models, tmp_path):
+@pytest.mark.parametrize("stored", [True, False])
+async def test_a_pipecat_agent_soon_hears_all_of_its_user_and_nobody_else(example, models, tmp_path, stored):
     from pipecat.frames.frames import InputAudioRawFrame
     from pipecat.tests.utils import run_test
 
-    turns = [("john", 0, 4), ("cori", 0, 4), ("john", 4, 7), ("cori", 4, 6)]
-    parts = [s16le(np.pad(speech(f"solo-{name}", start, end), (0, 16000))) for name, start, end in turns]
-    sent = b"".join(parts)
+    class Gate(example("pipecat_only_user").OnlyUser):
+        is_deciding = False
+
+        async def _is_user(self, frames):
+            self.is_deciding = True
+            answer, self.is_deciding = await super()._is_user(frames), False
+            return answer
+
+        async def process_frame(self, frame, direction):
+            """The next frame comes once the last has been dealt with, as on a machine that keeps up."""
+            await super().process_frame(frame, direction)
+            if isinstance(frame, InputAudioRawFrame):
+                await self._stream.drain()
+                while len(self._stream.events) or self.is_deciding:
+                    await asyncio.sleep(0.001)
+                waits.append(self._stream.received - self._held[0][0] if self._held else 0)
+
+    turns = [("cori", 0.2, 1), ("john", 0.3, 1.3), ("cori", 1, 4.5), ("john", 2, 5)][: 4 if stored else 2]
+    parts = [s16le(np.pad(speech(f"solo-{name}", start, end), (0, 12000))) for name, start, end in turns]
+    sent, sample, waits = b"".join(parts), speech("solo-cori", start_s=7), []
     frames = [InputAudioRawFrame(sent[start : start + 640], 16000, 1) for start in range(0, len(sent), 640)]
     async with Engine(voices=str(tmp_path / "voices.json")) as engine:
-        await engine.enroll("Cori", speech("solo-cori", start_s=7), rate=16000)
-        gate = example("pipecat_only_user").OnlyUser(engine, "Cori")
+        if stored:
+            await engine.enroll("Cori", sample, rate=16000)
+        gate = Gate(engine, "Cori", None if stored else sample)
         passed, _ = await run_test(gate, frames_to_send=frames, start_timeout=30)
     heard = b"".join(frame.audio for frame in passed if isinstance(frame, InputAudioRawFrame))
-    assert len(heard) == len(sent)
+    assert len(heard) == len(sent) and max(waits) < 1.5
     for (name, *_), part in zip(turns, parts, strict=True):
         said, got, heard = np.frombuffer(part, "<i2"), np.frombuffer(heard[: len(part)], "<i2"), heard[len(part) :]
         loud = np.abs(said) > 300

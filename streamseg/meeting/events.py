@@ -135,7 +135,8 @@ class StreamWarning(Event, frozen=True, kw_only=True, tag="warning"):
 class State(Event, frozen=True, kw_only=True, tag="state"):
     """A snapshot for late joiners, decided up to `at`. It repeats the `seq` of the last event that it reflects.
 
-    `outage` is there, and true, while the stream's source is down.
+    `outage` is there, and true, while the stream's source is down. Over MQTT, `recent` is how many people spoke in the
+    last five minutes, and `last_known` is the name of the last speaker who has one.
     """
 
     at: float
@@ -146,6 +147,8 @@ class State(Event, frozen=True, kw_only=True, tag="state"):
     node: str
     ended: bool
     outage: bool | msgspec.UnsetType = msgspec.UNSET
+    recent: int | msgspec.UnsetType = msgspec.UNSET
+    last_known: str | msgspec.UnsetType | None = msgspec.UNSET
 
 
 class StreamEnded(Event, frozen=True, kw_only=True, tag="stream_ended"):

@@ -1,16 +1,19 @@
-"""Home Assistant's MQTT discovery: a device per stream, whose three entities all read the retained `state`."""
+"""Home Assistant's MQTT discovery: a device for each stream and each known voice, whose entities read its `state`."""
 
 import functools
+import hashlib
 import re
+from collections.abc import Mapping
 from importlib import metadata
+from typing import Any
 
 import msgspec
 
 from streamseg.mqtt.outbox import Message
-from streamseg.mqtt.topics import state_topic, status_topic
+from streamseg.mqtt.topics import state_topic, status_topic, voice_topic
 from streamseg.settings import Settings
 
-_ENTITIES = {
+_STREAM_ENTITIES = {
     "speaking": {
         "platform": "binary_sensor",
         "name": "Someone is speaking",
@@ -29,7 +32,35 @@ _ENTITIES = {
         "name": "Speaker count",
         "icon": "mdi:account-group",
         "state_class": "measurement",
-        "value_template": "{{ value_json.talk_time | length }}",
+        "value_template": "{{ value_json.recent }}",
+    },
+    "last_known_speaker": {
+        "platform": "sensor",
+        "name": "Last known speaker",
+        "icon": "mdi:account-check",
+        "value_template": "{{ value_json.last_known }}",
+    },
+}
+_VOICE_ENTITIES = {
+    "speaking": {
+        "platform": "binary_sensor",
+        "name": "Speaking",
+        "device_class": "sound",
+        "value_template": "{{ 'ON' if value_json.speaking else 'OFF' }}",
+        # Speech is reported again every five seconds, so this only ends that of a node that has died.
+        "off_delay": 15,
+    },
+    "room": {
+        "platform": "sensor",
+        "name": "Room",
+        "icon": "mdi:map-marker",
+        "value_template": "{{ value_json.stream }}",
+    },
+    "last_heard": {
+        "platform": "sensor",
+        "name": "Last heard",
+        "device_class": "timestamp",
+        "value_template": "{{ value_json.last_heard }}",
     },
 }
 
@@ -46,21 +77,31 @@ def birth_topic(settings: Settings) -> str:
 
 def discovery(settings: Settings, node: str, stream: str) -> Message:
     """The ids leave out the node, so that a room keeps its history when another machine takes it over."""
-    device = re.sub(r"[^A-Za-z0-9_-]", "_", f"{settings.mqtt_prefix}_{stream}")
     state = state_topic(settings.mqtt_prefix, stream)
+    availability = [
+        {"topic": status_topic(settings.mqtt_prefix, node)},
+        {
+            "topic": state,
+            "value_template": "{{ 'offline' if value_json.ended or value_json.get('outage') else 'online' }}",
+        },
+    ]
+    shared = {"state_topic": state, "availability_mode": "all", "availability": availability}
+    return _device(settings, stream, stream, _STREAM_ENTITIES, shared)
+
+
+def voice_discovery(settings: Settings, name: str) -> Message:
+    """Any node may hear a voice, so its device is available whichever of them run."""
+    key = f"voice_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return _device(settings, key, name, _VOICE_ENTITIES, {"state_topic": voice_topic(settings.mqtt_prefix, name)})
+
+
+def _device(settings: Settings, key: str, name: str, entities: Mapping[str, Any], shared: Mapping[str, Any]) -> Message:
+    device = re.sub(r"[^A-Za-z0-9_-]", "_", f"{settings.mqtt_prefix}_{key}")
     config = {
-        "device": {"identifiers": [device], "name": stream, "model": "streamseg", "sw_version": _version()},
+        "device": {"identifiers": [device], "name": name, "model": "streamseg", "sw_version": _version()},
         "origin": {"name": "streamseg", "sw_version": _version()},
-        "state_topic": state,
         "qos": 1,
-        "availability_mode": "all",
-        "availability": [
-            {"topic": status_topic(settings.mqtt_prefix, node)},
-            {
-                "topic": state,
-                "value_template": "{{ 'offline' if value_json.ended or value_json.get('outage') else 'online' }}",
-            },
-        ],
-        "components": {key: {**entity, "unique_id": f"{device}_{key}"} for key, entity in _ENTITIES.items()},
+        **shared,
+        "components": {part: {**entity, "unique_id": f"{device}_{part}"} for part, entity in entities.items()},
     }
     return Message(f"{settings.home_assistant_prefix}/device/{device}/config", msgspec.json.encode(config), retain=True)

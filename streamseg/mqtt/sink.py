@@ -5,9 +5,11 @@ import itertools
 import logging
 import time
 from collections.abc import AsyncGenerator
+from datetime import UTC, datetime
 from typing import Self
 
 from msgspec.structs import replace
+from paho.mqtt.client import topic_matches_sub
 
 from streamseg.engine.engine import Engine
 from streamseg.engine.stream import Stream
@@ -16,7 +18,8 @@ from streamseg.meeting.events import CaptionDraft, Event, Frames, State, StreamE
 from streamseg.mqtt import home_assistant
 from streamseg.mqtt.broker import Broker, BrokerRefused, Link
 from streamseg.mqtt.outbox import Message, Outbox
-from streamseg.mqtt.topics import OFFLINE, ONLINE, message_of, state_topic, status_topic
+from streamseg.mqtt.topics import OFFLINE, ONLINE, message_of, state_topic, status_topic, voice_topic
+from streamseg.mqtt.voice_topics import VoiceTopics
 from streamseg.mqtt.watch import watch
 from streamseg.settings import Settings
 
@@ -54,6 +57,8 @@ class MqttSink:
         self._prefix = self._settings.mqtt_prefix
         self._status = status_topic(self._prefix, engine.node)
         self._outbox = Outbox()
+        self._voices = VoiceTopics(self._settings, self._put)
+        self._household = self._voices.household
         self._running: dict[str, State] = {}
         self._ended: dict[str, State] = {}
         self._deviceless: set[str] = set()  # runs
@@ -97,6 +102,8 @@ class MqttSink:
         self._deviceless.add(stream.run)
 
     async def __aenter__(self) -> Self:
+        await self._voices.read_store()
+        self._follower = asyncio.create_task(self._voices.follow_store(), name="streamseg-mqtt-voices")
         self._events = self._engine.subscribe(limit=WAITING_EVENTS, wait=self._wait, states=True)
         self._collector = asyncio.create_task(self._collect(), name="streamseg-mqtt-collect")
         self._publisher = asyncio.create_task(self._stay_connected(), name="streamseg-mqtt-publish")
@@ -139,7 +146,7 @@ class MqttSink:
 
     async def _stop(self) -> None:
         self._events.close()
-        tasks = (self._collector, self._publisher)
+        tasks = (self._collector, self._publisher, self._follower)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -168,6 +175,7 @@ class MqttSink:
             self._wake_publisher.set()
         for event in itertools.chain.from_iterable(self._held.values()):
             self._accept(event)
+        self._voices.publish(self._household.leave())
 
     async def _wait_for_room(self) -> bool:
         """Wait until the outbox has room. False if the broker takes nothing for too long."""
@@ -187,16 +195,23 @@ class MqttSink:
 
     def _accept(self, event: Event) -> None:
         if isinstance(event, State):
+            event, presences = self._household.see(event, datetime.now(UTC))
             self._remember(event)
             if self._online or event.ended:  # else only the newest matters, and `_restore` sends that
                 self._outbox.put(message_of(self._prefix, event))
+                self._voices.publish(presences)
         elif isinstance(event, CaptionDraft) or (isinstance(event, Frames) and not event.final):
             if self._wait or (self._online and len(self._outbox) < BEHIND_MESSAGES):
                 self._outbox.put(message_of(self._prefix, event))
         else:
             self._outbox.put(message_of(self._prefix, event), event)
+            self._household.add(event)
             if isinstance(event, StreamEnded):
                 self._interrupted = event.reason != "end"  # somebody is waiting for the process to stop
+
+    def _put(self, message: Message) -> None:
+        self._outbox.put(message)
+        self._wake_publisher.set()
 
     def _remember(self, state: State) -> None:
         if state.stream not in self._running:
@@ -216,6 +231,7 @@ class MqttSink:
 
     def _restore(self) -> None:
         """Send the retained messages again, for a broker or a Home Assistant that has restarted."""
+        self._voices.announce(self._household.voices)
         for state in self._running.values():
             self._announce(state)
         for state in (*self._ended.values(), *self._running.values()):
@@ -245,13 +261,17 @@ class MqttSink:
             _log.warning("%s Events are kept until it answers.", error)
 
     async def _serve(self, link: Link) -> None:
+        await link.subscribe(voice_topic(self._prefix, None))
         await link.send([Message(self._status, ONLINE, retain=True)])
         births = [home_assistant.birth_topic(self._settings)] if self._settings.home_assistant else []
         await link.subscribe(self._status, *births)
+        self._receive(link)  # By now the broker has said when each voice was last heard.
         if self._outage is not None:
             _log.info("Connected to the broker %s; %d messages are waiting", self._broker.label, len(self._outbox))
             await asyncio.sleep(SETTLE_S)
             self._restore()
+        else:
+            self._voices.announce(self._household.voices)
         self._online, self._outage = True, None
         self._first_try_over.set()
         while self._outbox or not self._collector.done():
@@ -263,13 +283,16 @@ class MqttSink:
                 self._outbox.sent()
                 self._progress_at = time.monotonic()
             await link.until(lambda: self._outbox or link.inbox or self._collector.done())
-            while link.inbox:
-                message = link.inbox.popleft()
-                self._react(message.topic, bytes(message.payload))
+            self._receive(link)
         await link.send([Message(self._status, OFFLINE, retain=True)])  # an orderly disconnect cancels the will
 
-    def _react(self, topic: str, payload: bytes) -> None:
-        if topic == self._status and payload == OFFLINE:  # the late will of an earlier process with our name
-            self._outbox.put(Message(self._status, ONLINE, retain=True))
-        elif topic == home_assistant.birth_topic(self._settings) and payload == ONLINE:
-            self._restore()
+    def _receive(self, link: Link) -> None:
+        while link.inbox:
+            message = link.inbox.popleft()
+            topic, payload = message.topic, bytes(message.payload)
+            if topic == self._status and payload == OFFLINE:  # the late will of an earlier process with our name
+                self._outbox.put(Message(self._status, ONLINE, retain=True))
+            elif topic == home_assistant.birth_topic(self._settings) and payload == ONLINE:
+                self._restore()
+            elif topic_matches_sub(voice_topic(self._prefix, None), topic):
+                self._voices.receive(message)

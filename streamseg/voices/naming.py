@@ -81,7 +81,7 @@ class KnownVoices:
             log.warning("Nobody is named until the voices can be read. %s", error)
 
     def _load(self) -> None:
-        stamp = self._store._stamp()
+        stamp = self._store.stamp()
         if self._model and stamp != self._stamp:
             self._stamp, entries = stamp, []
             try:

@@ -158,8 +158,8 @@ class Voices:
                 raise VoiceError(f"{self.path} holds {MAX_VOICES} voices, which is the limit. Remove one first.")
             self._write(model, [*others, entry])
 
-    def _stamp(self) -> tuple[int, int, int] | None:
-        """Differs whenever the file has changed."""
+    def stamp(self) -> tuple[int, int, int] | None:
+        """A value that differs whenever the file has changed."""
         with contextlib.suppress(OSError):
             status = self.path.stat()
             return status.st_ino, status.st_mtime_ns, status.st_size
