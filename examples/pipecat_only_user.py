@@ -17,7 +17,7 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor, F
 import streamseg
 
 MARGIN_S = 0.15  # An utterance includes this much on both sides, which also bridges short pauses.
-PIECE_S = 1.3
+PIECE_S = 1.15
 LATENCY_S = 0.5
 SURE = 0.75  # The gate opens at this probability, and closes when a stranger is as likely, or at a pause.
 
