@@ -35,7 +35,7 @@ from streamseg.files import check_overwrite, write_file
 from streamseg.formats.captions import CAPTION_FORMATS, CaptionWriter
 from streamseg.formats.meeting_file import Turn
 from streamseg.formats.table import FORMATS, format_of
-from streamseg.formats.transcripts.reader import WordReader
+from streamseg.formats.transcripts.reader import WordReader, read_words
 from streamseg.meeting.events import (
     Caption,
     CaptionDraft,
@@ -176,6 +176,7 @@ __all__ = [
     "microphones",
     "parse_words",
     "printable",
+    "read_words",
     "redact",
     "retry_delays",
     "settle_embedder",

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--words",
         metavar="FILE",
-        help='timed words in a file, a pipe or - for stdin: JSON Lines of {"start", "end", "word"}, or Whisper\'s '
-        "JSON (default: transcribe with faster-whisper)",
+        help='timed words in a file, a pipe or - for stdin: JSON Lines of {"start", "end", "word"}, a common '
+        "recogniser's JSON, SRT or WebVTT (default: transcribe with faster-whisper)",
     )
     parser.add_argument("--name", help="the stream's name in JSON Lines (default: from the source)")
     add_save(parser)

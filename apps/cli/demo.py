@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamseg
 
-from ..monitor.local import listen
+from ..monitor.local import play_source
 from ..monitor.show import show
 from ..monitor.terminal import has_screen
 from .options import add_engine, on_stop
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     on_screen = has_screen()
-    async with listen(settings, streamseg.Source(CLIP, realtime=on_screen), LABEL) as feed:
+    async with play_source(settings, streamseg.Source(CLIP, realtime=on_screen), LABEL) as feed:
         if not on_screen:
             print(f"The demo clip ({LABEL}), turn by turn:", flush=True)
         await show(feed, on_stop)

@@ -8,17 +8,19 @@ import streamseg
 
 from ..monitor.broker import watch_broker
 from ..monitor.feed import Feed
-from ..monitor.local import listen
+from ..monitor.local import play_source
 from ..monitor.server import ServerFeed
 from ..monitor.show import show
 from ..monitor.terminal import has_screen
-from .options import add_engine, add_settings, add_source, on_stop, open_source
+from .options import add_engine, add_settings, add_source, add_transcribing, on_stop, open_source
 from .saving import Saver, add_save
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With none of SOURCE, --server and --mqtt, it listens to the microphone."
+    parser.add_argument("--transcribe", action="store_true", help="show captions under the lanes")
     add_save(parser)
+    add_transcribing(parser)
     add_source(parser, optional=True)
     group = parser.add_argument_group("watching streams that run elsewhere")
     group.add_argument("--server", metavar="URL", help="a `streamseg serve`; its token comes from STREAMSEG_TOKEN")
@@ -41,6 +43,10 @@ def _feed(args: argparse.Namespace, settings: streamseg.Settings, saver: Saver) 
         raise streamseg.SettingsError(
             "--save needs a SOURCE. A server has its own meetings, at /v1/streams/NAME/meeting."
         )
+    if args.transcribe and (args.server or args.mqtt):
+        raise streamseg.SettingsError(
+            "--transcribe needs a SOURCE.", "Leave it out: a watched stream shows its captions if it has any."
+        )
     if args.stream is not None:
         streamseg.check_stream_name(args.stream)
     if args.server is not None:
@@ -53,4 +59,4 @@ def _feed(args: argparse.Namespace, settings: streamseg.Settings, saver: Saver) 
         raise streamseg.SettingsError("Standard input is the keyboard. Pipe audio into it, or name another source.")
     args.realtime = args.realtime or has_screen()
     origin = " + ".join(map(streamseg.redact, args.source)) or "the microphone"
-    return listen(settings, open_source(args), origin, saver if args.save else None)
+    return play_source(settings, open_source(args), origin, saver if args.save else None, transcribe=args.transcribe)

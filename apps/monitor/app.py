@@ -17,8 +17,8 @@ import streamseg
 
 from .board import Board
 from .feed import Feed
-from .paint import BACKGROUND, PANEL, Line
 from .screen import draw
+from .style import BACKGROUND, PANEL, Line
 from .view import Lane, StreamView
 
 REDRAW_S = 0.125

@@ -10,7 +10,7 @@ from rich.text import Text
 
 import streamseg
 
-from .paint import MUTED, RULE, TEXT, Line, colour_of, shorten
+from .style import MUTED, RULE, TEXT, Line, colour_of, shorten
 from .view import Said, StreamView
 
 DRAFT_MARK = "…"

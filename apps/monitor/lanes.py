@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from .paint import ALARM, MUTED, RULE, STRONG, TEXT, Line, clock, colour_of, faint, fit, shorten
+from .style import ALARM, MUTED, RULE, STRONG, TEXT, Line, clock, colour_of, faint, fit, shorten
 from .view import FRAME_S, SPEECH, History, Lane, StreamView, frame_at
 
 BLOCKS = " ▁▂▃▄▅▆▇█"

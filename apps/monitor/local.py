@@ -1,7 +1,8 @@
-"""A source that the monitor listens to itself."""
+"""A source that the monitor plays itself."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Protocol
 
 import numpy as np
@@ -44,6 +45,8 @@ class Saver(Protocol):
     recorder: streamseg.MeetingRecorder
 
     def follow(self, stream: streamseg.Stream, source: streamseg.Source) -> None: ...
+
+    def add_words(self, words: Iterable[streamseg.Word]) -> None: ...
 
 
 class LocalFeed(Feed):
@@ -90,7 +93,7 @@ class LocalFeed(Feed):
         self._correct(streamseg.SpeakerNamed(speaker=speaker, name=name, score=1.0))
 
     def _correct(self, event: streamseg.Event) -> bool:
-        """A stream that is over takes no corrections, but its saved meeting does. False if there is no such meeting."""
+        """Correct the saved meeting of a stream that is over. Return False if there is no such meeting."""
         last = self._stream.state
         if not (self._saver and last.ended):
             return False
@@ -102,13 +105,74 @@ class LocalFeed(Feed):
         return True
 
 
+class CaptionedFeed(LocalFeed):
+    """A source of our own with its captions. They outlast the screen, so that the last words can still be saved."""
+
+    transcribes = True
+
+    def __init__(
+        self,
+        engine: streamseg.Engine,
+        stream: streamseg.Stream,
+        meter: LoudnessMeter,
+        origin: str,
+        saver: Saver | None,
+        captions: streamseg.Captions,
+    ) -> None:
+        super().__init__(engine, stream, meter, origin, saver)
+        self._captions = captions
+        self._batches = self._captions.batches()
+        self._next = self._read_batch()
+
+    async def events(self) -> AsyncIterator[streamseg.Event]:
+        while batch := await asyncio.shield(self._next):
+            self._next = self._read_batch()
+            for event in batch:
+                yield event
+
+    def end(self) -> bool:
+        self._captions.stop()
+        return True
+
+    async def finish(self) -> None:
+        """End the stream, and wait for the words that are still to be transcribed."""
+        self.end()
+        async for _ in self.events():
+            pass
+
+    async def close(self) -> None:
+        self._next.cancel()
+        await asyncio.gather(self._next, return_exceptions=True)
+        await self._batches.aclose()
+
+    def _read_batch(self) -> asyncio.Future[list[streamseg.Event] | None]:
+        return asyncio.ensure_future(anext(self._batches, None))
+
+
 @contextlib.asynccontextmanager
-async def listen(
-    settings: streamseg.Settings, source: streamseg.Source, origin: str, saver: Saver | None = None
+async def play_source(
+    settings: streamseg.Settings,
+    source: streamseg.Source,
+    origin: str,
+    saver: Saver | None = None,
+    *,
+    transcribe: bool = False,
 ) -> AsyncIterator[LocalFeed]:
     """Load the models and play `source`. Its failure is raised on leaving."""
     meter = LoudnessMeter()
-    async with streamseg.Engine(settings) as engine, engine.play(source, on_audio=meter.add) as stream:
+    async with contextlib.AsyncExitStack() as stack:
+        transcriber = await stack.enter_async_context(streamseg.Transcriber(settings)) if transcribe else None
+        engine = await stack.enter_async_context(streamseg.Engine(settings))
+        stream = await stack.enter_async_context(engine.play(source, on_audio=meter.add))
         if saver:
             saver.follow(stream, source)
-        yield LocalFeed(engine, stream, meter, origin, saver)
+        if transcriber is None:
+            yield LocalFeed(engine, stream, meter, origin, saver)
+            return
+        live = source.paced or source.duration is None
+        captions = transcriber.captions(stream, drafts=live, live=live, on_words=saver.add_words if saver else None)
+        feed = CaptionedFeed(engine, stream, meter, origin, saver, captions)
+        stack.push_async_callback(feed.close)
+        yield feed
+        if saver:
+            await feed.finish()

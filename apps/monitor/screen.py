@@ -9,7 +9,7 @@ from .board import Board, Notice
 from .captions import caption_pane
 from .feed import Feed, Meters
 from .lanes import FLOOR, PROVISIONAL, Chart
-from .paint import ACCENT, ALARM, GOOD, MUTED, PANEL, STRONG, TEXT, Line, clock, colour_of, shorten, spread, width_of
+from .style import ACCENT, ALARM, GOOD, MUTED, PANEL, STRONG, TEXT, Line, clock, colour_of, shorten, spread, width_of
 from .view import StreamView
 
 MIN_WIDTH, MIN_HEIGHT = 40, 12

@@ -117,7 +117,7 @@ class Converter:
         return self._take(floats)
 
     def bytes_for(self, samples: int) -> int:
-        """How many more bytes it takes, at the least, until so many more samples have come out."""
+        """Return how many more bytes it takes, at the least, until so many more samples have come out."""
         frames = (self._given + samples) * self.format.rate // SAMPLE_RATE - self._taken
         return frames * self._frame_bytes - len(self._rest)
 

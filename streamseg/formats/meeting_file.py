@@ -70,7 +70,7 @@ def encode(document: object) -> bytes:
 
 
 def read(path: str | os.PathLike[str]) -> bytes:
-    """A file's bytes, or enough of them for `decode` to refuse."""
+    """Return a file's bytes, or enough of them for `decode` to refuse."""
     try:
         with Path(os.path.expanduser(path)).open("rb") as file:
             return file.read(MAX_FILE_BYTES + 1)
@@ -79,7 +79,7 @@ def read(path: str | os.PathLike[str]) -> bytes:
 
 
 def decode(data: bytes, name: str) -> tuple[Contents, bytes]:
-    """What a file holds, and its text as plain UTF-8. `name` begins the errors."""
+    """Return what a file holds, and its text as plain UTF-8. `name` begins the errors."""
     if len(data) > MAX_FILE_BYTES:
         raise SettingsError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, so it is no meeting file. {_WHERE_FROM}")
     if not data:

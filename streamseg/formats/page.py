@@ -4,7 +4,7 @@ from html import escape
 
 from streamseg.formats.captions import UNKNOWN, clock
 from streamseg.formats.drawing import draw
-from streamseg.formats.passages import gap_text, gaps_summary, paragraphs, turns_with_text, with_gaps
+from streamseg.formats.segments import gap_text, gaps_summary, paragraphs, turns_with_text, with_gaps
 from streamseg.formats.view import MeetingView
 from streamseg.meeting.events import Gap
 from streamseg.text import printable

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from streamseg.errors import SettingsError
 from streamseg.formats.captions import UNKNOWN, SubRip, Subtitles, WebVtt, clock
+from streamseg.formats.event_lines import rttm_line
 from streamseg.formats.page import page
-from streamseg.formats.passages import Passage, gap_text, gaps_summary, paragraphs, turns_with_text, with_gaps
+from streamseg.formats.segments import Segment, gap_text, gaps_summary, paragraphs, turns_with_text, with_gaps
 from streamseg.formats.view import MeetingView
 from streamseg.meeting.events import Caption, Gap
 from streamseg.text import printable
@@ -41,9 +42,9 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
 
 def _text(meeting: MeetingView, title: str) -> str:
     labels, talk_time = meeting.labels, meeting.talk_time
-    passages = paragraphs(meeting.words) or [Passage(turn.start, turn.end, turn.speaker, "") for turn in meeting.turns]
+    segments = paragraphs(meeting.words) or [Segment(turn.start, turn.end, turn.speaker, "") for turn in meeting.turns]
     lines = []
-    for row in with_gaps(passages, meeting.gaps):
+    for row in with_gaps(segments, meeting.gaps):
         start, end = clock(row.start)[:-2], clock(row.end)[:-2]
         if isinstance(row, Gap):
             lines.append(f"{start} - {end}  {gap_text(row)}")
@@ -64,10 +65,7 @@ def _rttm(meeting: MeetingView, title: str) -> str:
     # In RTTM, <NA> means that there is no value.
     labels |= {id: f"<NA>_({id})" for id, label in labels.items() if label == "<NA>"}
     file_id = "_".join(printable(title).split()) or "meeting"
-    return "".join(
-        f"SPEAKER {file_id} 1 {turn.start:.3f} {turn.end - turn.start:.3f} <NA> <NA> {labels[turn.speaker]} <NA> <NA>\n"
-        for turn in meeting.turns
-    )
+    return "".join(rttm_line(file_id, turn.start, turn.end, labels[turn.speaker]) for turn in meeting.turns)
 
 
 def _csv(meeting: MeetingView, title: str) -> str:

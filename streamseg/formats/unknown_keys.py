@@ -35,12 +35,15 @@ class UnknownKeys:
         self._gaps = _paired(contents.gaps, rows.gaps)
 
     def as_read(self, contents: Contents, resolve: Callable[[str], str]) -> Contents:
-        """`contents` with the file's own turns and gaps, unjoined, where any of them has such keys."""
+        """Return `contents` with the file's own turns and gaps, unjoined, where any of them has such keys."""
         turns = [replace(turn, speaker=resolve(turn.speaker)) for turn, _ in self._turns]
         return replace(contents, turns=turns or contents.turns, gaps=[gap for gap, _ in self._gaps] or contents.gaps)
 
     def added_to(self, contents: Contents, resolve: Callable[[str], str]) -> dict[str, Any]:
-        """`contents` as plain objects. Where two merged speakers have the same key, that of the one who stays wins."""
+        """Return `contents` as plain objects.
+
+        Where two merged speakers have the same key, that of the one who stays wins.
+        """
         document: dict[str, Any] = msgspec.to_builtins(contents)
         document |= {key: value for key, value in self._top.items() if key not in document}
         for id in sorted(self._speakers, key=lambda id: resolve(id) == id):
@@ -60,7 +63,7 @@ def _unknown(row: _Keys, kind: type[msgspec.Struct]) -> _Keys:
 
 
 def _paired(rows: list[_Row], raw: list[_Keys]) -> list[tuple[_Row, _Keys]]:
-    """Each row with its unknown keys, or nothing if no row has any."""
+    """Return each row with its unknown keys, or nothing if no row has any."""
     pairs = [(row, _unknown(keys, type(row))) for row, keys in zip(rows, raw, strict=True)]
     return pairs if any(keys for _, keys in pairs) else []
 

@@ -16,7 +16,7 @@ from streamseg.files import write_file
 from streamseg.formats import meeting_file as file
 from streamseg.formats.drawing import draw
 from streamseg.formats.meeting_file import Turn
-from streamseg.formats.passages import Passage, paragraphs
+from streamseg.formats.segments import Segment, paragraphs
 from streamseg.formats.table import FORMATS, format_of
 from streamseg.formats.unknown_keys import UnknownKeys
 from streamseg.meeting.events import Gap, SpeakerNamed, StreamEnded, TurnEnded
@@ -121,7 +121,7 @@ class Meeting:
         }
 
     @property
-    def paragraphs(self) -> list[Passage]:
+    def paragraphs(self) -> list[Segment]:
         """The transcript as the text formats show it. Each paragraph has `start`, `end`, `speaker` and `text`."""
         return paragraphs(self.words)
 

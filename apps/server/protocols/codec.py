@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from streamseg import AudioFormat, Event, Report, encode_event
+from streamseg import AudioFormat, Event, Hints, Report, encode_event
 
 from ..streams.recognition import Transcribe
 from .messages import Relabel, Words
@@ -71,6 +71,12 @@ class Flush(Struct):
     track: int
 
 
+class SetHints(Struct):
+    """Replace what the recogniser expects on every track, from its next call on."""
+
+    hints: Hints
+
+
 class Reply(Struct):
     """An answer for the client, after the transcripts that wait for it."""
 
@@ -85,7 +91,7 @@ class Stop(Struct):
     reason: str = "end"
 
 
-Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | Flush | Reply | KeepAlive | Stop
+Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | Flush | SetHints | Reply | KeepAlive | Stop
 
 
 class Codec(ABC):

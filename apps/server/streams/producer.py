@@ -13,7 +13,7 @@ from streamseg import AudioFormat, Event, Loss, Notice, SettingsError, Source, S
 
 from ..admission.demand import CountedSource
 from ..admission.refusal import Refusal
-from ..protocols.codec import SLICE_BYTES, Audio, Codec, Command, Flush, Gap, Pause, Reply, Start, Stop, Warn
+from ..protocols.codec import SLICE_BYTES, Audio, Codec, Command, Flush, Gap, Pause, Reply, SetHints, Start, Stop, Warn
 from ..protocols.messages import Merge, Name, Remember, Unname, Words, warning_after
 from ..protocols.outbox import Outbox
 from ..service import DEVICE_FAILED, Service
@@ -183,6 +183,10 @@ class Producer:
                 self._tracks[0].stream.warn(code, message)
             case Flush(track) if transcription := self._tracks[track].transcription:
                 transcription.flush(self._tracks[track].stream.received, answered=True)
+            case SetHints(hints):
+                for served in self._tracks:
+                    if served.transcription:
+                        served.transcription.hints = hints
             case Reply(text):
                 self._outbox.add(text)
             case Name() | Unname() | Remember() | Merge():

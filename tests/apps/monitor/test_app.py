@@ -13,9 +13,10 @@ from streamseg import SpeakerMerged, SpeakerNamed, StreamWarning
 from streamseg.apps.cli.demo import CLIP
 from streamseg.apps.cli.saving import Saver
 from streamseg.apps.monitor.app import Monitor
-from streamseg.apps.monitor.local import listen
+from streamseg.apps.monitor.local import play_source
 from tests.support.monitor_screen import Script, board_of, conversation, in_turn, lane, on_screen, shown
 from tests.support.scripted_pipeline import script_every_engine, voices
+from tests.support.scripted_recogniser import script_the_servers_recogniser, words_between
 
 TURNS = [("S1", 0, 6), ("S2", 5, 20)]
 
@@ -138,7 +139,7 @@ async def test_real_speech_is_renamed_and_its_voice_saved_for_the_next_run(model
         await asyncio.Event().wait()
 
     source = streamseg.Source(then_waiting(), format=streamseg.AudioFormat(rate=rate))
-    async with listen(settings, source, "a test") as feed, Monitor(feed, board_of([])).run_test() as pilot:
+    async with play_source(settings, source, "a test") as feed, Monitor(feed, board_of([])).run_test() as pilot:
         rows = await shown(pilot, " 0:08 ")
         assert re.search(r"level ■+·* +-\d+ dB +hop time +[\d.]+ m?s +lag +[\d.]+ m?s +device cpu", rows[1])
         await pilot.press("r", *"Jo", "enter")
@@ -149,7 +150,7 @@ async def test_real_speech_is_renamed_and_its_voice_saved_for_the_next_run(model
 
     soundfile.write(tmp_path / "later.wav", audio[30 * rate : 34 * rate], rate)
     async with (
-        listen(settings, streamseg.Source(tmp_path / "later.wav"), "") as feed,
+        play_source(settings, streamseg.Source(tmp_path / "later.wav"), "") as feed,
         Monitor(feed).run_test() as pilot,
     ):
         assert "John S1" in lane(await shown(pilot, "ENDED"), "S1")
@@ -162,7 +163,7 @@ async def test_silent_input_is_told(monkeypatch):
         yield bytes(2 * 16000 * 5)
         await asyncio.Event().wait()
 
-    async with listen(streamseg.load_settings(embedder="none"), streamseg.Source(silence()), "") as feed:
+    async with play_source(streamseg.load_settings(embedder="none"), streamseg.Source(silence()), "") as feed:
         app = Monitor(feed, board_of([]))
         async with app.run_test() as pilot:
             await shown(pilot, "The input has been silent for 5 s")
@@ -176,7 +177,10 @@ async def test_a_key_merges_two_speakers_in_the_stream(no_networks):
         await asyncio.Event().wait()
 
     source = streamseg.Source(then_waiting(), format=streamseg.AudioFormat("f32le"))
-    async with listen(streamseg.load_settings(), source, "") as feed, Monitor(feed, board_of([])).run_test() as pilot:
+    async with (
+        play_source(streamseg.load_settings(), source, "") as feed,
+        Monitor(feed, board_of([])).run_test() as pilot,
+    ):
         await shown(pilot, " 0:05 ")
         await pilot.press("m", *"S9", "enter")
         await shown(pilot, "S9 is not one of the speakers")
@@ -187,7 +191,10 @@ async def test_a_key_merges_two_speakers_in_the_stream(no_networks):
 async def test_a_saved_meeting_takes_corrections_after_its_audio_has_ended(no_networks, tmp_path):
     soundfile.write(tmp_path / "a.wav", voices((1, 0, 1), (2, 2, 3), (3, 4, 5)), 16000)
     source, settings = streamseg.Source(tmp_path / "a.wav"), streamseg.load_settings()
-    async with Saver(str(tmp_path / "m.json"), [], settings) as saver, listen(settings, source, "a", saver) as feed:
+    async with (
+        Saver(str(tmp_path / "m.json"), [], settings) as saver,
+        play_source(settings, source, "a", saver) as feed,
+    ):
         app = Monitor(feed)
         async with app.run_test() as pilot:
             while not (app.board.current and app.board.current.ended):
@@ -198,3 +205,27 @@ async def test_a_saved_meeting_takes_corrections_after_its_audio_has_ended(no_ne
             await shown(pilot, "67%")
     meeting = streamseg.Meeting.load(tmp_path / "m.json")
     assert [meeting.labels[turn.speaker] for turn in meeting.turns] == ["Ada", "Ada", "S3"]
+
+
+async def test_its_own_source_is_captioned_and_quitting_loses_no_saved_word(no_networks, monkeypatch, tmp_path):
+    recogniser, settings = script_the_servers_recogniser(monkeypatch), streamseg.load_settings()
+    go_on = asyncio.Event()
+
+    async def speech():
+        yield voices((1, 0, 2), seconds=5).tobytes()
+        await go_on.wait()
+        yield voices((2, 0, 2)).tobytes()
+        await asyncio.Event().wait()
+
+    source = streamseg.Source(speech(), format=streamseg.AudioFormat("f32le"))
+    async with (
+        Saver(str(tmp_path / "m.json"), [], settings) as saver,
+        play_source(settings, source, "a", saver, transcribe=True) as feed,
+        Monitor(feed).run_test() as pilot,
+    ):
+        await shown(pilot, "S1 W0. W1. W2. W3.")
+        go_on.set()
+        await shown(pilot, "S2 w10. w11.")
+        assert recogniser.requests[-1].draft
+    words = streamseg.Meeting.load(tmp_path / "m.json").words
+    assert [word.word for word in words] == words_between(0, 2) + words_between(5, 7)

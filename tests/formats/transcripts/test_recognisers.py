@@ -6,7 +6,7 @@ import pytest
 import srt
 import webvtt
 
-from streamseg import Meeting, SettingsError, Turn, join_words
+from streamseg import Meeting, SettingsError, Turn, join_words, read_words
 from streamseg.formats.transcripts.parser import TranscriptParser
 from streamseg.transcript.text import width
 
@@ -118,6 +118,13 @@ def test_every_format_gives_the_same_transcript(kind):
 @pytest.mark.parametrize("format", ["srt", "vtt", "json"])
 def test_our_own_files_give_their_words_again(format):
     assert lines(meeting_of(SRT).render(format).decode()) == lines(SRT)
+
+
+def test_python_reads_a_file_of_words(tmp_path):
+    (tmp_path / "talk.srt").write_text(SRT, "utf-16")
+    assert read_words(tmp_path / "talk.srt") == read(SRT)
+    with pytest.raises(SettingsError, match=r"none\.srt cannot be read"):
+        read_words(tmp_path / "none.srt")
 
 
 def test_subtitles_are_the_same_however_their_bytes_are_cut():

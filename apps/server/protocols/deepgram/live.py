@@ -2,24 +2,26 @@
 
 import hashlib
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
 
-from streamseg import AudioFormat, Report, StreamWarning
+from streamseg import AudioFormat, Hints, Report, StreamWarning
 
 from ...admission.refusal import Refusal
 from ...service import Service
 from ...streams.connection import Connection
 from ...streams.producer import Producer
 from ...streams.recognition import Transcribe
-from ..codec import SLICE_BYTES, Audio, Codec, Command, Flush, KeepAlive, Reply, Start, Stop
+from ..codec import SLICE_BYTES, Audio, Codec, Command, Flush, KeepAlive, Reply, SetHints, Start, Stop
 from ..format_checks import encoded_as
 from ..query import query_of
 from .channel import Channel, Message
 from .errors import error_message
-from .options import Options, live_format, read_options
+from .options import Options, live_format, read_options, vocabulary_of
 from .opus import OggWriter
 from .transcripts import request_details
 
@@ -51,10 +53,18 @@ class DeepgramCodec(Codec):
     protocol = "deepgram"
     replies = True
 
-    def __init__(self, request_id: str, options: Options, format: AudioFormat, tracks: int) -> None:
+    def __init__(
+        self,
+        request_id: str,
+        options: Options,
+        format: AudioFormat,
+        tracks: int,
+        hints_for: Callable[[str | None], Hints],
+    ) -> None:
+        """`hints_for` checks a vocabulary, and raises `Refusal` if it is too long."""
         self.closed = False
-        """Whether the client has ended the stream."""
-        self._request_id, self._format = request_id, format
+        """This says whether the client has ended the stream."""
+        self._request_id, self._format, self._hints_for = request_id, format, hints_for
         self._channels = [Channel(index, tracks, request_id, options) for index in range(tracks)]
         self._is_headerless, self._begun = format.encoding != "container", False
         self._rest = b""
@@ -123,12 +133,21 @@ class DeepgramCodec(Codec):
             case _CloseStream():
                 return self._close()
             case _Configure(keyterms):
-                answer = {"type": "ConfigureSuccess", "request_id": self._request_id}
-                if keyterms:
-                    answer["type"], answer["code"] = "ConfigureFailure", "CONFIGURE_KEYTERMS_NOT_SUPPORTED"
-                    answer["description"] = "This server takes no keyterms. Leave them out."
-                return [Reply(*_texts([answer]))]
+                return self._configure(keyterms)
         return [KeepAlive()]
+
+    def _configure(self, keyterms: list[str] | None) -> list[Command]:
+        answer: Message = {"type": "ConfigureSuccess", "request_id": self._request_id}
+        if keyterms is None:
+            return [Reply(*_texts([answer]))]
+        try:
+            return [
+                SetHints(self._hints_for(vocabulary_of(keyterms))),
+                Reply(*_texts([answer | {"keyterms": keyterms}])),
+            ]
+        except Refusal as refusal:
+            answer |= {"type": "ConfigureFailure", "code": "CONFIGURE_KEYTERM_LIMIT_EXCEEDED"}
+            return [Reply(*_texts([answer | {"description": str(refusal)}]))]
 
     def _close(self) -> list[Command]:
         self.closed = True
@@ -138,14 +157,15 @@ class DeepgramCodec(Codec):
 async def answer_deepgram(service: Service, connection: Connection) -> None:
     """The handshake is left to the connection loop, so that a refusal up to then can be an HTTP error."""
     options = read_options(query_of(connection.scope))
-    transcribe = Transcribe(service.recognition.hints(options.language, options.vocabulary), options.interim)
+    hints_for = partial(service.recognition.hints, options.language)
+    transcribe = Transcribe(hints_for(options.vocabulary), options.interim)
     format, request_id = live_format(options), str(uuid.uuid4())
     stated = options.channels or (_CONTAINER_CHANNELS if format.encoding == "container" else 1)
     tracks = stated if options.multichannel else 1
     service.recognition.check_room(tracks)
     name = f"deepgram-{request_id[:13]}"
     names = [f"{name}-{track}" for track in range(tracks)] if tracks > 1 else [name]
-    codec = DeepgramCodec(request_id, options, format, tracks)
+    codec = DeepgramCodec(request_id, options, format, tracks, hints_for)
     track_format = replace(format, channels=1) if tracks > 1 else format
     start = Start(names, track_format, live=False, transcribe=transcribe, temporary=True, stored=False)
     connection.headers["dg-request-id"] = request_id

@@ -22,7 +22,7 @@ from ...service import Service
 from ..languages import languages_of
 from ..query import query_of
 from .options import Options, read_options
-from .passages import paragraphs, utterances
+from .paragraphs import paragraphs, utterances
 from .transcripts import alternative, request_details
 
 

@@ -11,6 +11,8 @@ from ...admission.refusal import Refusal
 
 FORMATS = ("json", "text", "diarized_json", "verbose_json", "srt", "vtt")
 MAX_KNOWN_SPEAKERS = 4
+_PROMPT_CHARACTERS = 800
+"""OpenAI reads the last 224 tokens of a prompt, so clients send the whole transcript so far. This is about as much."""
 
 
 class Options(NamedTuple):
@@ -28,9 +30,9 @@ def read_options(form: FormData) -> Options:
         raise Refusal("query", f"response_format is {format[:32]!r}. Give one of {', '.join(FORMATS)}.")
     if (stream := _one(form, "stream").lower()) not in ("", "true", "false"):
         raise Refusal("query", f"stream is {stream[:32]!r}. Give true or false.")
-    languages = _all(form, "languages")
-    language = _one(form, "language") or (languages[0] if len(languages) == 1 else None)
-    vocabulary = ", ".join(filter(None, [*_all(form, "keywords"), _one(form, "prompt").strip()])) or None
+    language = _one(form, "language") or ",".join(_all(form, "languages")) or None
+    prompt = _one(form, "prompt").strip()[-_PROMPT_CHARACTERS:]
+    vocabulary = ", ".join(filter(None, [*_all(form, "keywords"), prompt])) or None
     return Options(format, stream == "true", language, vocabulary, _all(form, "timestamp_granularities"), _known(form))
 
 

@@ -28,13 +28,13 @@ from .segments import Segments
 
 
 async def transcriptions(service: Service, request: Request) -> Response:
-    service.recognition.hints()  # without a model, refuse before the upload
+    service.recognition.hints()  # Without a model, this refuses before the upload.
     events: asyncio.Queue[list[Message]] = asyncio.Queue()  # one recording's at most; an empty list ends them
 
     async def prepare(form: FormData) -> Callable[[Path], Awaitable[Response | None]]:
         options = await asyncio.to_thread(read_options, form)
         hints = service.recognition.hints(options.language, options.vocabulary)
-        return partial(_hear, service, options, hints, events.put_nowait, warnings_of(request).add)
+        return partial(_transcribe, service, options, hints, events.put_nowait, warnings_of(request).add)
 
     async def work() -> Response | Refusal | None:
         try:
@@ -63,7 +63,7 @@ async def transcriptions(service: Service, request: Request) -> Response:
     return outcome
 
 
-async def _hear(
+async def _transcribe(
     service: Service,
     options: Options,
     hints: Hints,

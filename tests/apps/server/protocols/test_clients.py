@@ -119,7 +119,7 @@ async def test_deepgram_sdk_live(real):
         *_, last = [message async for message in socket]
     assert (type(last), last.duration) == (types.ListenV1Metadata, pytest.approx(9.3))
     types.ListenV1Metadata.model_validate(last.model_dump(), strict=True)
-    assert [message.type for message in messages[:3]] == ["ConfigureFailure", "Error", "SpeechStarted"]
+    assert [message.type for message in messages[:3]] == ["ConfigureSuccess", "Error", "SpeechStarted"]
     finals = [message for message in messages if message.type == "Results" and message.is_final]
     words = [word for final in finals for word in final.channel.alternatives[0].words]
     assert_said(((word.speaker, word.word) for word in words), 0, 1)
@@ -131,9 +131,12 @@ async def test_deepgram_sdk_with_a_file_of_two_channels(real):
 
     channels = np.stack([speech("dialogue", 11.1, 14.5), speech("dialogue", 14.6, 18.0)], axis=1)
     media = deepgram_client(real).listen.v1.media.with_raw_response
-    reply = await media.transcribe_file(request=wav(channels), multichannel=True, diarize=True, utterances=True)
+    reply = await media.transcribe_file(
+        request=wav(channels), multichannel=True, diarize=True, utterances=True, smart_format=True, keyterm=["piano"]
+    )
     results = ListenV1Response.model_validate_json(reply._response.text).results
     assert_said(enumerate(channel.alternatives[0].transcript for channel in results.channels), 0, 1)
+    assert results.channels[0].alternatives[0].paragraphs.transcript.startswith("\nSpeaker 0: ")
     assert {(each.channel, each.speaker) for each in reply.data.results.utterances} == {(0, 0), (1, 0)}
 
 
@@ -178,6 +181,7 @@ async def test_openai_in_the_other_formats(real):
 
     request = {"model": "whisper-1", "file": ("talk.wav", wav(speech("dialogue", 11.1, 14.5)))}
     async with openai_client(real) as client:
+        assert "whisper-1" in [model.id async for model in client.models.list()]
         create = client.audio.transcriptions.with_raw_response.create
         assert JOHN in Transcription.model_validate_json((await create(**request)).text, strict=True).text
         reply = await create(**request, response_format="verbose_json", timestamp_granularities=["word", "segment"])

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import io
 import json
+from urllib.parse import urlencode
 
 import av
 import numpy as np
@@ -235,7 +236,9 @@ async def test_a_known_voice_is_named(recogniser, known_tones):
 async def test_other_text_is_answered_and_the_stream_goes_on(transcribing):
     client = await transcribing.connect(LIVE)
     configure = {"type": "Configure"}
-    await client.send({"type": "KeepAlive"}, "hello", {"type": "end"}, configure, configure | {"keyterms": ["piano"]})
+    await client.send(
+        {"type": "KeepAlive"}, "hello", {"type": "end"}, configure, configure | {"keyterms": ["piano" * 2000]}
+    )
     await client.play(tones((1, 0, 1)))
     messages = await client.finish()
     assert [each["type"] for each in messages[:5]] == [
@@ -246,6 +249,29 @@ async def test_other_text_is_answered_and_the_stream_goes_on(transcribing):
         "Results",
     ]
     assert (messages[0]["variant"], messages[0]["message"], said(messages)) == ("SchemaError", "hello", ["W0.", "W1."])
+
+
+async def test_keyterms_and_keywords_reach_the_recogniser_and_configure_replaces_them(transcribing, recogniser):
+    terms = [f"用語{number}" for number in range(400)]
+    query = urlencode({"keyterm": terms, "keywords": ["Zoë:2.5", "wrong:-3", "10:30 train"]}, doseq=True)
+    client = await transcribing.connect(f"{LIVE}&{query}&language=nb")
+    await client.send(tones((1, 0, 1)), FINALIZE)
+    await client.read("Results", lambda result: result["from_finalize"])
+    await client.send({"type": "Configure", "keyterms": ["piano"]}, tones((1, 0, 1)))
+    assert of_type(await client.finish(), "ConfigureSuccess")[0]["keyterms"] == ["piano"]
+    await post(transcribing, "keyterm=van&language=fil", flac((1, 0, 1)))
+    expected = [(("no",), ", ".join([*terms, "Zoë", "10:30 train"])), (("no",), "piano"), (("tl",), "van")]
+    assert list(dict.fromkeys(request.hints for request in recogniser.requests)) == expected
+
+
+async def test_language_multi_overrides_the_servers_and_gives_each_words_language(recogniser):
+    async with serving(server_asr_model="scripted", language="es") as server:
+        live = finals(await listen(server, LIVE + "&language=multi", tones((1, 0, 1))))[0]["channel"]
+        _, reply = await post(server, "language=multi&diarize=true", flac((1, 0, 1)))
+    assert {request.hints.languages for request in recogniser.requests} == {()}
+    for (best,) in live["alternatives"], reply["results"]["channels"][0]["alternatives"]:
+        word = best["words"][1]
+        assert (best["languages"], word["language"], word["speaker_confidence"]) == (["en"], "en", 1)
 
 
 async def test_keep_alive_holds_off_the_idle_timeout(recogniser):

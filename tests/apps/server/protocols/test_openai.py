@@ -64,6 +64,12 @@ async def test_each_format(transcribing):
     assert " ".join(caption.text for caption in captions) == TEXT
 
 
+async def test_the_languages_keywords_and_the_end_of_a_prompt_reach_the_recogniser(transcribing, recogniser):
+    await post(transcribing, languages=["es", "fil"], keywords=["Zoë"], prompt="x" * 9000 + " the piano")
+    (hints,) = {request.hints for request in recogniser.requests}
+    assert hints == (("es", "tl"), f"Zoë, {'x' * 790} the piano")
+
+
 async def test_the_models_are_listed_without_the_folder_of_ours(recogniser, server):
     assert (await server.get("/v1/models")).json() == {"object": "list", "data": []}
     async with serving(server_asr_model="/private/scripted") as transcribing:

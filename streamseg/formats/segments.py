@@ -18,22 +18,22 @@ LISTED_GAP_S = 0.5
 """A shorter gap, such as a lost packet, counts in the total but gets no line of its own."""
 
 
-class Passage(NamedTuple):
+class Segment(NamedTuple):
     start: float
     end: float
     speaker: str | None
     text: str
 
 
-def paragraphs(words: list[Word]) -> list[Passage]:
+def paragraphs(words: list[Word]) -> list[Segment]:
     """Return what one person says without a long pause."""
     return [
-        Passage(group[0].start, max(word.end for word in group), group[0].speaker, _text(group))
+        Segment(group[0].start, max(word.end for word in group), group[0].speaker, _text(group))
         for group in PARAGRAPHS.split(words)
     ]
 
 
-def turns_with_text(meeting: MeetingView) -> list[Passage]:
+def turns_with_text(meeting: MeetingView) -> list[Segment]:
     """Return every turn with those of its speaker's words that are nearest to it, and the words that have no turn."""
     places, ends = defaultdict(list), defaultdict(list)
     for place, turn in enumerate(meeting.turns):
@@ -48,14 +48,14 @@ def turns_with_text(meeting: MeetingView) -> list[Passage]:
         after = bisect_left(ends[word.speaker], middle)
         near = {place: meeting.turns[place] for place in places[word.speaker][max(0, after - 1) : after + 1]}
         said[min((max(turn.start - middle, middle - turn.end), place) for place, turn in near.items())[1]].append(word)
-    rows = [Passage(turn.start, turn.end, turn.speaker, _text(said[place])) for place, turn in enumerate(meeting.turns)]
+    rows = [Segment(turn.start, turn.end, turn.speaker, _text(said[place])) for place, turn in enumerate(meeting.turns)]
     return sorted(rows + paragraphs(spare), key=lambda row: row.start)
 
 
-def with_gaps(passages: Sequence[Passage], gaps: Sequence[Gap]) -> Iterator[Passage | Gap]:
-    """Return the passages in their own order, with the longer gaps in their places."""
+def with_gaps(segments: Sequence[Segment], gaps: Sequence[Gap]) -> Iterator[Segment | Gap]:
+    """Return the segments in their own order, with the longer gaps in their places."""
     listed = (gap for gap in gaps if gap.end - gap.start >= LISTED_GAP_S)
-    return merge(passages, listed, key=attrgetter("start"))
+    return merge(segments, listed, key=attrgetter("start"))
 
 
 def gap_text(gap: Gap) -> str:
