@@ -1,4 +1,4 @@
-"""A second of a meeting on one CPU thread, end to end, against PyTorch's time for the networks alone; and a clip.
+"""Times a second of a meeting on one CPU thread, end to end, against PyTorch's time for the networks alone.
 
     python -m benchmarks.cpu [--models DIR] [--recording FILE]
 
@@ -35,7 +35,7 @@ PEER_WINDOWS, PEER_CLIPS, PEER_CLIP_SAMPLES = 4, 3.4, 19_200
 
 
 def mean_ms(work: Callable[[], object]) -> float:
-    work()  # so that its weights are in the cache
+    work()  # This brings its weights into the cache.
     started = time.process_time()
     for _ in range(3):
         work()
@@ -43,7 +43,7 @@ def mean_ms(work: Callable[[], object]) -> float:
 
 
 def peer_clock(folder: Path, audio: np.ndarray) -> Callable[[], float]:
-    """Times PyTorch's work for a second of audio, in ms: four windows and 3.4 clips, one at a time."""
+    """Return a timer of PyTorch's work for a second of audio, in ms: four windows and 3.4 clips, one at a time."""
     window = torch.tensor(audio[None, :WINDOW_SAMPLES])
     checkpoint = folder / model_files.CHECKPOINT.name
     segmentation = nets.Segmentation(
@@ -80,7 +80,7 @@ async def measure(
                 if isinstance(event, streamseg.Frames) and event.end * SAMPLE_RATE > position - hop + 1:
                     return
 
-        await feed(2 * hops * hop)  # fills the window
+        await feed(2 * hops * hop)  # This fills the window.
         engine.on_cycle = cycles.append
         for _ in range(min(ROUNDS, len(audio) // (hops * hop) - 2)):
             started = time.process_time()
@@ -95,12 +95,12 @@ async def measure(
 
 @torch.inference_mode()
 def clip_rows(folder: Path, audio: np.ndarray) -> list[Row]:
-    """One clip through CAM++ and through the built-in embedder."""
+    """Time one clip through CAM++ and through the built-in embedder, as the defaults compute them."""
     clip = audio[-PEER_CLIP_SAMPLES:]
     pieces, tensor = np.arange(0, len(clip), FRAME_SAMPLES)[None], torch.tensor(clip[None])
     works = []
     for name, network, read in ("campplus", nets.campplus, nets.read_checkpoint), ("builtin", builtin, load_file):
-        backend = CpuBackend(load_segmentation(folder), load_embedder(name, folder), threads=1)
+        backend = CpuBackend(load_segmentation(folder), load_embedder(name, folder), threads=1, shortcuts=True)
         ring = backend.open_ring(1 << 18)
         backend.score([Write(ring, 0, clip)], [])
         weights = {key: value.float() for key, value in read(check_model(name, folder)).items()}

@@ -1,4 +1,4 @@
-"""The time of `streamseg diarize` from start to exit, and that of `streamseg run` on the same file.
+"""Times `streamseg diarize` from start to exit, and `streamseg run` on the same file.
 
 python -m benchmarks.diarize [--device auto] [--minutes 60 600] [--corpus DIR] [--against-run]
 """
@@ -20,7 +20,7 @@ from tests.support import SPEECH, STREAMSEG
 
 
 def timed(*arguments):
-    """Wall seconds, CPU seconds and peak MiB of a command."""
+    """Run a command, and return its wall seconds, CPU seconds and peak MiB."""
     before, started, peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
     with subprocess.Popen([*STREAMSEG, *arguments, "--format", "rttm"], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -35,7 +35,7 @@ def timed(*arguments):
 def speed(folder, recorded, minutes, flags, against_run):
     speech, path = as_pcm(joined(recorded)), Path(folder, "speech.wav")
     soundfile.write(path, speech[: 5 * SAMPLE_RATE], SAMPLE_RATE)
-    timed("diarize", path, *flags)  # compiles the kernels
+    timed("diarize", path, *flags)  # This compiles the kernels.
     for length in minutes:
         with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
             for left in range(round(length * 60 * SAMPLE_RATE), 0, -len(speech)):

@@ -1,7 +1,7 @@
-"""The time and the error of `diarize` beside those of sherpa-onnx, on one core and with the same two models.
+"""Times and scores `diarize` beside sherpa-onnx, on one core and with the same two models.
 
     pip install sherpa-onnx
-    python -m benchmarks.sherpa [--sets composed real field] [--seconds 60] [--threshold 0.5]
+    python -m benchmarks.sherpa [--sets composed real field] [--seconds 120] [--threshold 0.5]
 
 Both get decoded audio once their models are loaded, and take turns at each recording. Times are CPU times. sherpa-onnx
 has its default settings, and is told the true number of speakers unless `--threshold` is given. streamseg is not told.
@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import onnx
@@ -64,6 +65,7 @@ class CampPlus(torch.nn.Module):
 
 def exported(network, example, varying_axes, metadata, path):
     """Write a network as the ONNX file that sherpa-onnx expects."""
+    warnings.filterwarnings("ignore", module="torch.onnx")  # They are about other batch sizes than one.
     torch.onnx.export(
         network.eval(),
         example,
@@ -98,7 +100,7 @@ def peer_config(models, folder):
 
 
 def beginnings(name, seconds):
-    """The start of each recording of a set, with its true turns."""
+    """Yield the start of each recording of a set, with its true turns."""
     for recording, audio, truth in recordings(name):
         turns = [turn._replace(end=min(turn.end, seconds)) for turn in truth if turn.start < seconds]
         yield recording, audio[: seconds * SAMPLE_RATE], turns
@@ -136,7 +138,7 @@ async def measure(folder, sets, seconds, threshold):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=["composed", "real", "field"])
-    parser.add_argument("--seconds", type=int, default=60, help="how much of each recording to take")
+    parser.add_argument("--seconds", type=int, default=3600, help="take at most so much of each recording")
     parser.add_argument("--threshold", type=float, help="for sherpa-onnx's clustering, instead of the true count")
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(measure(Path(folder), **vars(parser.parse_args())))

@@ -4,6 +4,8 @@ Until `main` takes over, Ctrl-C just exits. NumPy's BLAS threads sleep as soon a
 spin for a tenth of a second after each large product, such as those of `--revise`.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -13,5 +15,8 @@ _is_command = (
 )
 if _is_command:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # the power of two of the cycles that they wait
+    # Numba and the other imports leave many lasting objects. Searching them for cycles slows the start and the exit.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *_: os._exit(130))

@@ -1,10 +1,11 @@
-"""The backend for any processor, as loops that Numba compiles.
+"""The CPU backend.
 
 A stream gives the same bits whatever shares its calls and however many threads there are: threads share out whole
 windows and clips, never the sums inside one.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from streamseg.backends.cpu.campplus import CampPlus
 from streamseg.backends.cpu.diarizer import CpuNetwork
 from streamseg.backends.cpu.resnet import ResNet
 from streamseg.backends.cpu.rings import Rings
-from streamseg.backends.cpu.scorer import GROUP_WINDOWS, WARM_UP_SAMPLES, Scorer
+from streamseg.backends.cpu.scorer import WARM_UP_SAMPLES, Scorer
 from streamseg.backends.cpu.workers import Workers
 from streamseg.models.diarizer import DiarizerWeights
 from streamseg.models.weights import POWERSET, CampPlusWeights, EmbedderWeights, SegmentationWeights
 from streamseg.timebase import PYANNOTE, SLOTS, WINDOW_FRAMES, Floats, Indices
+
+WINDOWS_PER_THREAD = 6
+"""A call with so many windows for each thread keeps them all busy."""
 
 
 class CpuEmbedder:
@@ -29,19 +33,17 @@ class CpuEmbedder:
         self._rings, self._workers = rings, workers
 
     def embed(self, rings: Indices, pieces: Indices, samples: int) -> Floats:
-        output = np.empty((len(rings), self._dimensions), np.float32)
+        jobs = [partial(self._embed_clip, *clip, samples) for clip in zip(rings.tolist(), pieces, strict=True)]
+        return np.array(self._workers.run(jobs), np.float32).reshape(len(jobs), self._dimensions)
 
-        def run(clip: slice) -> None:
-            output[clip] = self._network(self._rings.clip(int(rings[clip.start]), pieces[clip.start], samples))
-
-        self._workers.share(run, len(rings), 1)
-        return output
+    def _embed_clip(self, ring: int, starts: Indices, samples: int) -> Floats:
+        return self._network(self._rings.clip(ring, starts, samples))
 
 
 class CpuBackend:
-    """`threads` is how many cores it may use; 0 takes all, up to eight.
+    """It uses up to `threads` cores, and 0 means all of them, up to eight.
 
-    `shortcuts` are those of `shortcuts.py` and `integers.py`.
+    With `shortcuts` it skips work as `shortcuts.py` plans, and runs CAM++'s dense blocks on 8-bit integers.
     """
 
     device = "cpu"
@@ -57,7 +59,7 @@ class CpuBackend:
     ) -> None:
         self._rings, self._workers = Rings(), Workers(threads)
         self._scorer = Scorer(segmentation, self._rings, self._workers, shortcuts=shortcuts)
-        self.batch = GROUP_WINDOWS * self._workers.threads
+        self.batch = WINDOWS_PER_THREAD * self._workers.threads
         self.embedder = (
             None if embedder is None else CpuEmbedder(embedder, self._rings, self._workers, integers=shortcuts)
         )

@@ -43,7 +43,7 @@ class CampPlus:
 
 
 def _matrices(block: DenseBlock, *, integers: bool) -> Matrices:
-    """Each layer's arrays in the order in which `_dense_block` takes them, and then those of the transit."""
+    """Pack each layer's arrays in the order in which `_dense_block` takes them, and then those of the transit."""
 
     def projection(norm: Affine, layer: Layer) -> list[Floats]:
         if not integers:
@@ -101,7 +101,7 @@ def _project(x: Floats, matrix: Floats, integers: bool) -> Floats:
 
 @inner
 def _contexts(y: Floats) -> Floats:
-    """For each segment of `y[frames, channels]`, its mean plus the mean of the whole clip."""
+    """Return, for each segment of `y[frames, channels]`, its mean plus the mean of the whole clip."""
     frames, channels = y.shape
     contexts = np.empty((-(-frames // _SEGMENT_FRAMES), channels), np.float32)
     for channel in range(0, channels, LANES):

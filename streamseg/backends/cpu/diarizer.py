@@ -1,7 +1,7 @@
 """The diarizer's network on ONNX Runtime. reference/diarizer.py explains its arithmetic."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -30,11 +30,11 @@ from streamseg.timebase import Floats, Indices
 ENCODER = [f"encoder.{index}" for index in range(ENCODER_LAYERS)]
 DECODER = [f"decoder.{index}" for index in range(DECODER_LAYERS)]
 QUERIES_PER_CALL = 16
-"""More would not stay in the processor's cache."""
+"""The pairs of more queries would not stay in the processor's cache."""
 
 
 class _Memory:
-    """A row for each clip. `terms` are its shares of the first step of each layer's pairs, when it is a key."""
+    """Each array has a row for each clip. `terms` are a key's shares of the first step of each layer's pairs."""
 
     def __init__(self, rows: int) -> None:
         self.clips = np.zeros(rows, CLIP)
@@ -64,13 +64,9 @@ class CpuNetwork:
 
     def run(self, request: Request) -> Scores:
         scores = blank_scores(request)
-        self._share([partial(self._store, request, *each) for each in stores(request)])
-        self._share([partial(self._compare, request, scores, *each) for each in comparisons(request)])
+        self._workers.run([partial(self._store, request, *each) for each in stores(request)])
+        self._workers.run([partial(self._compare, request, scores, *each) for each in comparisons(request)])
         return scores
-
-    def _share(self, jobs: Sequence[Callable[[], None]]) -> None:
-        if jobs:
-            self._workers.share(lambda part: [job() for job in jobs[part]], len(jobs), len(jobs))
 
     def _compare(self, request: Request, scores: Scores, memory_id: int, block: slice, keys: Indices) -> None:
         memory, (same, weight, non_speech) = self._memories[memory_id], scores
@@ -131,7 +127,7 @@ class _Builder(Graph):
         return self.op("MatMul", self.normalised(state), np.concatenate(matrices).T)
 
     def pairs(self, layer: str, state: str, views: str, keys: Sequence[str], features: str, terms: str) -> str:
-        """`[queries, keys, PAIR_WIDTH]`, from normalised states and their `[queries, 1 + HEADS, :]` views."""
+        """Return `[queries, keys, PAIR_WIDTH]`, from normalised states and their `[queries, 1 + HEADS, :]` views."""
         cosines = self.op("Concat", *(self.times_transposed(views, key) for key in keys), axis=1)
         inputs = self.op("Concat", features, self.op("Transpose", cosines, perm=[0, 2, 1]), axis=2)
         weight = self.tensors[f"{layer}.pair.weight"]
@@ -153,7 +149,7 @@ class _Builder(Graph):
         terms: str,
         mask: str = "",
     ) -> tuple[str, str]:
-        """The queries' states and views after the layers."""
+        """Return the queries' states and views after the layers."""
         views = self.op("Concat", vector, *[mean] * HEADS, axis=1)
         for index, layer in enumerate(layers):
             normalised, own_terms = (
@@ -178,7 +174,7 @@ class _Builder(Graph):
 
 
 def _embed(graph: _Builder) -> Network:
-    """New clips to their first states, their unit vectors and their terms as keys of the encoder."""
+    """Build the graph that gives new clips their first states, unit vectors and terms as keys of the encoder."""
     features = graph.input("features", "clips", len(CLIP_FEATURES))
     projection = graph.tensors["projection"]
     projected = graph.op("MatMul", graph.input("embeddings", "clips", len(projection)), projection)
@@ -190,7 +186,7 @@ def _embed(graph: _Builder) -> Network:
 
 
 def _encode(graph: _Builder) -> Network:
-    """Each clip with its own context, to its state, its mean and its terms as a key of the decoder."""
+    """Build the graph that gives each clip, from its context, its state, its mean and its terms for the decoder."""
     state, vector = graph.input("state", "queries", WIDTH), graph.input("vector", "queries", 1, DIMENSIONS)
     features = graph.input("pairs", "queries", "keys", len(PAIR_FEATURES))
     keys = graph.input("key_vectors", "queries", "keys", DIMENSIONS)
@@ -204,7 +200,7 @@ def _encode(graph: _Builder) -> Network:
 
 
 def _decode(graph: _Builder) -> Network:
-    """Queries with shared keys, to the fields of `Scores`."""
+    """Build the graph that gives the fields of `Scores` for queries that share their keys."""
     state = graph.input("state", "queries", WIDTH)
     vector, mean = (graph.input(name, "queries", 1, DIMENSIONS) for name in ("vector", "mean"))
     features = graph.input("pairs", "queries", "keys", len(PAIR_FEATURES))

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from streamseg.timebase import Floats
 
-_IR_VERSION, _OPSET = 8, 18  # the newest of `onnx` may be ahead of ONNX Runtime
+_IR_VERSION, _OPSET = 8, 18  # The newest versions that `onnx` knows may be ahead of ONNX Runtime.
 
 
 class Network:
@@ -28,7 +28,7 @@ class Network:
 
 
 class Graph:
-    """A graph being written. Its values are known by name; an array given as an operand becomes a constant."""
+    """Writes a graph. Its values are known by name, and an array given as an operand becomes a constant."""
 
     def __init__(self) -> None:
         self._model = helper.make_model(
@@ -45,13 +45,10 @@ class Graph:
         return name
 
     def op(self, kind: str, *operands: str | NDArray[Any], **attributes: Any) -> str:
-        return self.op_with_results(1, kind, *operands, **attributes)[0]
-
-    def op_with_results(self, count: int, kind: str, *operands: str | NDArray[Any], **attributes: Any) -> list[str]:
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        results = [f"{kind}{len(self._graph.node)}.{index}" for index in range(count)]
-        self._graph.node.append(helper.make_node(kind, names, results, results[0], **attributes))
-        return results
+        result = f"{kind}{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(kind, names, [result], result, **attributes))
+        return result
 
     def slice(self, x: str, axis: int, start: int, stop: int = sys.maxsize) -> str:
         return self.op("Slice", x, *np.array([[start], [stop], [axis]], np.int64))
@@ -69,6 +66,6 @@ class Graph:
 
     def _constant(self, array: NDArray[Any]) -> str:
         name = f"constant{len(self._graph.initializer)}"
-        dtype = np.float32 if array.dtype.kind == "f" else array.dtype if array.itemsize == 1 else np.int64
+        dtype = np.float32 if array.dtype.kind == "f" else np.int64
         self._graph.initializer.append(numpy_helper.from_array(array.astype(dtype, copy=False), name))
         return name

@@ -57,7 +57,7 @@ def packed_integers(weight: Floats, bias: Floats, usual: Floats) -> Floats:
 
 @inner
 def _quantised(x: Floats) -> Floats:
-    """Each row as bytes, followed by a vector of its step."""
+    """Return each row as bytes, followed by a vector of its step."""
     rows, channels = x.shape
     words = np.empty((rows, channels // 4 + LANES), np.float32)
     for row in range(rows):
@@ -77,7 +77,7 @@ def _quantised(x: Floats) -> Floats:
 
 @compiled
 def multiply_integers(x: Floats, matrix: Floats) -> Floats:
-    """`x[rows, inputs]` times a matrix from `packed_integers`, plus its bias."""
+    """Multiply `x[rows, inputs]` by a matrix from `packed_integers`, and add its bias."""
     words, last = _quantised(x), len(x) - 1
     count, depth = matrix.shape[1], matrix.shape[2] - 2
     output = np.empty((len(x), count * LANES), np.float32)

@@ -8,7 +8,18 @@ import numpy as np
 
 from streamseg.backends.cpu.activations import sigmoid, tanh
 from streamseg.backends.cpu.matrices import multiply, packed, padded
-from streamseg.backends.cpu.simd import LANES, broadcast, dot_shorts, load, multiply_add, pack, store, to_floats, zeros
+from streamseg.backends.cpu.simd import (
+    LANES,
+    broadcast,
+    dot_shorts,
+    load,
+    multiply_add,
+    pack,
+    prefetch,
+    store,
+    to_floats,
+    zeros,
+)
 from streamseg.jit import inner
 from streamseg.models.weights import LstmLayer
 from streamseg.timebase import Floats
@@ -22,7 +33,7 @@ _STATE_SCALE = 2**13
 
 
 def packed_lstm(layer: LstmLayer) -> list[Floats]:
-    """The input matrix, and the recurrent one as `[directions, vectors of units, pairs + 1, gates * LANES]`.
+    """Return the input matrix, and the recurrent one as `[directions, parts of the units, pairs + 1, gates * LANES]`.
 
     Each lane of the recurrent matrix has the weights of two inputs, `LANES` apart. Its last row has their steps.
     """
@@ -59,8 +70,10 @@ def lstm(x: Floats, inputs: Floats, recurrent: Floats, kept: Floats) -> Floats:
             for pair in range(0, _PAIRS, LANES):
                 one, other = load(state, 0, 2 * pair), load(state, 0, 2 * pair + LANES)
                 store(pairs, 0, pair, pack(one * _STATE_SCALE, other * _STATE_SCALE))
-            frame = frames - 1 - step if backward else step
+            frame, direction = (frames - 1 - step, -1) if backward else (step, 1)
             for part in range(HIDDEN // LANES):
+                for gate in range(_GATES):
+                    prefetch(projected, frame + direction, (backward * _GATES + gate) * HIDDEN + part * LANES)
                 i = o = f = c = zeros()
                 for pair in range(_PAIRS):
                     hidden = broadcast(pairs, 0, pair)

@@ -23,14 +23,14 @@ _TILE_ROWS = 6
 
 
 def padded(array: NDArray[Any], multiple: int = LANES, axis: int = -1) -> NDArray[Any]:
-    """The array, with zeros that bring the length of an axis to a multiple."""
+    """Return the array with zeros that bring the length of an axis to a multiple."""
     shape = list(array.shape)
     shape[axis] = -shape[axis] % multiple
     return np.concatenate([array, np.zeros(shape, array.dtype)], axis) if shape[axis] else array
 
 
 def _aligned(size: int) -> Floats:
-    """An empty array in which no vector straddles two cache lines."""
+    """Return an empty array in which no vector straddles two cache lines."""
     spacious = np.empty(size + LANES, np.float32)
     return spacious[-spacious.ctypes.data // 4 % LANES :][:size]
 
@@ -51,7 +51,7 @@ def packed(weight: NDArray[Any], bias: NDArray[Any] | None = None) -> Floats:
 
 
 def packed_norm(norm: Affine, multiple: int = LANES) -> Floats:
-    """A `[1, 1, 2, channels]` array of scales and shifts, for `activate`."""
+    """Return a `[1, 1, 2, channels]` array of scales and shifts, for `activate`."""
     return padded(np.array([[[norm.scale, norm.shift]]], np.float32), multiple)
 
 
@@ -64,7 +64,7 @@ class Matrices(NamedTuple):
 
     buffer: Floats
     places: Indices
-    """For each array, its start, its stop and its shape."""
+    """Each row has an array's start, its stop and its shape."""
 
     @classmethod
     def of(cls, arrays: Sequence[Floats]) -> Self:
@@ -81,7 +81,7 @@ def item(matrices: Matrices, index: int) -> Floats:
 
 @compiled
 def multiply(x: Floats, matrix: Floats) -> Floats:
-    """`x[rows, channels]` times a packed matrix, plus its bias. A row's result does not depend on its position.
+    """Multiply `x[rows, channels]` by a packed matrix, and add its bias. No row's result depends on its position.
 
     A matrix with more inputs than `x` has channels reads on into the next rows, so it is a convolution without padding.
     """

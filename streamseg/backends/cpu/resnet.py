@@ -69,7 +69,7 @@ def _trunk(bordered: Floats, matrices: Matrices, blocks: Indices) -> Floats:
 
 @inner
 def _stem(bordered: Floats, matrix: Floats) -> Floats:
-    """A 3x3 convolution of one channel, and a ReLU."""
+    """Apply a 3x3 convolution of one channel, and a ReLU."""
     y = np.empty((bordered.shape[0] - 2, bordered.shape[1] - 2, matrix.shape[1] * LANES), np.float32)
     for row in range(y.shape[0]):
         for column in range(y.shape[1]):
@@ -84,7 +84,7 @@ def _stem(bordered: Floats, matrix: Floats) -> Floats:
 
 @inner
 def _shortcut(x: Floats, matrix: Floats, stride: tuple[int, int]) -> Floats:
-    """A 1x1 convolution."""
+    """Apply a 1x1 convolution."""
     height, width = -(-x.shape[0] // stride[0]), -(-x.shape[1] // stride[1])
     kept = np.empty((height * width, x.shape[2]), np.float32)
     for row in range(height):

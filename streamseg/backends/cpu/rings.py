@@ -38,7 +38,7 @@ class Rings:
         return self._rings[ring].take(positions & (len(self._rings[ring]) - 1))  # The capacity is a power of two.
 
     def _span(self, ring: int, position: int, length: int) -> tuple[Floats, Floats]:
-        """Views of a span before and after it wraps around."""
+        """Return views of the parts of a span before and after it wraps around."""
         samples = self._rings[ring]
         before = samples[position % len(samples) :][:length]
         return before, samples[: length - len(before)]

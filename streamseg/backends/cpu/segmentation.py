@@ -6,8 +6,8 @@ import numpy as np
 
 from streamseg.backends.cpu.lstm import HIDDEN, OPEN_FRAMES, lstm, packed_lstm
 from streamseg.backends.cpu.matrices import Matrices, activate, item, multiply, no_norm, packed, packed_norm, padded
-from streamseg.backends.cpu.simd import LANES, load, maximum, multiply_add, square_root, store, zeros
-from streamseg.backends.cpu.sinc import POOL
+from streamseg.backends.cpu.pooled_convolution import convolve_and_pool, transformed
+from streamseg.backends.cpu.simd import LANES, load, multiply_add, square_root, store, zeros
 from streamseg.jit import compiled, inner
 from streamseg.models.weights import LEAKY_SLOPE, NORM_EPSILON, POWERSET, SegmentationWeights
 from streamseg.timebase import Floats
@@ -17,20 +17,20 @@ _CLASSES = len(POWERSET)
 
 @dataclass
 class State:
-    """What the next frames of a stream need from those before them."""
+    """The state holds what the next frames of a stream need from those before them."""
 
     norms: Matrices
-    """The instance norms, as the last whole window has fitted them."""
+    """The last whole window has fitted these instance norms."""
     lstm: Floats
-    """`[layers, 2, HIDDEN]`: the forward hidden and cell states before the open frames."""
+    """It holds the forward hidden and cell states before the open frames, as `[layers, 2, HIDDEN]`."""
     features: Floats
-    """The LSTM's input for the open frames. It is empty until a whole window has been scored."""
+    """This is the LSTM's input for the open frames. It is empty until a whole window has been scored."""
 
 
 class Segmentation:
     def __init__(self, weights: SegmentationWeights) -> None:
         self._norms = Matrices.of([packed_norm(norm) for norm in weights.norms])
-        self._convolutions = Matrices.of([packed(padded(conv.weight, axis=1), conv.bias) for conv in weights.convs])
+        self._convolutions = Matrices.of([transformed(conv) for conv in weights.convs])
         self._lstms = Matrices.of([matrix for layer in weights.lstm for matrix in packed_lstm(layer)])
         dense = [
             each for layer in weights.dense for each in (packed(layer.weight, layer.bias), no_norm(len(layer.bias)))
@@ -39,12 +39,12 @@ class Segmentation:
         self._layers, self._channels = len(weights.lstm), len(padded(weights.convs[-1].bias))
 
     def start(self) -> State:
-        """The state for a whole window."""
+        """Return the state for a whole window."""
         norms = self._norms._replace(buffer=self._norms.buffer.copy())
         return State(norms, np.zeros((self._layers, 2, HIDDEN), np.float32), np.zeros((0, self._channels), np.float32))
 
     def advance(self, state: State, pooled: Floats) -> Floats:
-        """`[frames, classes]` log-probabilities for the state's open frames and for those of the new Sinc output."""
+        """Return `[frames, classes]` log-probabilities for the state's open frames and for the new Sinc output."""
         new = _convolve(pooled, self._convolutions, state.norms, not len(state.features))
         features = np.concatenate([state.features, new])
         state.features = features[-OPEN_FRAMES:].copy()
@@ -58,7 +58,7 @@ def _convolve(x: Floats, convolutions: Matrices, norms: Matrices, fit: bool) -> 
             _fit(item(norms, index), x)
         x = activate(x, item(norms, index), LEAKY_SLOPE)
         if index < len(convolutions.places):
-            x = _max_pool(multiply(x, item(convolutions, index)))
+            x = convolve_and_pool(x, item(convolutions, index))
     return x
 
 
@@ -75,18 +75,6 @@ def _fit(norm: Floats, x: Floats) -> None:
         scale = load(norm, 0, 0, 0, channel) / square_root(squares / len(x) + NORM_EPSILON)
         store(norm, 0, 0, 0, channel, scale)
         store(norm, 0, 0, 1, channel, load(norm, 0, 0, 1, channel) - mean * scale)
-
-
-@inner
-def _max_pool(x: Floats) -> Floats:
-    pooled = np.empty((len(x) // POOL, x.shape[1]), np.float32)
-    for step in range(len(pooled)):
-        for channel in range(0, x.shape[1], LANES):
-            peak = load(x, POOL * step, channel)
-            for later in range(1, POOL):
-                peak = maximum(peak, load(x, POOL * step + later, channel))
-            store(pooled, step, channel, peak)
-    return pooled
 
 
 @compiled

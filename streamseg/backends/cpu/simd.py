@@ -26,7 +26,7 @@ _PAIR_INSTRUCTIONS = {
     "+avx512bw": (512, {8: "llvm.x86.avx512.pmaddubs.w.512", 16: "llvm.x86.avx512.pmaddw.d.512"}),
     "+avx2": (256, {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx2.pmadd.wd"}),
 }
-"""For each x86 feature, the bits of a register and the instructions that add the products of neighbouring integers."""
+"""Each x86 feature has its register's bits, and the instructions that add the products of neighbouring integers."""
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -55,7 +55,7 @@ class _Writer:
         self.has_sdot = "+dotprod" in self.features or processor.startswith("apple-m")
 
     def vector(self, position: int) -> Any:
-        """An argument as a vector. A number is repeated in every lane."""
+        """Return an argument as a vector. A number is repeated in every lane."""
         kind, value = self.kinds[position], self.values[position]
         return value if kind == _VECTOR else self.repeated(self.context.cast(self.builder, value, kind, types.float32))
 
@@ -67,7 +67,7 @@ class _Writer:
         return self.builder.shuffle_vector(first, first, _indices([0] * LANES))
 
     def address(self, target: Any) -> Any:
-        """A pointer to a `target` in the array that is the first argument, at the indices that follow it."""
+        """Point to a `target` in the array that is the first argument, at the indices that follow it."""
         context, builder, kind = self.context, self.builder, self.kinds[0]
         if (kind.dtype, kind.layout) != (types.float32, "C"):
             raise TypeError(f"Vectors are kept in contiguous arrays of float32, not in {kind}.")
@@ -120,7 +120,7 @@ class _Writer:
 
 
 def _instruction(result: Any) -> Callable[[Callable[[_Writer], Any]], Callable[..., Any]]:
-    """A decorator that turns a function which writes IR into one that compiled code can call."""
+    """Make a decorator that turns a function which writes IR into one that compiled code can call."""
 
     def decorate(write: Callable[[_Writer], Any]) -> Callable[..., Any]:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:

@@ -3,7 +3,7 @@
 The network normalises a window, filters it, and keeps the largest magnitude of every three outputs. Normalising only
 scales an output and adds a constant, and the largest of `|y + c|` is `|middle + c| + reach`, where `middle` and `reach`
 are the centre and half the width of the range of the three `y`. Those two are the same in every window that holds their
-audio, so a hop computes them for its new audio only. Each depends on its own samples alone, so they are bit for bit
+audio, so a window computes them for its new audio only. Each depends on its own samples alone, so they are bit for bit
 what a fresh start would give.
 """
 
@@ -12,13 +12,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamseg.backends.cpu.matrices import multiply, packed
+from streamseg.backends.cpu.pooled_convolution import POOL
 from streamseg.backends.cpu.simd import LANES, broadcast, load, maximum, minimum, multiply_add, store
 from streamseg.jit import compiled
 from streamseg.models.weights import NORM_EPSILON, SegmentationWeights
 from streamseg.timebase import Floats
 
-_FILTERS, POOL = 80, 3
-_TAPS, _STRIDE = 251, 10
+_FILTERS, _TAPS, _STRIDE = 80, 251, 10
 _STEP = POOL * _STRIDE
 _SPAN = _TAPS + (POOL - 1) * _STRIDE
 _BLOCK_STEPS = 60
@@ -26,7 +26,7 @@ _BLOCK_STEPS = 60
 
 
 class Filtered(NamedTuple):
-    """The audio that ends at `end`, and the middle and reach of its filter outputs as `[steps, 2, 80]`."""
+    """For the `audio` that ends at `end`, `ranges[steps, 2, 80]` holds the middle and the reach of the outputs."""
 
     end: int
     audio: Floats
@@ -64,7 +64,7 @@ class Sinc:
         return Filtered(end, audio, ranges)
 
     def pooled(self, filtered: Filtered, level: Level) -> Floats:
-        """The stage's output, `[steps, 80]`, for audio that is normalised by `level`."""
+        """Return the stage's output, `[steps, 80]`, for audio that is normalised by `level`."""
         scale = self._gain / np.sqrt(level.variance + NORM_EPSILON)
         offsets = (self._shift / scale - level.mean) * self._sums
         return _pooled(filtered.ranges, offsets.astype(np.float32), abs(scale))

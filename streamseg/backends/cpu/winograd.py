@@ -20,7 +20,7 @@ _FILTER_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [
 
 
 def transformed(layer: Layer, stride: tuple[int, int] = (1, 1)) -> Floats:
-    """A packed matrix with a group for each point."""
+    """Return a packed matrix with a group for each point."""
     down, across = (_FILTER_TRANSFORM[: _POINTS + 1 - each] for each in stride)
     outputs, inputs = layer.weight.shape[:2]
     taps = layer.weight.transpose(2, 3, 1, 0).reshape(9, -1)
@@ -32,7 +32,7 @@ def transformed(layer: Layer, stride: tuple[int, int] = (1, 1)) -> Floats:
 
 @compiled
 def convolve(x: Floats, matrix: Floats, stride: tuple[int, int], skip: Floats) -> Floats:
-    """The ReLU of the convolution, with a zero border of one, plus `skip` unless that is empty."""
+    """Convolve with a zero border of one, add `skip` unless it is empty, and apply a ReLU."""
     height, width, inputs = x.shape
     outputs, down, across = matrix.shape[1] * LANES, _POINTS + 1 - stride[0], _POINTS + 1 - stride[1]
     y = np.empty((-(-height // stride[0]), -(-width // stride[1]), outputs), np.float32)

@@ -1,7 +1,8 @@
 """Threads that share out whole jobs, and sleep when there are none."""
 
+import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -15,15 +16,16 @@ def _usable_cores() -> int:
 
 
 class Workers:
+    """With `threads` at 0, there is a thread for each usable core, up to `MOST_CHOSEN_THREADS`."""
+
     def __init__(self, threads: int) -> None:
         self.threads = threads or min(_usable_cores(), MOST_CHOSEN_THREADS)
         self._pool = ThreadPoolExecutor(self.threads, "streamseg-cpu")
 
-    def share(self, work: Callable[[slice], _Result], count: int, most: int) -> list[_Result]:
-        """Do `count` jobs in even groups of at most `most`, or smaller where that keeps every thread busy."""
-        parts = min(count, self.threads * -(-count // (most * self.threads)))
-        groups = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-        return list(self._pool.map(work, groups) if min(self.threads, parts) > 1 else map(work, groups))
+    def run(self, jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:
+        """Return the result of each job. Where threads would not help, the caller's own does the work."""
+        mapping = self._pool.map if min(self.threads, len(jobs)) > 1 else map
+        return list(mapping(operator.call, jobs))
 
     def close(self) -> None:
         self._pool.shutdown()

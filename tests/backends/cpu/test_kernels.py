@@ -1,5 +1,9 @@
 """The CPU's compiled loops against NumPy in float64, at sizes that do not fill their tiles."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +14,7 @@ from streamseg.backends.cpu.integers import multiply_integers, packed_integers
 from streamseg.backends.cpu.matrices import multiply, packed
 from streamseg.backends.cpu.winograd import convolve, transformed
 from streamseg.models.weights import Layer
+from tests.support import ROOT
 
 
 def normal(*shape):
@@ -51,3 +56,20 @@ def test_the_integer_product_is_close_and_its_weights_rounding_cancels_for_the_u
     errors = multiply_integers(x, packed_integers(weight, bias, x.mean(axis=0))) - expected
     assert errors.std() < 0.015 * expected.std()
     assert errors.mean(axis=0).std() < 0.002 * expected.std()
+
+
+@pytest.mark.slow
+def test_a_processor_without_avx2_gets_the_same_integers_from_plain_instructions():
+    program = """
+import sys
+from tests.backends.cpu.test_kernels import integer_product
+sys.stdout.buffer.write(integer_product().tobytes())
+"""
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    found = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment)
+    np.testing.assert_allclose(np.frombuffer(found, np.float32), integer_product().ravel(), atol=1e-4)
+
+
+def integer_product():
+    x = normal(5, 128).clip(0)
+    return multiply_integers(x, packed_integers(normal(32, 128), normal(32), x[0]))
