@@ -22,6 +22,13 @@ td, th { padding: .4rem 1rem .4rem 0; vertical-align: top; text-align: start }
 td:first-child { width: 1%; white-space: nowrap }
 th { min-width: 6rem; overflow-wrap: anywhere }
 td[dir] { width: 72%; overflow-wrap: anywhere }
+@media (max-width: 40rem) {
+  body { margin-top: 1rem }
+  tr { display: flex; flex-wrap: wrap; column-gap: .75rem; padding: .4rem 0 }
+  td, th { padding: 0 }
+  td:first-child { width: auto }
+  td[dir] { width: 100% }
+}
 """
 
 
