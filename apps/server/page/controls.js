@@ -1,4 +1,4 @@
-// The Start button, its options, the token and the address bar.
+// The Start button, its options and the token.
 // Nothing is ever `disabled`, as a control that is would lose the keyboard's focus.
 
 import { element, setHidden, setText } from "./dom.js";
@@ -7,23 +7,15 @@ import { store, stored } from "./storage.js";
 
 const METER_DB = 60;
 
-// Gives the stream that the address names, if any. The token moves from there to the tab's storage.
+// Gives the values in the page's address.
 export function setUpControls({ onStart, onToken }) {
-  // `#token=...` never reaches a server's log. A plus in it is itself, as in base64.
-  const readAddress = () => {
-    const given = new URLSearchParams(`${location.search.slice(1)}&${location.hash.slice(1)}`.replaceAll("+", "%2B"));
-    element("token").value = given.get("token") ?? stored("token") ?? "";
-    store("token", token());
-    if (given.has("token")) setAddress(given.get("stream"));
-    return given.get("stream");
-  };
-  const stream = readAddress();
+  const address = readAddress();
   const submitted = (act) => (submit) => {
     submit.preventDefault();
     act();
   };
   const lock = (event) => element("controls").classList.contains("locked") && event.preventDefault();
-  element("stream").value = stream || `browser-${Math.random().toString(36).slice(2, 6)}`;
+  element("stream").value = address.get("stream") || `browser-${Math.random().toString(36).slice(2, 6)}`;
   element("tab").parentElement.hidden = !navigator.mediaDevices?.getDisplayMedia;
   element("token").oninput = () => store("token", token());
   element("token-field").onsubmit = submitted(onToken);
@@ -34,30 +26,50 @@ export function setUpControls({ onStart, onToken }) {
     readAddress();
     onToken();
   });
-  return stream;
+  return address;
 }
 
-export function setAddress(stream) {
-  history.replaceState(null, "", location.pathname + (stream ? `?${new URLSearchParams({ stream })}` : ""));
+// The token moves from the address to the tab's storage. `#token=...` never reaches a server's log, and a plus in it
+// is itself, as in base64.
+function readAddress() {
+  const given = new URLSearchParams(`${location.search.slice(1)}&${location.hash.slice(1)}`.replaceAll("+", "%2B"));
+  element("token").value = given.get("token") ?? stored("token") ?? "";
+  store("token", token());
+  given.delete("token");
+  history.replaceState(null, "", location.pathname + (String(given) && `?${given}`));
+  return given;
 }
 
+export function streamName() {
+  if (element("stream").validity.valid) return element("stream").value;
+  throw new Error("Give the stream a name of the letters A to Z, digits, _ and -, without spaces.");
+}
+
+// Gives the query that a stream and an upload share.
 export function options(transcribes) {
-  const query = { speakers: element("speakers").value, revise: Number(element("revise").checked) };
+  const { validity, valueAsNumber, max } = element("speakers");
+  if (!validity.valid) throw new Error(`People must be a whole number from 1 to ${max}. Leave it empty if unsure.`);
+  const query = { keep: 1, speakers: valueAsNumber || "", revise: Number(element("revise").checked) };
   if (transcribes && element("captions").checked) query.captions = 1;
-  return { stream: element("stream").value, tab: element("tab").checked, query };
+  if (element("record").checked) query.record = 1;
+  return query;
 }
 
-// `action` is what the button does if it does not start. `level` is the input's peak, or null without a microphone.
-export function drawControls({ status: [state, text], action, waiting, level, transcribes }) {
+// The server refuses a number of people in the terms of its settings, which the page does not show.
+export function inPlainWords(refusal) {
+  return refusal.startsWith("speakers is") ? "This server is set up for fewer people. Lower People, or empty it." : refusal;
+}
+
+// `listening` is the page's own microphone, if that is on. `status` is a state and its text.
+export function drawControls([state, text], listening, transcribes) {
   setText(element("status"), text);
   element("status").dataset.state = state;
-  setText(element("start"), action ?? "Start microphone");
-  element("start").classList.toggle("stop", Boolean(action));
-  element("start").ariaDisabled = waiting;
-  element("start").formNoValidate = Boolean(action);
-  element("controls").classList.toggle("locked", Boolean(action));
-  element("stream").readOnly = element("speakers").readOnly = Boolean(action);
+  setText(element("start"), listening ? "Stop" : "Start microphone");
+  element("start").classList.toggle("stop", Boolean(listening));
+  element("start").ariaDisabled = Boolean(listening?.stopping);
+  element("controls").classList.toggle("locked", Boolean(listening));
+  element("stream").readOnly = element("speakers").readOnly = Boolean(listening);
   setHidden(element("captions-field"), !transcribes);
-  setHidden(element("input"), level === null);
-  element("level").style.width = `${Math.max(0, 100 + (2000 * Math.log10(level ?? 0)) / METER_DB)}%`;
+  setHidden(element("input"), !listening || listening.stopping);
+  element("level").style.width = `${Math.max(0, 100 + (2000 * Math.log10(listening?.level ?? 0)) / METER_DB)}%`;
 }

@@ -1,30 +1,12 @@
-// Paints the timeline's canvases. A `view` is the stretch of time that they show: `from`, `spanS`, and `now` if live.
+// Paints the timeline's canvases. A `view` is the stretch of time that they show: `from` and `spanS`.
 
+import { colourOf } from "./colours.js";
 import { clock } from "./dom.js";
-import { joined } from "./meeting.js";
 
-const COLOURS = [
-  "#5eb1ff",
-  "#ffb454",
-  "#5fd7a7",
-  "#f58bb6",
-  "#b49cff",
-  "#e5dc6b",
-  "#5ad4e6",
-  "#ff8a73",
-  "#a8d977",
-  "#d9a6e8",
-];
 const TICKS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
 const LEAST_TICK_PX = 64;
-const LEAST_BAR_PX = 0.25; // wider ones would fill every lane of a long meeting
+const LEAST_BAR_PX = 0.25; // Wider bars would fill every lane of a long meeting.
 const HATCH_PX = 7;
-
-// By the number in an id. A meeting file may have ids without one.
-export function colourOf(id) {
-  const number = Number(id.match(/\d{1,9}$/)?.[0] ?? [...id].reduce((sum, letter) => sum + letter.codePointAt(0), 0));
-  return COLOURS[(number + COLOURS.length - 1) % COLOURS.length];
-}
 
 export function drawAxis(canvas, view) {
   const { pen, width, height, ticks, x } = surface(canvas, view);
@@ -37,28 +19,39 @@ export function drawAxis(canvas, view) {
   }
 }
 
-export function drawLane(canvas, speaker, gaps, view) {
-  const { pen, height, ticks, x } = surface(canvas, view);
+// `cursor` is the present of a running meeting, or else the place of the sound. It may be null, as may `selected`.
+export function drawLane(canvas, { id, spans, provisional }, view, { gaps, cursor, selected }) {
+  const { pen, width, height, ticks, x } = surface(canvas, view);
   const thickness = Math.min(26, height - 12);
-  const bars = (spans, colour) => {
-    pen.fillStyle = colour;
+  const isInSight = (start, end) => end > view.from && start < view.from + view.spanS;
+  const trace = (some) => {
     pen.beginPath();
-    for (const [start, end] of spans) {
-      if (end > view.from)
-        pen.roundRect(x(start), (height - thickness) / 2, Math.max(LEAST_BAR_PX, x(end) - x(start)), thickness, 5);
+    for (const [start, end] of some) {
+      if (!isInSight(start, end)) continue;
+      pen.roundRect(x(start), (height - thickness) / 2, Math.max(LEAST_BAR_PX, x(end) - x(start)), thickness, 5);
     }
+  };
+  const fill = (some, colour) => {
+    trace(some);
+    pen.fillStyle = colour;
     pen.fill();
   };
   pen.fillStyle = "#ffffff10";
   for (const tick of ticks) pen.fillRect(x(tick), 0, 1, height);
-  for (const { start, end } of gaps) if (end > view.from) hatch(pen, Math.max(0, x(start)), x(end), height);
-  bars(joined([...speaker.spans.slice(-1), ...speaker.guesses]), `${colourOf(speaker.id)}59`);
-  bars(speaker.spans, colourOf(speaker.id));
-  pen.fillStyle = "#ffffff80";
-  if (view.now) pen.fillRect(x(view.now), 0, 1.5, height);
+  for (const { start, end } of gaps) {
+    if (isInSight(start, end)) hatch(pen, Math.max(0, x(start)), Math.min(width, x(end)), height);
+  }
+  fill(provisional, `${colourOf(id)}59`);
+  fill(spans, colourOf(id));
+  if (selected) {
+    trace([[selected.start, selected.end]]);
+    Object.assign(pen, { strokeStyle: "#fff", lineWidth: 2 }).stroke();
+  }
+  pen.fillStyle = "#ffffffb0";
+  if (cursor) pen.fillRect(x(cursor), 0, 1.5, height);
 }
 
-// Stripes, because any even shade would look like provisional speech.
+// A gap has stripes, because any even shade would look like provisional speech.
 function hatch(pen, left, right, height) {
   pen.save();
   pen.beginPath();
@@ -69,12 +62,11 @@ function hatch(pen, left, right, height) {
     pen.moveTo(at, height);
     pen.lineTo(at + height, 0);
   }
-  pen.strokeStyle = "#ffd69966";
-  pen.stroke();
+  Object.assign(pen, { strokeStyle: "#ffd69966", lineWidth: 1 }).stroke();
   pen.restore();
 }
 
-// A cleared canvas at the screen's resolution, with the place of each time on it.
+// Gives a cleared canvas at the screen's resolution, with the place of each time on it.
 function surface(canvas, { from, spanS }) {
   const { clientWidth: width, clientHeight: height } = canvas;
   const [columns, rows] = [width, height].map((size) => Math.round(size * devicePixelRatio));

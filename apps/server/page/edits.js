@@ -1,56 +1,94 @@
-// The user's changes to a running stream's speakers. Each waits here until the server has answered it, so a lost
-// connection loses none. They go one at a time, as a refusal does not say which message it is about.
+// The user's edits on their way to the server. They go in order, and each waits until it is answered, so neither an
+// outage nor a reload loses one. The server ignores a change whose id it has seen, so one may be sent twice.
+
+import { counted } from "./dom.js";
+import { notify, setCondition, withdraw } from "./notices.js";
+import * as server from "./server.js";
+import { randomId, store, stored } from "./storage.js";
 
 const MOST_WAITING = 100;
-const ANSWERS = {
-  name: "speaker_named",
-  remember: "speaker_named",
-  unname: "speaker_unnamed",
-  merge: "speaker_merged",
-};
+const MOST_UNDONE = 100;
+const RETRY_MS = 1000;
+const SLOW_MS = 3000;
 
 export class Edits {
-  waiting = [];
-  #sent = false;
+  #waiting = stored("edits") ?? [];
+  #done = stored("undo") ?? [];
+  #sending = null;
 
-  constructor(link) {
-    this.link = link;
+  // `onChange` is called when an edit is added or answered. After an answer, it gets the meeting as it now is.
+  constructor(onChange) {
+    this.onChange = onChange;
+    if (this.#waiting.length) this.#sending = this.#send();
   }
 
-  // Gives whether there was room.
-  add(edit) {
-    if (this.waiting.length >= MOST_WAITING) return false;
-    this.waiting.push(edit);
-    this.#sendNext();
-    return true;
+  get isWaiting() {
+    return this.#waiting.length > 0;
   }
 
-  // The connection is new, so what was sent on the last one may be lost.
-  sendAgain() {
-    this.#sent = false;
-  }
-
-  // Takes every event. Gives the edit that it confirms, if any.
-  see(event) {
-    const [edit] = this.waiting;
-    const confirmed =
-      edit && event.type === ANSWERS[edit.type] && event.speaker === edit.speaker && (event.score ?? 1) === 1;
-    const answered = this.#sent ? confirmed || event.code === "bad_message" : confirmed && edit.type === "merge";
-    if (answered) {
-      this.waiting.shift();
-      this.#sent = false;
+  // An edited meeting is also kept, or the work would be deleted with it.
+  add(meeting, edit) {
+    if (this.#waiting.length >= MOST_WAITING) {
+      return notify("edit", "Too many changes wait for the server, so this one was not made. Try again when it answers.");
     }
-    this.#sendNext();
-    return answered && confirmed ? edit : null;
+    const keep = meeting.summary.keep === false && edit.op !== "keep" ? [{ op: "keep", keep: true }] : [];
+    withdraw("edit");
+    this.#waiting.push({ meeting: meeting.id, id: randomId(), edits: [edit, ...keep] });
+    this.#store();
+    this.#sending ??= this.#send();
+    queueMicrotask(this.onChange); // A name is also committed in mid-drawing, when its lane is taken away.
   }
 
-  // The name that a speaker is about to get: "" for none, and undefined if no change waits.
-  nameOf(speaker) {
-    const edit = this.waiting.findLast((each) => each.speaker === speaker && each.type !== "merge");
-    return edit && (edit.name ?? "");
+  // Gives the last edit of this kind that has not been answered. `speaker` narrows it down.
+  waitingFor(meeting, op, speaker) {
+    const edits = this.#waiting.filter((change) => change.meeting === meeting.id).map(({ edits }) => edits[0]);
+    return edits.findLast((edit) => edit.op === op && edit.speaker === speaker);
   }
 
-  #sendNext() {
-    if (!this.#sent && this.waiting.length && this.link.heard) this.#sent = this.link.send(this.waiting[0]);
+  canUndo(meeting) {
+    return this.#done.some((change) => change.meeting === meeting.id);
+  }
+
+  // Takes back this tab's last edit of the meeting. That may be one that is still on its way.
+  async undo(meeting) {
+    await this.#sending;
+    const place = this.#done.findLastIndex((change) => change.meeting === meeting.id);
+    if (place >= 0) this.add(meeting, { op: "undo", edit: this.#done.splice(place, 1)[0].id });
+  }
+
+  // Waits for the edits to be answered, but not through an outage.
+  async settle() {
+    await Promise.race([this.#sending, new Promise((resolve) => setTimeout(resolve, SLOW_MS))]);
+  }
+
+  async #send() {
+    while (this.#waiting.length) {
+      const { meeting, id, edits } = this.#waiting[0];
+      const slow = setTimeout(() => this.#tellOfWait(), SLOW_MS);
+      const { view, canUndo, error } = await server.editMeeting(meeting, { id, edits }).catch((error) => ({ error }));
+      clearTimeout(slow);
+      if (error?.isTemporary) {
+        this.#tellOfWait(error.cause ? error.message : "");
+        await new Promise((resolve) => setTimeout(resolve, error.status ? 10 * RETRY_MS : RETRY_MS));
+        continue;
+      }
+      if (error) notify("edit", `The change was not made. ${error.message}`);
+      if (canUndo && edits[0].op !== "undo") this.#done = [...this.#done, { meeting, id }].slice(-MOST_UNDONE);
+      this.#waiting.shift();
+      this.#store();
+      this.onChange(view);
+    }
+    setCondition("waiting", "");
+    this.#sending = null;
+  }
+
+  #tellOfWait(reason = "") {
+    const count = counted(this.#waiting.length, "change");
+    setCondition("waiting", `The server has not taken ${count} yet. The page keeps trying. ${reason}`.trim());
+  }
+
+  #store() {
+    store("edits", this.#waiting);
+    store("undo", this.#done);
   }
 }

@@ -1,88 +1,95 @@
-// A lane for each speaker, with the controls that name, merge and remember them.
+// A lane for each speaker, with the controls that name, remember, merge and play them.
 
-import { clock, element, fromTemplate, keepChildren, setHidden, setText } from "./dom.js";
-import { colourOf, drawLane } from "./drawing.js";
-import { ask } from "./notices.js";
+import { colourOf } from "./colours.js";
+import { clock, editInPlace, element, fromTemplate, keepChildren, setHidden, setSavedValue, setText } from "./dom.js";
+import { drawLane } from "./drawing.js";
+import { joined } from "./tail.js";
+
+const MOST_LANES = 64; // Each lane has a canvas. Named speakers get theirs beyond this number.
+const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
+
+// Gives everyone who has spoken, in the order of their ids. A voice that is only provisional is among them meanwhile.
+export function speakersOf({ file, spans, tail }) {
+  const ids = new Set([...spans.keys(), ...[...tail.final, ...tail.provisional].map(({ speaker }) => speaker)]);
+  const own = (items, id) => items.filter(({ speaker }) => speaker === id).map(({ start, end }) => [start, end]);
+  const speakers = [...ids].map((id) => {
+    const [past, recent] = [spans.get(id) ?? [], own(tail.final, id)];
+    const final = recent.length ? [...past.slice(0, -1), ...joined([...past.slice(-1), ...recent])] : past;
+    const provisional = joined([...final.slice(-1), ...own(tail.provisional, id)]);
+    const { name, talk_time: talkS = 0 } = file.speakers[id] ?? {};
+    const isDecided = spans.has(id) || recent.length > 0;
+    return { id, name: name ?? "", talkS, isDecided, spans: final, provisional, lastS: provisional.at(-1)?.[1] ?? 0 };
+  });
+  const byMaker = (a, b) => /^N\d/.test(a.id) - /^N\d/.test(b.id);
+  return speakers.sort((a, b) => byMaker(a, b) || a.id.length - b.id.length || (a.id < b.id ? -1 : 1));
+}
 
 export class Lanes {
-  #speakers = [];
-  #known = null;
+  #meeting = null;
 
-  // `onEdit` gets a meeting and a message of the server's protocol.
-  constructor(onEdit) {
-    this.onEdit = onEdit;
+  // Each of the `handlers` gets a meeting and a speaker's id.
+  constructor(edits, handlers) {
+    Object.assign(this, { edits, handlers });
   }
 
-  // Of `everyone`, the `speakers` get lanes.
-  // `known` holds the names of the known voices, or is null if no voice can be remembered now.
-  draw(meeting, everyone, speakers, view, { lit, known }) {
-    if (meeting !== this.meeting) keepChildren(element("lanes"), []);
-    this.meeting = meeting;
-    this.#known = known;
-    this.#speakers = speakers.filter((speaker) => speaker.talkS);
+  // Gives how many of `everyone` have no lane.
+  draw(meeting, everyone, view, { live, flowing, cursor, selection, canRemember, hasSound }) {
+    if (meeting !== this.#meeting) keepChildren(element("lanes"), []);
+    this.#meeting = meeting;
+    const speakers = withLanes(everyone, meeting.tail.floor, live);
     const totalS = everyone.reduce((sum, speaker) => sum + speaker.talkS, 0);
-    const lanes = keepChildren(
-      element("lanes"),
-      speakers.map(({ id }) => id),
-      (id) => this.#create(id),
-    );
-    speakers.forEach((speaker, place) => {
+    const ids = speakers.map(({ id }) => id);
+    const lanes = keepChildren(element("lanes"), ids, (id) => this.#create(meeting, id));
+    speakers.forEach(({ id, name, talkS, isDecided, lastS }, place) => {
       const find = (selector) => lanes[place].querySelector(selector);
-      const input = find("input");
-      const share = `${Math.round((100 * speaker.talkS) / (totalS || 1))}%`;
-      if (input.value === input.dataset.name && input.value !== speaker.name) input.value = speaker.name; // unless it is being typed
-      input.dataset.name = speaker.name;
-      input.readOnly = !speaker.talkS;
-      setHidden(find(".merge"), !speaker.talkS || this.#speakers.length < 2);
-      setHidden(find(".remember"), !known || !speaker.name);
-      setText(find(".remember"), known?.has(speaker.name) ? "Remember again" : "Remember");
-      lanes[place].classList.toggle("speaking", lit && speaker.speaking);
-      setText(find(".time"), clock(speaker.talkS));
+      const share = `${Math.round((100 * talkS) / (totalS || 1))}%`;
+      const renaming = this.edits.waitingFor(meeting, "rename", id);
+      const button = (selector, label, isShown) => {
+        find(selector).ariaLabel = `${label} ${name ? `${name} (${id})` : id}`;
+        setHidden(find(selector), !isShown || !isDecided);
+      };
+      setSavedValue(find("input"), renaming ? (renaming.name ?? "") : name);
+      find("input").readOnly = !isDecided;
+      button(".remember", "Remember", canRemember);
+      button(".merge", "Merge", speakers.length > 1);
+      button(".sample", "Hear", hasSound && talkS > 0);
+      lanes[place].classList.toggle("speaking", flowing && lastS > meeting.tail.now - 0.1);
+      lanes[place].classList.toggle("merging", Boolean(this.edits.waitingFor(meeting, "merge", id)));
+      setText(find(".time"), clock(talkS));
       setText(find(".share"), share);
       find(".meter span").style.width = share;
     });
-    speakers.forEach((speaker, place) => drawLane(lanes[place].querySelector("canvas"), speaker, meeting.gaps, view));
+    // Painting reads the layout, so it comes after every change to the document.
+    speakers.forEach((speaker, place) => {
+      const selected = selection?.speaker === speaker.id ? selection : null;
+      drawLane(lanes[place].querySelector("canvas"), speaker, view, { gaps: meeting.file.gaps, cursor, selected });
+    });
+    return everyone.length - speakers.length;
   }
 
-  #create(speaker) {
-    const { meeting } = this;
+  #create(meeting, id) {
+    const { onRename, onRemember, onMerge, onSample, onStep, onPlaySelection } = this.handlers;
     const lane = fromTemplate("lane");
-    const input = lane.querySelector("input");
-    const rename = () => {
-      const name = (input.value = input.value.trim());
-      if (name === input.dataset.name) return;
-      input.dataset.name = name;
-      this.onEdit(meeting, name ? { type: "name", speaker, name } : { type: "unname", speaker });
+    const [input, canvas] = lane.querySelectorAll("input, canvas");
+    lane.style.setProperty("--speaker", colourOf(id));
+    lane.querySelector(".id").textContent = id;
+    input.ariaLabel = `Name of ${id}`;
+    editInPlace(input, (name, before) => onRename(meeting, id, name, before));
+    lane.querySelector(".remember").onclick = () => onRemember(meeting, id, input.value.trim());
+    lane.querySelector(".merge").onclick = () => onMerge(meeting, id);
+    lane.querySelector(".sample").onclick = () => onSample(meeting, id);
+    canvas.ariaLabel = `Turns of ${id}. Arrow keys select one, and Enter plays it.`;
+    canvas.onkeydown = ({ key }) => {
+      if (STEPS[key]) onStep(meeting, id, STEPS[key]);
+      else if (key === "Enter") onPlaySelection();
     };
-    lane.style.setProperty("--speaker", colourOf(speaker));
-    lane.querySelector(".id").textContent = speaker;
-    input.ariaLabel = `Name of ${speaker}`;
-    input.dataset.name = "";
-    input.onchange = rename;
-    input.onkeydown = ({ key, isComposing }) => {
-      if (key === "Escape" && !isComposing) input.value = input.dataset.name;
-    };
-    lane.querySelector(".remember").onclick = () => this.#remember(speaker, input.dataset.name);
-    lane.querySelector(".merge").onclick = () => this.#merge(speaker);
     return lane;
   }
+}
 
-  async #remember(speaker, name) {
-    const { meeting } = this;
-    const replace = this.#known.has(name);
-    const question = `Replace the known voice of ${name} with that of ${speaker}?`;
-    if (replace && !(await ask(question, [["yes", "Replace"]]))) return;
-    this.onEdit(meeting, { type: "remember", speaker, name, ...(replace && { replace }) });
-  }
-
-  async #merge(speaker) {
-    const { meeting } = this;
-    const labels = new Map(this.#speakers.map(({ id, name }) => [id, name ? `${name} (${id})` : id]));
-    const others = [...labels].filter(([id]) => id !== speaker);
-    const into = await ask(
-      `Who is the same person as ${labels.get(speaker)}? Their lanes become one, which cannot be undone.`,
-      others,
-    );
-    if (into) this.onEdit(meeting, { type: "merge", speaker, into });
-  }
+// The lanes go to those who talked last or, in a finished meeting, most.
+function withLanes(speakers, floor, live) {
+  const rank = ({ lastS, talkS }) => (live ? lastS : talkS);
+  const first = new Set(speakers.toSorted((a, b) => rank(b) - rank(a)).slice(0, MOST_LANES));
+  return speakers.filter((each) => first.has(each) || each.name || each.id === floor);
 }

@@ -4,10 +4,10 @@ const QUIET_MS = 3000;
 const DEAD_MS = 10_000;
 const RETRY_MS = 1000;
 const MAX_UNSENT_BYTES = 1 << 20;
-const DROPPED = 4000; // any code but 1000 makes the server wait for a resume
+const DROPPED = 4000; // Any code but 1000 makes the server wait for a resume.
 
 export class Link {
-  heard = false; // whether this connection has brought an event
+  heard = false; // This says whether the present connection has brought an event.
   #socket = null;
   #timers = [];
   #hopMs = 0;
@@ -33,19 +33,16 @@ export class Link {
     this.#expectMore();
   }
 
-  retry() {
-    this.#timers.push(setTimeout(() => this.connect(), RETRY_MS));
+  // The server logs each refusal, so the wait after one is longer.
+  retry(wasRefused = false) {
+    this.#timers.push(setTimeout(() => this.connect(), wasRefused ? 10 * RETRY_MS : RETRY_MS));
   }
 
-  // Gives whether the message has left.
+  // A backlog ends the connection: resuming marks a gap, where waiting would make everything after it late.
   send(message) {
-    if (this.#socket?.readyState !== WebSocket.OPEN) return false;
-    if (this.#socket.bufferedAmount > MAX_UNSENT_BYTES) {
-      this.#closed({ code: DROPPED }); // resuming marks a gap, where waiting would put everything after it late
-      return false;
-    }
-    this.#socket.send(message instanceof ArrayBuffer ? message : JSON.stringify(message));
-    return true;
+    if (this.#socket?.readyState !== WebSocket.OPEN) return;
+    if (this.#socket.bufferedAmount > MAX_UNSENT_BYTES) this.#closed({ code: DROPPED });
+    else this.#socket.send(message instanceof ArrayBuffer ? message : JSON.stringify(message));
   }
 
   close() {

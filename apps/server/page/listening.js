@@ -1,6 +1,6 @@
 // From Start to Stop: sends the microphone to the server. It resumes its run after a drop, or else begins a new one.
 
-import { Follower } from "./follower.js";
+import { inPlainWords } from "./controls.js";
 import { Link } from "./link.js";
 import { Meeting } from "./meeting.js";
 import { openMicrophone } from "./microphone.js";
@@ -10,44 +10,46 @@ import * as server from "./server.js";
 const LAST_EVENTS_WAIT_MS = 60_000;
 const [REFUSED, SERVER_FAULT] = [1008, 1011];
 const NEW_RUN =
-  "The server could not resume, so this goes on in a new run, with new lanes. The part before is under Recordings and results.";
+  "The server could not resume, so this goes on in a new run, with new lanes. The part before is under Meetings.";
 
 export class Listening {
-  follower = null;
+  meeting = null;
   status = ["waiting", "Starting"];
   level = 0;
-  flowing = false; // whether events arrive
+  flowing = false; // This says whether events arrive.
   stopping = false;
-  over = false; // for the user. The last events may still come
+  over = false; // It is over for the user, though the last events may still come.
   #microphone = null;
   #key = null;
+  #seq = -1;
   #description = "";
   #giveUpAt = Infinity;
   #link = new Link({
     url: () => this.#url(),
-    onOpen: () => this.#opened(),
+    onOpen: () => this.stopping && this.#link.send({ type: "end" }),
     onEvent: (event) => this.#received(event),
     onQuiet: () => this.#lose("The server does not answer"),
     onClose: (close) => this.#closed(close),
   });
 
-  constructor({ stream, tab, query }, page) {
-    Object.assign(this, { stream, tab, query, page });
+  // `onBegin` gets the meeting of each run.
+  constructor({ stream, tab, query }, { onBegin, onChange }) {
+    Object.assign(this, { stream, tab, query, onBegin, onChange });
   }
 
   // Throws if the server or the microphone cannot be had.
   async start() {
-    await server.streams(); // first, as a WebSocket does not say why it fails
+    await server.streams(); // This comes first, as a WebSocket does not say why it fails.
     if (this.over) return;
     this.status = ["waiting", this.tab ? "Waiting for the tab and the microphone" : "Waiting for the microphone"];
-    this.page.onChange();
+    this.onChange();
     this.#microphone = await openMicrophone({
       tab: this.tab,
       onPacket: (packet, peak) => this.#send(packet, peak),
-      onTabLost: () => notify("The tab is no longer shared. The microphone goes on.", { news: true }),
-      onLost: () => {
+      onTabLost: () => notify("tab", "The tab is no longer shared. The microphone goes on.", { news: true }),
+      onLost: (problem) => {
         this.stop();
-        notify("The microphone was unplugged. Plug it in, then start again.");
+        notify("microphone", problem);
       },
     });
     if (this.over) this.#microphone.close();
@@ -60,7 +62,7 @@ export class Listening {
     this.status = ["waiting", "Finishing"];
     this.#giveUpAt = performance.now() + LAST_EVENTS_WAIT_MS;
     this.#microphone?.close();
-    this.#sendEnd();
+    this.#link.send({ type: "end" });
     if (!this.#key) this.#finish();
     else if (!this.flowing) this.#stopWaiting();
   }
@@ -71,8 +73,9 @@ export class Listening {
       ...this.query,
       rate,
       live: 1,
+      ...(this.query.captions && { drafts: 1 }),
       ...(channels > 1 && { channels, split_channels: 1 }),
-      ...(this.#key && { resume: this.#key, after: this.follower.seq }),
+      ...(this.#key && { resume: this.#key, after: this.#seq }),
     });
   }
 
@@ -81,46 +84,32 @@ export class Listening {
     if (!this.stopping) this.#link.send(packet);
   }
 
-  // The server reads nothing after the end, so the changes that wait go before it.
-  #sendEnd() {
-    for (const edit of this.follower?.edits.waiting.slice(1) ?? []) this.#link.send(edit);
-    this.#link.send({ type: "end" });
-  }
-
-  #opened() {
-    if (this.stopping) this.#sendEnd();
-    else this.follower?.edits.sendAgain();
-  }
-
   #received(event) {
     if (event.type === "stream_started") this.#begin(event);
     if (event.type === "stream_ended") this.#key = null;
-    this.follower.add(event);
+    this.#seq = Math.max(this.#seq, event.seq);
+    this.meeting.receive(event);
     if (!this.flowing) withdraw("connection");
     this.flowing = true;
     if (!this.stopping) this.status = ["live", `Listening on ${this.#description}`];
   }
 
-  #begin({ stream, run, resume, device, latency }) {
-    const before = this.follower;
-    before?.finish();
-    this.#key = resume;
+  #begin({ stream, run, time, resume, device, latency }) {
+    if (this.meeting) notify("run", NEW_RUN, { news: true });
+    [this.#key, this.#seq] = [resume, -1];
     this.#description = `${device}, final after ${latency} s`;
-    this.follower = new Follower(new Meeting({ title: stream, stream, run }), this.#link, this.page);
-    this.page.onBegin(this);
-    if (before) notify(NEW_RUN, { news: true });
+    this.meeting = new Meeting({ id: run, stream, started: time, running: true }, this.onChange);
+    this.onBegin(this.meeting);
   }
 
   #closed({ code, reason }) {
-    const ended = this.follower?.meeting.state.ended;
-    if (code === SERVER_FAULT || !this.follower) {
+    const ended = this.meeting && !this.#key;
+    if (code === SERVER_FAULT || !this.meeting) {
       this.#finish(reason || server.UNREACHABLE);
     } else if (this.stopping && (ended || code === REFUSED || performance.now() > this.#giveUpAt)) {
-      if (!ended) this.follower.catchUp({ ended: true });
       this.#finish();
     } else if (code === REFUSED && this.#key && !this.#link.heard) {
-      this.#key = null; // the server has restarted, or has waited long enough
-      this.follower.catchUp({ ended: true });
+      this.#key = null; // The server has restarted, or has waited long enough.
       this.#link.connect();
     } else if (code === REFUSED) {
       this.#finish(reason);
@@ -133,29 +122,29 @@ export class Listening {
   #lose(what) {
     this.flowing = false;
     if (this.stopping) return this.#stopWaiting();
-    this.status = ["waiting", this.follower ? "Reconnecting" : "Connecting"];
-    notify(`${what}. The page keeps trying; what is said meanwhile may be lost.`, { topic: "connection" });
-    this.page.onChange();
+    this.status = ["waiting", this.meeting ? "Reconnecting" : "Connecting"];
+    notify("connection", `${what}. The page keeps trying; what is said meanwhile may be lost.`);
+    this.onChange();
   }
 
   // Stop finishes without the server. The link goes on in the background, to end the run and fetch its last events.
   #stopWaiting() {
     if (this.over) return;
-    notify("Stopped. The server does not answer yet, so the last seconds may be missing.", { topic: "connection" });
+    notify("connection", "Stopped. The server does not answer yet, so the last seconds may be missing.");
     this.#release();
   }
 
   #finish(problem) {
     this.#link.close();
     if (!this.over) withdraw("connection");
-    if (problem && !this.over) notify(problem);
+    if (problem && !this.over)
+      notify(problem === server.UNREACHABLE ? "unreachable" : "refused", inPlainWords(problem));
     this.#release();
   }
 
   #release() {
     this.#microphone?.close();
-    this.follower?.finish();
     this.over = true;
-    this.page.onChange();
+    this.onChange();
   }
 }

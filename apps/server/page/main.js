@@ -1,217 +1,134 @@
-// Joins the parts: what the page shows, where that comes from, and what each action does.
+// Joins the parts of the page. The server holds the meetings: the page shows them, and sends it the user's edits.
 
+import { meetingActions, shareCaptions } from "./actions.js";
 import { Board } from "./board.js";
-import { drawControls, options, setAddress, setUpControls } from "./controls.js";
+import { drawControls, options, setUpControls, streamName } from "./controls.js";
 import { Directory } from "./directory.js";
-import { element } from "./dom.js";
-import * as files from "./files.js";
+import { commitTyping, element } from "./dom.js";
+import { Edits } from "./edits.js";
+import { acceptFiles } from "./files.js";
 import { Listening } from "./listening.js";
-import { Meeting } from "./meeting.js";
-import { ask, notify, withdraw } from "./notices.js";
-import { drawResults, drawStreams, drawVoices } from "./panels.js";
-import * as server from "./server.js";
-import { MOST_RESULTS, storeResults, storedResults } from "./storage.js";
-import { Watching } from "./watching.js";
+import { attempt, notify, withdraw } from "./notices.js";
+import { drawMeetings, drawStreams, drawVoices } from "./panels.js";
+import { Player } from "./player.js";
+import { migrateResults } from "./storage.js";
+import { isMeetingFile, isUploading, upload } from "./upload.js";
+import { Viewer } from "./viewer.js";
+import { voiceActions } from "./voices.js";
 
-const REFRESH_MS = 3000;
+const POLL_MS = 3000;
+const SEARCH_PAUSE_MS = 200;
 const REDRAW_MS = matchMedia("(prefers-reduced-motion: reduce)").matches ? 250 : 40;
 
-const board = new Board(edit);
 const directory = new Directory();
-const page = { onBegin, onChange, onRemembered };
-let [shown = new Meeting({}), ...earlier] = storedResults();
-let listening = null;
-let feed = null; // the Listening or Watching that keeps `shown` up to date
-let upload = null;
-let refused = null; // the action to try again once there is a token
-let wanted = setUpControls({ onStart, onToken }); // the stream to watch whenever a new run of it appears
-let followed = null; // the last run that the page has fed or watched
-let allKept = true; // whether the results fit in the browser's storage
-
-// The user's actions.
+const viewer = new Viewer(draw);
+const player = new Player(draw);
+const edits = new Edits(onEdit);
+const voices = voiceActions({ player, refresh });
+const actions = meetingActions({ edits, player, viewer, directory, voices, refresh });
+const board = new Board({ actions, edits, player, onChange: drawMeeting, onWork: () => viewer.stay() });
+let address = setUpControls({ onStart, onToken }); // It is opened as soon as the server answers.
+let refused = null; // This action is tried again once there is a token.
+let searching = null;
 
 function onStart() {
-  if (upload) upload.abort();
-  else if (listening) listening.stop();
-  else attempt(start);
+  if (viewer.listening) viewer.listening.stop();
+  else attemptWithToken(start);
   draw();
 }
 
 async function start() {
-  notify("");
-  const attempted = (listening = new Listening(options(directory.transcribes), page));
-  await attempted.start().catch((error) => {
-    attempted.stop();
+  withdraw("refused", "microphone", "tab", "run", "end");
+  const wishes = { stream: streamName(), tab: element("tab").checked, query: options(directory.transcribes) };
+  const onBegin = (meeting) => {
+    viewer.show(meeting, wishes.stream);
+    refresh();
+  };
+  const listening = (viewer.listening = new Listening(wishes, { onBegin, onChange: draw }));
+  player.pause();
+  await listening.start().catch((error) => {
+    listening.stop();
     throw error;
   });
 }
 
-function watch(state) {
-  feed?.stop();
-  withdraw("end");
-  onBegin(new Watching(state, page));
-}
-
-function leave() {
-  want(null);
-  feed?.stop();
-}
-
 async function openFiles([file, ...others]) {
-  if (others.length) throw new Error("The page takes one file at a time. For a folder, use `streamseg diarize`.");
-  if (listening || upload) throw new Error(`Press ${upload ? "Cancel" : "Stop"} first, then give the file again.`);
-  notify("");
-  const { signal } = (upload = Object.assign(new AbortController(), { name: file.name }));
-  draw();
-  try {
-    const meeting = await files.open(file, options(directory.transcribes).query, signal);
-    if (!signal.aborted) showResult(meeting);
-  } catch (error) {
-    if (error.status !== 401) error.message = `${file.name}: ${error.message}`;
-    if (!signal.aborted) throw error;
-  } finally {
-    upload = null;
-  }
+  if (others.length) throw new Error("The page takes one file at a time. Drop them one after another.");
+  const id = await upload(file, isMeetingFile(file) ? {} : options(directory.transcribes));
+  if (!id) return;
+  if (!isMeetingFile(file)) player.addRecording(id, file);
+  await Promise.all([viewer.open(id), refresh()]);
 }
 
-function edit(meeting, message) {
-  if (meeting !== feed?.follower.meeting || feed.stopping) {
-    meeting.edit(message);
-    queueMicrotask(onChange); // a name is also committed when a drawing takes its lane away
-  } else if (!feed.follower.edits.add(message)) {
-    notify("Too many changes wait for the server. Try again when it answers.");
-  }
-}
-
-async function download(meeting) {
-  if (meeting === shown && feed?.flowing) await feed.follower.catchUp();
-  await files.download(meeting);
-}
-
-async function forget(name) {
-  if (!(await ask(`Delete the voiceprint of ${name} from the server?`, [["forget", "Forget"]]))) return;
-  await server.forget(name);
-  await refresh();
+function attemptWithToken(action) {
+  return attempt(() =>
+    action().catch((error) => {
+      if (error.status === 401) [refused, element("token-field").hidden] = [action, false];
+      throw error;
+    }),
+  );
 }
 
 function onToken() {
   const action = refused;
   refused = null;
   withdraw("token");
-  refresh().then(() => action ?? recall());
-  if (action && !listening) attempt(action);
-}
-
-async function attempt(action) {
-  try {
-    await action();
-  } catch (error) {
-    if (error.status === 401) refused = action;
-    report(error);
-  }
-  draw();
-}
-
-function report({ message, status }) {
-  notify(message, { topic: status === 401 ? "token" : "" });
-  if (status === 401) element("token-field").hidden = false;
-}
-
-// What is shown.
-
-function onBegin(source) {
-  if (feed !== source) feed?.stop();
-  feed = source;
-  followed = source.follower.meeting.run;
-  element("whole").checked = source !== listening;
-  want(source.stream);
-  show(source.follower.meeting);
   refresh();
+  if (action && !viewer.listening) attemptWithToken(action);
 }
 
-function onChange() {
-  if (listening?.over) listening = null;
-  if (feed?.over) feed = null;
-  const wasKept = allKept;
-  allKept = keep();
-  if (wasKept && !allKept) notify("The browser has no room for all results, so a reload may lose some. Download them.");
-  draw();
-}
-
-function onRemembered(name) {
-  notify(`The server remembers the voice of ${name}, and will name it from now on.`, { news: true });
-  refresh();
-}
-
-function want(stream) {
-  wanted = stream;
-  setAddress(stream);
-}
-
-function showResult(meeting) {
-  leave();
-  show(meeting);
-}
-
-function show(meeting) {
-  earlier = [shown, ...earlier]
-    .filter((each) => each.run !== meeting.run && each.speakers().length)
-    .slice(0, MOST_RESULTS - 1);
-  shown = meeting;
-  onChange();
-}
-
-function keep() {
-  return storeResults([shown, ...earlier].filter((each) => each.speakers().length));
-}
-
-// Shows the wanted stream if it has lately ended, unless the page has its end already, perhaps with changes.
-async function recall() {
-  const stream = wanted;
-  if (!stream || feed || directory.problem) return;
-  const found = await server.meetingOf(stream).catch(() => null);
-  const kept = found && [shown, ...earlier].find(({ run }) => run === found.run);
-  if (!found || feed || listening || stream !== wanted) return;
-  if (kept && !kept.state.ended) kept.takeWhole(found.file);
-  if (!kept) notify(`The stream ${stream} has ended.`, { topic: "end", news: true });
-  show(kept ?? Meeting.fromFile(found.file, { title: stream, stream, run: found.run }));
+function onEdit(view) {
+  if (view && view.summary.id === viewer.meeting?.id) viewer.meeting.take(view);
+  else draw();
+  if (view) refresh();
 }
 
 async function refresh() {
-  await directory.refresh();
-  if (directory.problem?.status === 401) report(directory.problem);
-  else if (!directory.problem) withdraw("token");
-  const state = directory.streams.find(({ stream }) => stream === wanted);
-  if (state && state.run !== followed && !feed && !listening && !upload) watch(state);
+  if (!(await directory.refresh())) return;
+  const { problem, streams, meetings } = directory;
+  if (problem?.status === 401) {
+    notify("token", problem.message);
+    element("token-field").hidden = false;
+  }
   draw();
+  if (problem) return;
+  viewer.meeting?.compareWith(meetings.find(({ id }) => id === viewer.meeting.id));
+  if (address) await attempt(openAddress);
+  else await viewer.followRuns(streams).catch(() => {}); // The next poll tries again.
+}
+
+async function openAddress() {
+  const [meeting, stream] = [address.get("meeting"), address.get("stream")];
+  address = null;
+  const migrated = await migrateResults();
+  if (migrated) refresh();
+  if (viewer.listening || viewer.meeting) return;
+  if (stream) await viewer.openStream(stream, directory.streams);
+  if (!viewer.meeting && (meeting ?? migrated)) await viewer.open(meeting ?? migrated, stream);
 }
 
 function draw() {
-  const working = upload && ["waiting", `Working on ${upload.name}`];
-  const problem = directory.problem?.message;
-  drawControls({
-    status: working ?? (listening ?? feed)?.status ?? ["stopped", "Not listening"],
-    action: upload ? "Cancel" : listening && "Stop",
-    waiting: Boolean(listening?.stopping),
-    level: listening && !listening.stopping ? listening.level : null,
-    transcribes: directory.transcribes,
+  drawMeeting();
+  const onOpen = (id, stream) => attempt(() => viewer.open(id, stream).then(() => scrollTo(0, 0)));
+  drawStreams(directory, viewer, { onOpen, onShare: (stream) => attempt(() => shareCaptions(stream)) });
+  drawMeetings(directory, viewer, { onOpen });
+  drawVoices(directory, {
+    onRename: (name) => attempt(() => voices.rename(name)),
+    onForget: (name) => attempt(() => voices.forget(name)),
   });
-  board.draw(shown, feed, directory.known);
-  drawStreams(directory.streams, { feed, busy: Boolean(listening), problem, onWatch: watch, onLeave: leave });
-  drawVoices(directory.voices, {
-    problem: problem ?? directory.voicesProblem,
-    onForget: (name) => attempt(() => forget(name)),
-  });
-  drawResults(earlier, {
-    onShow: listening ? null : showResult,
-    onDownload: (meeting) => attempt(() => download(meeting)),
-  });
+}
+
+function drawMeeting() {
+  viewer.update();
+  const status = (viewer.listening ?? viewer.feed)?.status ?? ["stopped", "Not listening"];
+  drawControls(status, viewer.listening, directory.transcribes);
+  board.draw(viewer, directory);
 }
 
 // Hours of turns take long to draw, so they are drawn less often.
 function animate() {
   const began = performance.now();
-  if (listening || feed) draw();
+  if (viewer.listening || viewer.feed || viewer.isWaiting || player.isPlaying) drawMeeting();
   const restMs = Math.min(1000, 10 * (performance.now() - began));
   setTimeout(() => requestAnimationFrame(animate), Math.max(REDRAW_MS, restMs));
 }
@@ -219,20 +136,26 @@ function animate() {
 // A refused page waits for a token, as the server logs each refusal.
 async function poll() {
   if (!document.hidden && ![401, 403].includes(directory.problem?.status)) await refresh();
-  setTimeout(poll, REFRESH_MS);
+  setTimeout(poll, POLL_MS);
 }
 
-files.acceptFiles((given) => attempt(() => openFiles(given)));
-element("save").onsubmit = (submit) => {
-  submit.preventDefault();
-  attempt(() => download(shown));
+acceptFiles((files) => attemptWithToken(() => openFiles(files)));
+element("share").onclick = () => attempt(() => shareCaptions(streamName()));
+element("older").onclick = () => {
+  directory.listOlder();
+  refresh();
 };
-addEventListener("resize", draw);
-addEventListener("beforeunload", (event) => allKept || event.preventDefault());
+element("search").oninput = ({ target }) => {
+  directory.search(target.value);
+  clearTimeout(searching);
+  searching = setTimeout(refresh, SEARCH_PAUSE_MS);
+};
+addEventListener("resize", drawMeeting);
+addEventListener("beforeunload", (event) => (edits.isWaiting || isUploading()) && event.preventDefault());
 addEventListener("pagehide", () => {
-  listening?.stop();
-  keep();
+  commitTyping();
+  viewer.listening?.stop();
 });
 animate();
 draw();
-poll().then(recall);
+poll();

@@ -1,188 +1,131 @@
-// One run or recording as the page knows it: its state, who spoke when, and their words. No drawing here.
+// A copy of one of the server's meetings, arranged for drawing. Only the server changes it.
 
-import { StreamState } from "./state.js";
+import { notify, withdraw } from "./notices.js";
+import * as server from "./server.js";
+import { Tail } from "./tail.js";
 
-const SPEECH = 0.5;
-const TOUCH_S = 1e-3;
-const HISTORY_S = 86_400; // of a live run, as on the server
-const MOST_WORDS = 100_000;
-const MOST_GAPS = 1000;
+const LIVE_REFRESH_MS = 1000;
+const UNLISTED_REFRESH_MS = 30_000;
+const REST_FACTOR = 30; // A long meeting is costly to fetch, so it is fetched less often.
+const CHANGES = ["state", "speaker_named", "speaker_unnamed", "speaker_merged", "revised", "gap", "stream_ended"];
+// An outage shows in the status, and a full archive has a notice of its own. `pace` suspects the sample rate, which a
+// browser has right.
+const UNTOLD_WARNINGS = ["pace", "events_dropped", "producer_lost", "source_lost", "track_paused", "archive_full"];
+const CLEARED_BY = { captions_skipped: "caption", recogniser_failed: "caption", no_signal: "turn_started" };
+const BLANK = /[\s\p{Cc}\p{Bidi_Control}]/u; // The server may drop these from a word, or add them.
 
 export class Meeting {
-  state = new StreamState();
-  gaps = [];
-  words = []; // as in the meeting file. A caption is one item until the server's words replace it
-  version = 0; // changes with the words and their speakers
-  #spans = new Map(); // final speech, by speaker
+  file = { duration: 0, speakers: {}, turns: [], words: [], gaps: [] };
+  labels = {}; // These are what the downloads call each speaker.
+  spans = new Map(); // These are each speaker's turns, as pairs of a start and an end.
+  paragraphs = [];
+  tail = new Tail();
+  isDeleted = false;
+  #views = 0;
+  #fetching = false;
+  #stale = false;
+  #fetchedAt = 0;
+  #restMs = 0;
+  #warning = null;
 
-  // `stream` is absent for a file. `run` tells meetings apart.
-  constructor({ title, stream, run, began = Date.now() }) {
-    Object.assign(this, { title, stream, run, began });
+  // `summary` needs only an `id` until the server's arrives.
+  constructor(summary, onChange) {
+    Object.assign(this, { id: summary.id, summary, onChange });
   }
 
-  static fromFile(file, about) {
-    const meeting = new Meeting(about);
-    for (const [id, { name }] of Object.entries(file.speakers)) if (name) meeting.state.names.set(id, name);
-    meeting.takeWhole(file);
-    return meeting;
+  get title() {
+    return titleOf(this.summary);
   }
 
-  get now() {
-    return Math.max(this.state.at, this.state.provisional?.end ?? 0);
+  get duration() {
+    return Math.max(this.file.duration, this.tail.now);
   }
 
-  // Everyone who has a lane. A voice that was only ever a guess has one for as long as the guess stands.
-  speakers({ guessing = false } = {}) {
-    const { talkTime, names, provisional } = this.state;
-    const guessed = guessing && provisional ? speech(provisional) : [];
-    const guesses = new Map(guessed.map(([id, spans]) => [this.state.resolve(id), spans]));
-    const speakers = [...new Set([...talkTime.keys(), ...guesses.keys()])].map((id) => ({
-      id,
-      name: names.get(id) ?? "",
-      talkS: talkTime.get(id) ?? 0,
-      spans: this.#spans.get(id) ?? [],
-      guesses: guesses.get(id) ?? [],
-      speaking: guesses.get(id)?.at(-1)?.[1] > this.now - 0.1 || (guessing && !provisional && this.state.turns.has(id)),
-    }));
-    const byId = (a, b) => a.id.length - b.id.length || (a.id < b.id ? -1 : 1);
-    return speakers.filter((each) => each.talkS || each.guesses.length).sort(byId);
+  labelOf(speaker) {
+    return speaker ? (this.labels[speaker] ?? speaker) : "Unknown";
   }
 
-  add(event) {
-    this.state.add(event);
-    if (event.type === "frames") {
-      if (!event.final) return;
-      for (const [id, spans] of speech(event)) this.#append(this.state.resolve(id), spans);
-      this.#forgetOldSpeech();
-      return;
-    } else if (event.type === "speaker_merged") {
-      this.#replace(0, 0, []);
-    } else if (event.type === "revised") {
-      this.#replace(event.start, event.end, event.turns);
-    } else if (event.type === "caption") {
-      this.#addCaption({
-        word: event.text,
-        start: event.start,
-        end: event.end,
-        speaker: event.speaker,
-        isCaption: true,
-      });
-    } else if (event.type === "gap") {
-      this.gaps = [...this.gaps.slice(1 - MOST_GAPS), { start: event.start, end: event.end, reason: event.reason }];
+  // Takes the server's answer, which outdates any request that is under way.
+  take({ summary, meeting, labels, paragraphs }) {
+    this.#views++;
+    this.file = { words: [], gaps: [], ...meeting };
+    Object.assign(this, { summary, labels, paragraphs: withWords(paragraphs, this.file.words), spans: new Map() });
+    for (const id of Object.keys(meeting.speakers)) this.spans.set(id, []);
+    for (const { speaker, start, end } of meeting.turns) this.spans.get(speaker).push([start, end]);
+    if (summary.running) this.tail.trim(this.file);
+    else this.tail = new Tail();
+    this.onChange();
+  }
+
+  // Takes an event of the running stream.
+  receive(event) {
+    this.tail.add(event);
+    if (event.type === "warning" && !UNTOLD_WARNINGS.includes(event.code)) {
+      this.#warning = event.code;
+      notify("warning", event.message);
+    } else if (event.type === CLEARED_BY[this.#warning]) {
+      this.#warning = null;
+      withdraw("warning");
     }
-    this.version++;
+    if (CHANGES.includes(event.type)) this.refresh();
+    else this.#refreshAfter(LIVE_REFRESH_MS);
   }
 
-  // Takes the turns and words of a meeting file. Events may have told of later ones, which stay.
-  takePast({ duration, turns, words = [] }) {
-    const later = this.words.filter((item) => item.isCaption && item.end > (words.at(-1)?.end ?? 0) + TOUCH_S);
-    this.words = [...words];
-    for (const caption of later) this.#addCaption(caption);
-    this.#replace(0, duration, turns);
-    this.version++;
+  // Shows other people's edits. `listed` is this meeting's summary in the newest list, if it is there.
+  compareWith(listed) {
+    const differs = (key) => listed[key] !== this.summary[key];
+    if (this.#stale) this.refresh();
+    else if (!listed) this.#refreshAfter(UNLISTED_REFRESH_MS);
+    else if (["version", "running", "duration", "keep", "audio"].some(differs)) this.#refreshAfter(LIVE_REFRESH_MS);
   }
 
-  // Takes a meeting file as the last word, where no events will come.
-  takeWhole(file) {
-    this.takePast(file);
-    const ids = [...this.state.talkTime.keys(), ...this.#spans.keys()];
-    const talk_time = Object.fromEntries(ids.map((id) => [id, length(this.#spans.get(id) ?? [])]));
-    this.state.add({ type: "stream_ended", seq: 0, duration: file.duration, talk_time });
-  }
-
-  // A message of the server's protocol, carried out here because the server no longer has the stream.
-  edit({ type, speaker, name, into }) {
-    if (type === "merge") this.add({ type: "speaker_merged", seq: 0, speaker, into });
-    else if (type === "unname") this.state.names.delete(this.state.resolve(speaker));
-    else this.state.names.set(this.state.resolve(speaker), name);
-    this.version++;
-  }
-
-  toFile() {
-    const round = (seconds) => Math.round(1000 * seconds) / 1000;
-    const turnsOf = ([speaker, spans]) =>
-      spans.map(([start, end]) => ({ speaker, start: round(start), end: round(end) }));
-    const turns = [...this.#spans].flatMap(turnsOf).sort((a, b) => a.start - b.start);
-    const words = this.words.map(({ word, start, end, speaker }) => ({
-      word,
-      start,
-      end,
-      speaker: this.state.resolve(speaker ?? null),
-    }));
-    const describe = (id) => [
-      id,
-      { name: this.state.names.get(id), talk_time: round(length(this.#spans.get(id) ?? [])) },
-    ];
-    const ids = new Set([...turns, ...words].map(({ speaker }) => speaker).filter(Boolean));
-    const speakers = Object.fromEntries([...ids].map(describe));
-    return {
-      format: "streamseg-meeting",
-      version: 1,
-      duration: this.state.at,
-      speakers,
-      turns,
-      ...(words.length && { words }),
-    };
-  }
-
-  // Frames come in order, except those that the server's past has covered already.
-  #append(id, spans) {
-    const known = this.#spans.get(id) ?? [];
-    const covered = known.at(-1)?.[1] ?? 0;
-    joined(
-      spans.filter(([, end]) => end > covered),
-      known,
-    );
-    this.#spans.set(id, known);
-  }
-
-  #forgetOldSpeech() {
-    for (const [id, spans] of this.#spans) {
-      while (spans[0]?.[1] < this.now - HISTORY_S) spans.shift();
-      if (!spans.length) this.#spans.delete(id);
+  // If this fails, the copy stays as it is, and a later event or poll tries again.
+  async refresh() {
+    this.#stale = true;
+    if (this.#fetching || this.isDeleted) return;
+    this.#fetching = true;
+    try {
+      while (this.#stale) await this.#fetch();
+    } catch (error) {
+      if (!(error instanceof server.ServerError)) throw error;
+      this.#stale = true;
+      this.isDeleted = error.status === 404;
+      this.onChange();
+    } finally {
+      this.#fetching = false;
+      this.#fetchedAt = performance.now();
     }
   }
 
-  // Puts `turns` in place of all speech from `from` to `to`, and everyone under their present id.
-  #replace(from, to, turns) {
-    const outside = ([start, end]) => [
-      [start, Math.min(end, from)],
-      [Math.max(start, to), end],
-    ];
-    const kept = [...this.#spans].flatMap(([speaker, spans]) =>
-      spans.flatMap(outside).map(([start, end]) => ({ speaker, start, end })),
-    );
-    this.#spans = new Map();
-    for (const { speaker, start, end } of [...kept, ...turns].sort((a, b) => a.start - b.start)) {
-      const id = this.state.resolve(speaker);
-      if (end - start > TOUCH_S) this.#spans.set(id, joined([[start, end]], this.#spans.get(id)));
-    }
+  async #fetch() {
+    const [views, began] = [this.#views, performance.now()];
+    this.#stale = false;
+    const view = await server.meeting(this.id);
+    if (views === this.#views) this.take(view);
+    else this.#stale = true;
+    this.#restMs = Math.min(UNLISTED_REFRESH_MS, REST_FACTOR * (performance.now() - began));
   }
 
-  // The server's words may be ahead of its captions. Those are dropped, as the captions will bring them again.
-  #addCaption(caption) {
-    const { words } = this;
-    while (words.length && !words.at(-1).isCaption && words.at(-1).start > caption.start - TOUCH_S) words.pop();
-    words.push(caption);
-    if (words.length > MOST_WORDS) words.shift();
+  #refreshAfter(leastMs) {
+    if (!this.#fetching && performance.now() - this.#fetchedAt > Math.max(leastMs, this.#restMs)) this.refresh();
   }
 }
 
-const length = (spans) => spans.reduce((sum, [start, end]) => sum + end - start, 0);
+export const titleOf = ({ title, stream }) => title ?? stream ?? "Meeting";
 
-// Each speaker of a `frames` event, with the spans in which they speak.
-function speech({ start, end, step, speakers }) {
-  const span = (p, i) =>
-    p > SPEECH && start + i * step < end ? [[start + i * step, Math.min(end, start + (i + 1) * step)]] : [];
-  return Object.entries(speakers).map(([id, probabilities]) => [id, joined(probabilities.flatMap(span))]);
-}
-
-// Appends sorted spans to `result`, and makes those that touch one.
-export function joined(spans, result = []) {
-  for (const [start, end] of spans) {
-    const last = result.at(-1);
-    if (last && start <= last[1] + TOUCH_S) last[1] = Math.max(last[1], end);
-    else result.push([start, end]);
-  }
-  return result;
+// Cuts each paragraph's text into its words, each with the space before it. The spaces are the server's, so that every
+// script reads as it does in a download.
+function withWords(paragraphs, words) {
+  let next = 0;
+  return paragraphs.map((paragraph) => {
+    const own = [];
+    for (let at = 0; at < paragraph.text.length && next < words.length; next++) {
+      const from = at;
+      for (let left = words[next].word.split(BLANK).join("").length; left && at < paragraph.text.length; at++) {
+        if (!BLANK.test(paragraph.text[at])) left--;
+      }
+      if (at > from) own.push({ ...words[next], text: paragraph.text.slice(from, at) });
+    }
+    return { ...paragraph, words: own };
+  });
 }

@@ -1,82 +1,66 @@
-// The lists of running streams, known voices and results.
+// The lists of running streams, meetings and known voices.
 
-import { clock, counted, element, fromTemplate, keepChildren, setHidden, setText } from "./dom.js";
+import { clock, counted, dateAndTime, element, fromTemplate, keepChildren, setHidden, setNote, setText } from "./dom.js";
+import { titleOf } from "./meeting.js";
 
 const MOST_STREAMS = 100;
 
-// `feed` is what the page follows now. It cannot watch while its own microphone is `busy`.
-export function drawStreams(streams, { feed, busy, problem, onWatch, onLeave }) {
+export function drawStreams({ streams, problem }, viewer, { onOpen, onShare }) {
   const sorted = streams.toSorted((a, b) => a.stream.localeCompare(b.stream));
-  const items = sorted.slice(0, MOST_STREAMS).map((state) => {
-    const here = state.run === feed?.follower.meeting.run;
-    const facts = [clock(state.at), counted(Object.keys(state.talk_time).length, "speaker")];
+  const items = sorted.slice(0, MOST_STREAMS).map(({ stream, run, at, talk_time, outage }) => {
+    const isOwn = run === viewer.listening?.meeting?.id;
+    const speakers = counted(Object.keys(talk_time).length, "speaker");
     return {
-      key: state.stream,
-      title: state.stream,
-      detail: [...facts, state.outage && "no audio", here && busy && "this page"].filter(Boolean).join(" · "),
-      action: busy ? "" : here ? "Leave" : "Watch",
-      act: here ? onLeave : () => onWatch(state),
+      key: stream,
+      title: stream,
+      detail: [clock(at), speakers, outage && "no audio", isOwn && "this page"].filter(Boolean).join(" · "),
+      isShown: run === viewer.meeting?.id,
+      open: () => onOpen(run, stream),
+      other: ["Share", () => onShare(stream)],
     };
   });
   const more = streams.length - items.length;
-  drawList("streams", items);
-  drawNote(
-    "no-streams",
-    problem || (more ? `And ${more} more. Open /?stream=NAME to watch one.` : items.length ? "" : "None is running."),
-  );
+  const note = more ? `And ${more} more. Open /?stream=NAME to watch one.` : items.length ? "" : "None is running.";
+  drawList("streams", items, problem?.message ?? note);
 }
 
-export function drawVoices(voices, { problem, onForget }) {
-  drawList(
-    "voices",
-    voices.map(({ name, seconds, enrolled }) => ({
-      key: name,
-      title: name,
-      detail: `${Math.round(seconds)} s of speech · ${new Date(enrolled).toLocaleDateString()}`,
-      action: "Forget",
-      act: () => onForget(name),
-    })),
-  );
-  drawNote(
-    "no-voices",
-    problem || (voices.length ? "" : "None yet. Name a speaker in a running stream, then press Remember."),
-  );
+export function drawMeetings({ meetings, meetingsProblem, isSearching, hasOlder }, viewer, { onOpen }) {
+  const items = meetings.map((summary) => ({
+    key: summary.id,
+    title: titleOf(summary),
+    detail: [
+      `${dateAndTime(summary.started)} · ${summary.running ? "running" : clock(summary.duration)}`,
+      summary.speakers.join(", "),
+    ].join("\n"),
+    isShown: summary.id === viewer.meeting?.id,
+    open: () => onOpen(summary.id),
+  }));
+  const none = isSearching ? "No meeting has these words." : "None yet.";
+  drawList("meetings", items, meetingsProblem || (items.length ? "" : none));
+  setHidden(element("older"), !hasOlder);
 }
 
-export function drawResults(meetings, { onShow, onDownload }) {
-  drawList(
-    "results",
-    meetings.map((meeting) => ({
-      key: meeting.run,
-      title: meeting.title,
-      detail: [
-        new Date(meeting.began).toLocaleTimeString([], { timeStyle: "short" }),
-        `${clock(meeting.state.at)} long`,
-        counted(meeting.speakers().length, "speaker"),
-      ].join(" · "),
-      action: onShow ? "Show" : "Download",
-      act: () => (onShow ?? onDownload)(meeting),
-    })),
-  );
+export function drawVoices({ voices, voicesProblem }, { onRename, onForget }) {
+  const items = voices.map(({ name, seconds, enrolled }) => ({
+    key: name,
+    title: name,
+    detail: `${Math.round(seconds)} s of speech · ${new Date(enrolled).toLocaleDateString()}`,
+    open: () => onRename(name),
+    other: ["Forget", () => onForget(name)],
+  }));
+  drawList("voices", items, voicesProblem || (items.length ? "" : "None yet. Name a speaker, then press Remember."));
 }
 
-function drawList(id, items) {
-  keepChildren(
-    element(id),
-    items.map(({ key }) => key),
-    () => fromTemplate("item"),
-  ).forEach((node, place) => {
-    const { title, detail, action, act } = items[place];
-    const button = node.querySelector("button");
+function drawList(id, items, note) {
+  const keys = items.map(({ key }) => key);
+  keepChildren(element(id), keys, () => fromTemplate("item")).forEach((node, place) => {
+    const { title, detail, isShown = false, open, other: [label, act] = [""] } = items[place];
+    node.ariaCurrent = isShown;
     setText(node.querySelector("bdi"), title);
     setText(node.querySelector("small"), detail);
-    setText(button, action);
-    setHidden(button, !action);
-    Object.assign(button, { ariaLabel: `${action} ${title}`, onclick: act });
+    node.querySelector(".open").onclick = open;
+    setNote(node.querySelector(".other"), label);
+    Object.assign(node.querySelector(".other"), { ariaLabel: `${label} ${title}`, onclick: act });
   });
-}
-
-function drawNote(id, text) {
-  setText(element(id), text);
-  setHidden(element(id), !text);
+  setNote(element(`no-${id}`), note);
 }

@@ -1,17 +1,14 @@
-// What outlasts a reload: the token and the last results. It belongs to this tab, and goes when the tab is closed.
+// The tab's own storage, which outlasts a reload. It holds the token, and edits that the server has not answered.
 
-import { Meeting } from "./meeting.js";
+import { saveFile } from "./files.js";
+import { setCondition } from "./notices.js";
+import * as server from "./server.js";
 
-export const MOST_RESULTS = 5;
-
-// A browser may be set to refuse storage, and gives a page about 5 MB.
+// A browser may be set to refuse storage. The page then works all the same, until it is reloaded.
 export function store(key, value) {
   try {
     sessionStorage.setItem(`streamseg.${key}`, JSON.stringify(value));
-    return true;
-  } catch {
-    return false;
-  }
+  } catch {}
 }
 
 export function stored(key) {
@@ -22,23 +19,29 @@ export function stored(key) {
   }
 }
 
-// Those that fit, the earlier in the list first. Gives whether all did.
-export function storeResults(meetings) {
-  const records = meetings.map((meeting) => {
-    const { title, stream, run, began, gaps, state } = meeting;
-    return { about: { title, stream, run, began }, gaps, ended: state.ended, file: meeting.toFile() };
-  });
-  if (store("results", records)) return true;
-  const fitting = [];
-  store("results", fitting);
-  for (const record of records) if (store("results", [...fitting, record])) fitting.push(record);
-  return false;
+export function randomId() {
+  return [...crypto.getRandomValues(new Uint32Array(3))].map((number) => number.toString(36)).join("");
 }
 
-export function storedResults() {
-  return (stored("results") ?? []).map(({ about, gaps, ended, file }) => {
-    const meeting = Object.assign(Meeting.fromFile(file, about), { gaps });
-    meeting.state.ended = ended;
-    return meeting;
-  });
+// The first release of the page kept its results in the tab. Each moves to the archive, and leaves the tab only once
+// it is there. Gives the id of the result that was on the screen, if it has moved.
+export async function migrateResults() {
+  const results = (stored("results") ?? []).map((result) => ({ id: randomId(), ...result }));
+  if (!results.length) return null;
+  store("results", results); // With its id, a result that is sent twice is stored once.
+  const fileOf = ({ file, gaps }) => new Blob([JSON.stringify({ ...file, gaps })]);
+  const left = [];
+  let problem = "";
+  for (const result of results) {
+    const { title, began } = result.about;
+    const query = { id: result.id, title: title.slice(0, 200), started: new Date(began).toISOString() };
+    await server.addMeeting(fileOf(result), query).catch((error) => {
+      left.push(result);
+      problem = `The results that this tab holds could not be moved to the server. ${error.message}`;
+    });
+  }
+  store("results", left);
+  const download = () => left.forEach((result) => saveFile(fileOf(result), `${result.about.title}.json`));
+  setCondition("migration", problem, { offer: ["Download them", download] });
+  return left.includes(results[0]) ? null : results[0].id;
 }

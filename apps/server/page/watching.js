@@ -1,8 +1,6 @@
-// Watches a run that another client feeds, from its beginning to its end.
+// Receives the events of a run that another client feeds, until it ends.
 
-import { Follower } from "./follower.js";
 import { Link } from "./link.js";
-import { Meeting } from "./meeting.js";
 import { notify, withdraw } from "./notices.js";
 import * as server from "./server.js";
 
@@ -16,22 +14,18 @@ const ENDINGS = {
 };
 
 export class Watching {
-  flowing = false; // whether events arrive
+  flowing = false; // This says whether events arrive.
   over = false;
   #link = new Link({
-    url: () => server.socketUrl("v1/events", { stream: this.stream }),
+    url: () => server.socketUrl("v1/events", { stream: this.stream, drafts: 1 }),
     onOpen: () => this.#opened(),
     onEvent: (event) => this.#received(event),
     onQuiet: () => (this.flowing = false),
     onClose: (close) => this.#closed(close),
   });
 
-  // `state` is the stream's, as the server lists it.
-  constructor(state, page) {
-    const { stream, run } = state;
-    Object.assign(this, { stream, run, page });
-    this.follower = new Follower(new Meeting({ title: stream, stream, run }), this.#link, page);
-    this.follower.meeting.add(state);
+  constructor(meeting, onChange) {
+    Object.assign(this, { meeting, stream: meeting.summary.stream, onChange });
     this.#link.connect();
   }
 
@@ -41,42 +35,35 @@ export class Watching {
 
   stop() {
     this.#link.close();
-    this.follower.finish();
     this.over = true;
-    withdraw("connection");
-    this.page.onChange();
+    withdraw("watching");
   }
 
-  // A subscriber hears nothing of a run that ended before it came.
+  // A subscriber receives nothing of a run that ended before it came.
   async #opened() {
-    withdraw("connection");
-    this.follower.edits.sendAgain();
+    withdraw("watching");
     const running = await server.streams().catch(() => null);
-    if (this.over || this.#link.heard || !running || running.some(({ run }) => run === this.run)) return;
-    this.follower.catchUp({ ended: true });
-    this.#end();
+    if (!this.over && !this.#link.heard && running?.every(({ run }) => run !== this.meeting.id)) this.#end();
   }
 
   #received(event) {
-    if (event.run && event.run !== this.run) return this.#end("replaced");
+    if (event.run && event.run !== this.meeting.id) return this.#end("replaced");
     this.flowing = event.type !== "warning" && !event.outage;
-    this.follower.add(event);
+    this.meeting.receive(event);
     if (event.type === "stream_ended") this.#end(event.reason);
   }
 
   #closed({ code, reason }) {
     this.flowing = false;
-    if (REFUSALS.includes(code)) {
-      this.stop();
-      notify(reason);
-    } else {
-      if (!this.#link.heard) notify("The server cannot be reached. The page keeps trying.", { topic: "connection" });
-      this.#link.retry();
-    }
+    if (REFUSALS.includes(code)) notify("watching", reason);
+    else if (!this.#link.heard) notify("watching", "The server cannot be reached. The page keeps trying.");
+    this.#link.retry(REFUSALS.includes(code));
   }
 
   #end(reason) {
-    notify(`The stream ${this.stream} has ended${ENDINGS[reason] ?? ""}.`, { topic: "end", news: true });
     this.stop();
+    notify("end", `The stream ${this.stream} has ended${ENDINGS[reason] ?? ""}.`, { news: true });
+    this.meeting.refresh();
+    this.onChange();
   }
 }
