@@ -1,7 +1,4 @@
-"""What the events of a run add up to. No I/O and no clock.
-
-The page has the same in JavaScript, in state.js. tests/meeting/state_cases.json holds both to the same answers.
-"""
+"""What the events of a run add up to. No I/O and no clock."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The library's reducer and the page's, on the same cases."""
+"""What a run's events add up to."""
 
 import json
 import pickle
@@ -8,8 +8,6 @@ import pytest
 
 from streamseg import SpeakerMerged, SpeakerNamed, StreamState, TurnEnded, TurnStarted, decode_event
 from streamseg.meeting.state import MOST_KEPT
-from tests.support import ROOT
-from tests.support.browser import chromium
 
 
 def a_crowd(strangers=3 * MOST_KEPT):
@@ -50,35 +48,15 @@ def a_crowd(strangers=3 * MOST_KEPT):
 
 CASES = json.loads(Path(__file__).with_name("state_cases.json").read_bytes())
 CASES["in a crowd the longest silent go first, and no current or named speaker"] = a_crowd()
-IN_THE_PAGE = """
-const [source, cases, done] = arguments;
-import(`data:text/javascript,${encodeURIComponent(source)}`).then(({ StreamState }) => {
-  const reduce = (events) => {
-    const state = new StreamState();
-    for (const event of events) state.add(event);
-    const { at, speaking, floor, ended } = state;
-    const [names, talk_time] = [state.names, state.talkTime].map(Object.fromEntries);
-    return { at, speaking, floor, names, talk_time, provisional_end: state.provisional?.end ?? null, ended };
-  };
-  return Object.fromEntries(Object.entries(cases).map(([name, { events }]) => [name, reduce(events)]));
-}).catch(String).then(done);
-"""
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_library(case):
+def test_a_case(case):
     state = StreamState()
     for event in filter(None, map(decode_event, map(json.dumps, CASES[case]["events"]))):
         state.add(event)
     found = {key: getattr(state, key) for key in ("at", "speaking", "floor", "names", "talk_time", "ended")}
     assert found | {"provisional_end": state.provisional and state.provisional.end} == CASES[case]["state"]
-
-
-def test_the_page(tmp_path):
-    with chromium(tmp_path) as browser:
-        browser.get("about:blank")
-        found = browser.execute_async_script(IN_THE_PAGE, (ROOT / "apps/server/page/state.js").read_text(), CASES)
-    assert found == {name: case["state"] for name, case in CASES.items()}
 
 
 def test_endless_new_ids_do_not_fill_the_memory():

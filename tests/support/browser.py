@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.action_chains import ActionChains
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
+from streamseg import Meeting
 from tests.support import program
 from tests.support.server import WAIT_S, tones, until
 
@@ -33,11 +35,17 @@ FLAGS = [
     "--autoplay-policy=no-user-gesture-required",
     "--force-prefers-reduced-motion",  # the page then draws four times a second, which spares the CPU
 ]
+CLEAR = (Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE)
 FORGET = "sessionStorage.clear(); Storage.prototype.setItem = () => {};"
 SEEN = """
 const [selector, property] = arguments;
 const shown = [...document.querySelectorAll(selector)].filter((node) => node.checkVisibility());
 return shown.map((node) => node[property]);
+"""
+PAINTED = """
+const canvas = document.querySelector(arguments[0]);
+const row = canvas.getContext("2d").getImageData(0, canvas.height / 2, canvas.width, 1).data;
+return row.filter((value, i) => i % 4 === 3 && value === 255).length / canvas.width;
 """
 DROP = """
 const input = document.querySelector("#spare"), dataTransfer = new DataTransfer();
@@ -87,6 +95,7 @@ def fresh_page(browser, downloads):
         if browser.current_url.startswith("http"):
             browser.execute_script(FORGET)
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        browser.execute_cdp_cmd("Browser.resetPermissions", {})
         browser.get("about:blank")
         errors = [entry["message"] for entry in browser.get_log("browser") if entry["source"] != "network"]
     assert errors == []
@@ -141,6 +150,40 @@ class Page:
     async def click(self, selector):
         await self._on(selector, lambda element: element.click())
 
+    async def answer(self, value):
+        await self.click(f'#answers [value="{value}"]')
+
+    async def click_at(self, selector, share):
+        """Click so far along an element's width."""
+
+        def click(element):
+            pointer = ActionChains(self.browser, duration=0)
+            pointer.move_to_element_with_offset(element, (share - 0.5) * element.size["width"], 0).click().perform()
+
+        await self._on(selector, click)
+
+    async def drag(self, first, last):
+        """Select with the mouse, from the middle of one element to that of another."""
+
+        def drag(element):
+            end = self.browser.find_element("css selector", last)
+            ActionChains(self.browser, duration=0).drag_and_drop(element, end).perform()
+
+        await self._on(first, drag)
+
+    async def painted(self, speaker):
+        """The share of a lane's width that shows final speech."""
+        return await self.run(PAINTED, lane(speaker, "canvas"))
+
+    async def permit_microphone(self, setting):
+        await asyncio.to_thread(self.browser.set_permissions, "microphone", setting)
+
+    async def attach(self, recording):
+        """WebDriver cannot work a file dialog, so it is kept shut and the file goes to its input."""
+        await self.run("document.querySelector('#file').click = () => {}")
+        await self.click("#attach")
+        await asyncio.to_thread(lambda: self.browser.find_element("id", "file").send_keys(str(recording)))
+
     async def type(self, selector, *keys):
         await self._on(selector, lambda element: element.send_keys(*keys))
 
@@ -192,6 +235,20 @@ def clock(seconds):
 
 def lane(speaker, part="input"):
     return f'.lane[data-key="{speaker}"] {part}'
+
+
+def word(paragraph, place):
+    """Both count from 1."""
+    return f"#transcript p:nth-child({paragraph}) .words span:nth-child({place})"
+
+
+async def add_meeting(server, meeting, title="", started=""):
+    reply = await server.request("POST", f"/v1/meetings?title={title}&started={started}", meeting.to_json())
+    return reply.json()["id"]
+
+
+async def stored_meeting(server, id):
+    return Meeting.from_json((await server.get(f"/v1/meetings/{id}")).content)
 
 
 class Network:

@@ -5,6 +5,7 @@ import { element, fromTemplate, setNote } from "./dom.js";
 
 const REFUSED = 1008;
 const RETRY_MS = 1000;
+const PING_MS = 15_000;
 const MOST_CAPTIONS = 40;
 const SILENT_MS = 8000;
 
@@ -13,9 +14,12 @@ let silence = null;
 
 function connect() {
   const socket = new WebSocket(location.href.split("#")[0].replace("http", "ws"));
+  // A connection that has died without a word is noticed only when something is sent on it.
+  const pings = setInterval(() => socket.readyState === WebSocket.OPEN && socket.send(""), PING_MS);
   socket.onopen = () => setNote(element("status"), box.firstChild ? "" : "Captions appear here when someone speaks.");
   socket.onmessage = ({ data }) => show(JSON.parse(data));
   socket.onclose = ({ code }) => {
+    clearInterval(pings);
     if (code === REFUSED) {
       box.replaceChildren();
       setNote(element("status"), "This link no longer works. Ask for a new one.");

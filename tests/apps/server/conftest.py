@@ -6,7 +6,6 @@ import time
 import pytest
 
 from streamseg import Engine
-from tests.support.browser import chromium, fresh_page, three_voices
 from tests.support.scripted_pipeline import ScriptedBackend, script_every_engine, scripted
 from tests.support.scripted_recogniser import script_the_servers_recogniser
 from tests.support.server import serving
@@ -74,16 +73,3 @@ async def transcribing(recogniser):
     """A server with the scripted recogniser."""
     async with serving(server_asr_model="scripted") as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    """One Chromium for a file's tests, with three of the scripted pipeline's voices as its microphone."""
-    with chromium(tmp_path_factory.mktemp("browser"), three_voices()) as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, tmp_path):
-    with fresh_page(browser, tmp_path) as page:
-        yield page
