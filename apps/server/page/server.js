@@ -71,7 +71,7 @@ export function diarize(recording, query, onProgress, signal) {
     upload.onloadend = () => {
       const report = upload.status === 200 ? lastReport() : null;
       if (report?.stage === "done") resolve(report);
-      else if (report?.stage === "failed") reject(new ServerError(report.error, report.status));
+      else if (report?.stage === "failed") reject(new ServerError(report.error, report.status, report.cause));
       else if (upload.status > 200) reject(refusal(upload.status, null, upload.responseText));
       else reject(new ServerError(UNREACHABLE));
     };

@@ -20,6 +20,7 @@ const WARNINGS = {
   missing_audio: "Some of its sound is missing, which shows as stripes.",
   several_tracks: "It has several sound tracks, and only one was used.",
   drowned: "One of its channels is much louder, so talk on another may have been missed.",
+  sound_lost: "Its sound could not be stored in full.",
   speaker_limit: "It may have more people than this server is set up to tell apart.",
 };
 const NO_RECORDING = "holds no sound that can be read. Give a recording, such as an MP3, a WAV file or a video.";

@@ -222,7 +222,7 @@ async def test_the_keyboard_reaches_everything_and_keeps_its_focus(page, known_t
         await page.type(lane("S3", "canvas"), Keys.RIGHT)
         await page.see("#selection", ["S3, 0:06 to 0:09"])
         await tab_to("transcript")
-        await page.press(Keys.DOWN, Keys.DOWN, Keys.SHIFT, Keys.RIGHT, Keys.NULL)
+        await page.type("#transcript", Keys.DOWN, Keys.DOWN, Keys.SHIFT, Keys.RIGHT, Keys.NULL)
         await page.see("#selection", ["“word3 word4”"])
         await page.press(Keys.TAB, Keys.ENTER, Keys.TAB, Keys.ENTER)
         await page.see(".words", lambda texts: texts[1] == "word5")

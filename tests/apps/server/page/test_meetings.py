@@ -171,7 +171,7 @@ async def test_words_and_turns_are_given_away_corrected_and_undone_beside_anothe
     await page.see_names("", "Bo", "")
     await page.click("#undo")
     await page.see_names("", "Bo")
-    await page.press(Keys.CONTROL, "z", Keys.NULL)
+    await page.type("#transcript", Keys.CONTROL, "z")
     await page.see(".words", ["Meet Ada Lovelace.", "Hello to you.", "Thanks."])
     await page.click("#undo")
     await page.see(".words", ["Meet a dull lace.", "Hello to you.", "Thanks."])
