@@ -32,18 +32,21 @@ _QUOTED = re.compile(r"""(?<!\w)['"].*['"]""", re.DOTALL)
 class Refusal(Exception):
     """The client is told the `reason` and then the `remedy`. `cause` is one word, for the status and the metrics."""
 
-    def __init__(self, cause: str, reason: str, remedy: str = "") -> None:
+    def __init__(self, cause: str, reason: str, remedy: str = "", *, known_as: str | None = None) -> None:
         super().__init__(f"{reason} {remedy}" if remedy else reason)
         self.cause, self.reason, self.remedy = cause, reason, remedy
+        self.known_as = known_as
+        """The name that a refused voice has already, if any."""
         self.error: StreamsegError | None = None
         """The library's error that this passes on, if any."""
 
     @classmethod
     def of(cls, cause: str, error: StreamsegError, remedy: str | None = None) -> Self:
         """Pass on the library's `error`, with another `remedy` if its own is of no use to a client."""
+        known_as = None
         if isinstance(error, VoiceConflictError):
-            cause = "known_as" if error.known_as else "name_taken"
-        refusal = cls(cause, error.reason, error.remedy if remedy is None else remedy)
+            cause, known_as = "known_as" if error.known_as else "name_taken", error.known_as
+        refusal = cls(cause, error.reason, error.remedy if remedy is None else remedy, known_as=known_as)
         refusal.error = error
         return refusal
 
@@ -60,8 +63,7 @@ class Refusal(Exception):
     @property
     def body(self) -> dict[str, str]:
         """The JSON of our own routes' errors."""
-        known_as = self.error.known_as if isinstance(self.error, VoiceConflictError) else None
-        return {"error": str(self)} | ({"known_as": known_as} if known_as else {})
+        return {"error": str(self)} | ({"known_as": self.known_as} if self.known_as else {})
 
     @property
     def headers(self) -> dict[str, str]:

@@ -7,6 +7,7 @@ const PAGE_SIZE = 30;
 const MOST_LISTED = 500; // This is the server's limit. Search finds the older ones.
 const VOICES_RETRY_MS = 10_000;
 const NO_VOICEPRINTS = "This server makes no voiceprints, so it cannot remember a voice.";
+const STORE_DAMAGED = "The server cannot read its file of known voices. Whoever runs it finds the cause in its log.";
 const ARCHIVE_FULL = "The server has no room left, so new meetings are not stored. Delete some that you no longer need.";
 
 export class Directory {
@@ -85,7 +86,7 @@ export class Directory {
     } catch (error) {
       if (!error.status) throw error;
       this.#askForVoicesAt = performance.now() + (error.status === 403 ? Infinity : VOICES_RETRY_MS);
-      return { voices: [], voicesProblem: error.message };
+      return { voices: [], voicesProblem: error.cause === "store" ? STORE_DAMAGED : error.message };
     }
   }
 }

@@ -24,7 +24,7 @@ const directory = new Directory();
 const viewer = new Viewer(draw);
 const player = new Player(draw);
 const edits = new Edits(onEdit);
-const voices = voiceActions({ player, refresh });
+const voices = voiceActions({ player, directory, refresh });
 const actions = meetingActions({ edits, player, viewer, directory, voices, refresh });
 const board = new Board({ actions, edits, player, onChange: drawMeeting, onWork: () => viewer.stay() });
 let address = setUpControls({ onStart, onToken }); // It is opened as soon as the server answers.

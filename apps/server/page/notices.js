@@ -2,8 +2,11 @@
 
 import { element, fromTemplate, keepChildren, setNote, setText } from "./dom.js";
 
+const LONGEST_CLICK_MS = 1000;
+
 const notices = new Map();
 const conditions = new Map();
+let click = null; // This timer runs while a mouse button is down.
 
 // `news` marks what is no fault. `offer` is the label and the function of a button.
 export function notify(topic, text, { news = false, offer = null } = {}) {
@@ -61,7 +64,17 @@ export async function askForText(question, text, label) {
   return reply === text ? null : reply;
 }
 
+// A notice moves the page, so it waits for a click to end. Otherwise the click would miss its button.
+function drawAfter(waitMs) {
+  clearTimeout(click);
+  click = setTimeout(() => {
+    click = null;
+    draw();
+  }, waitMs);
+}
+
 function draw() {
+  if (click) return;
   for (const node of keepChildren(element("notices"), [...notices.keys()], () => fromTemplate("notice"))) {
     const topic = node.dataset.key;
     const { text, news, offer } = notices.get(topic);
@@ -76,3 +89,6 @@ function draw() {
     };
   }
 }
+
+addEventListener("mousedown", () => drawAfter(LONGEST_CLICK_MS), true);
+addEventListener("mouseup", () => drawAfter(0), true);

@@ -4,7 +4,7 @@ import { ask, askForText, notify, withdraw } from "./notices.js";
 import * as server from "./server.js";
 
 // `refresh` asks the server for its lists again.
-export function voiceActions({ player, refresh }) {
+export function voiceActions({ player, directory, refresh }) {
   async function remember(meeting, speaker, name, replace = 0) {
     if (!name) throw new Error(`Type a name for ${speaker} first, then press Remember.`);
     withdraw("offer");
@@ -14,6 +14,7 @@ export function voiceActions({ player, refresh }) {
       (error) => error,
     );
     withdraw("action");
+    const listing = refresh();
     if (!refusal) {
       notify("action", `The server remembers the voice of ${name}, and will name it from now on.`, { news: true });
       meeting.refresh();
@@ -25,13 +26,15 @@ export function voiceActions({ player, refresh }) {
       if (await ask(`This voice is known as ${known}. Rename it to ${name}?`, [["yes", "Rename"]])) {
         await renameTo(known, name);
       }
+    } else if (!refusal.status) {
+      // This notice outlasts the outage, because the voice is then still not remembered.
+      notify("action", `The voice of ${name} was not remembered, as the server did not answer. Press Remember again.`);
     } else {
-      // The voice stays unremembered when an outage ends, so this notice has no topic that would withdraw it.
-      const reason = refusal.status ? refusal.message : "The server could not be reached. Press Remember again.";
-      const topic = refusal.cause === "store" ? "store" : "action";
-      notify(topic, `The voice of ${name} was not remembered. ${reason}`);
+      await listing;
+      const { voicesProblem } = directory;
+      const message = `The voice of ${name} was not remembered. ${voicesProblem || refusal.message}`;
+      throw Object.assign(new Error(message), voicesProblem && { topic: "store", details: refusal.message });
     }
-    await refresh();
   }
 
   async function renameTo(name, to) {

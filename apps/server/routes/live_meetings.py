@@ -35,6 +35,8 @@ class _Answer(msgspec.Struct, frozen=True):
     started: str
     live: LiveMeeting | None = None
     error: str | None = None
+    cause: str = "sample"
+    known_as: str | None = None
 
 
 async def catch_up(service: Service, id: str | None = None) -> None:
@@ -64,10 +66,11 @@ async def newest_id(service: Service, stream: str) -> str:
     raise Refusal("missing", f"No stream {stream} is running or has a meeting.", "/v1/meetings lists the meetings.")
 
 
-async def tell_stream(service: Service, id: str, change: Rename | Merge | Remember) -> str | None:
+async def tell_stream(service: Service, id: str, change: Rename | Merge | Remember) -> Refusal | None:
     """Have the meeting's stream make the change, so that its events and captions follow. Returns why it did not."""
-    answer = await _ask(service, _Question(id, change=change))
-    return answer.error if answer else "The stream has ended."
+    if not (answer := await _ask(service, _Question(id, change=change))):
+        return Refusal("conflict", "The stream has ended.", "Try again.")
+    return Refusal(answer.cause, answer.error, known_as=answer.known_as) if answer.error else None
 
 
 async def answer_peer(service: Service, connection: Connection) -> None:
@@ -99,5 +102,6 @@ async def _answer(service: Service, question: _Question) -> _Answer | None:
             case Remember(speaker, name):
                 await record.stream.save_voice(speaker, name, replace=question.change.replace)
     except StreamsegError as error:
-        return _Answer(record.id, record.started, error=str(error))
+        refusal = Refusal.of("sample", error)
+        return _Answer(record.id, record.started, None, str(refusal), refusal.cause, refusal.known_as)
     return _Answer(record.id, record.started, await archive.live(record) if question.read else None)

@@ -55,8 +55,8 @@ async def remember(service: Service, request: Request) -> Response:
     except SettingsError as error:
         raise Refusal.of("query", error) from None
     if summary.running:
-        if reason := await tell_stream(service, id, Remember(speaker, name, replace)):
-            raise Refusal("sample", reason)
+        if refusal := await tell_stream(service, id, Remember(speaker, name, replace)):
+            raise refusal
         return JSONResponse({"name": name, "speech": meeting.talk_time[speaker]})
 
     async def enrol(path: Path) -> float:

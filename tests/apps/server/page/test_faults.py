@@ -51,6 +51,7 @@ async def test_a_stalled_network_is_told_stop_finishes_and_a_merge_made_meanwhil
     async with Network(server) as network:
         watcher = await server.watch()
         await page.open(network)
+        await page.click("#revise")
         await page.start()
         await page.see_lanes(3)
         await page.see(".speaking")

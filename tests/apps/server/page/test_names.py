@@ -82,7 +82,7 @@ async def test_remember_says_that_the_server_is_down_and_recovers_from_a_damaged
         Path(known_tones).write_text("{")
         await page.click(lane("S1", ".remember"))
         network.mend()
-        await page.see("#notices", "damaged")
+        await page.see("#notices", "cannot read its file of known voices")
         await page.see(".remember", [])
         Path(known_tones).unlink()
         await page.see(".notice", [])
