@@ -67,6 +67,10 @@ export class Edits {
       const slow = setTimeout(() => this.#tellOfWait(), SLOW_MS);
       const { view, canUndo, error } = await server.editMeeting(meeting, { id, edits }).catch((error) => ({ error }));
       clearTimeout(slow);
+      if ([409, 503].includes(error?.status) && error.cause && edits.length > 1) {
+        edits.pop(); // A stream that is not stored cannot be kept, but its speakers can still be named.
+        continue;
+      }
       if (error?.isTemporary) {
         this.#tellOfWait(error.cause ? error.message : "");
         await new Promise((resolve) => setTimeout(resolve, error.status ? 10 * RETRY_MS : RETRY_MS));

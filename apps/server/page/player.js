@@ -12,11 +12,12 @@ export class Player {
   #recordings = new Map(); // These are the user's files, by meeting. A file's bytes stay on the disk.
   #source = null;
   #until = Infinity;
+  #stopping = null;
 
   constructor(onChange) {
     this.#audio.onplay = this.#audio.onpause = this.#audio.onseeked = onChange;
     this.#audio.onplaying = () => withdraw("sound");
-    this.#audio.ontimeupdate = () => this.#audio.currentTime >= this.#until && this.#audio.pause();
+    this.#audio.ontimeupdate = () => this.#stopInTime();
   }
 
   get hasSound() {
@@ -57,6 +58,7 @@ export class Player {
     if (this.#audio.error) this.#audio.load();
     if (from !== null) this.#audio.currentTime = from;
     this.#until = until;
+    clearTimeout(this.#stopping);
     this.#audio.play().catch(({ name }) => {
       if (name !== "AbortError") notify("sound", this.#source instanceof File ? UNPLAYABLE : UNFETCHED);
     });
@@ -69,5 +71,12 @@ export class Player {
   toggle() {
     if (this.isPlaying) this.pause();
     else this.play();
+  }
+
+  // A browser tells the time only a few times a second, which would let the next speaker's first word through.
+  #stopInTime() {
+    const leftS = this.#until - this.position;
+    clearTimeout(this.#stopping);
+    if (leftS < 0.5) this.#stopping = setTimeout(() => this.pause(), 1000 * leftS);
   }
 }

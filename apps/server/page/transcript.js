@@ -6,6 +6,7 @@ import { clock, element, fromTemplate, keepChildren, setHidden, setText } from "
 
 const PAUSE_S = 3;
 const NEAR_END_PX = 24;
+const LEAST_VISIBLE_PX = 60;
 
 const box = element("transcript");
 
@@ -13,7 +14,7 @@ export class Transcript {
   #words = []; // These are all the stored words in order, each with its `node` and its `paragraph`.
   #drawn = [];
   #marked = { selected: [], playing: [] };
-  #anchor = -1; // The selection runs from this word to the next field's.
+  #anchor = -1; // The selection runs from the word at this place to the one at `#head`.
   #head = -1;
   #following = true;
   #lastTop = 0;
@@ -42,6 +43,7 @@ export class Transcript {
     const changed = parts.map((part, place) => part !== this.#drawn[place]);
     this.#drawn = parts;
     box.classList.toggle("live", live);
+    box.ariaLive = live ? "polite" : "off";
     if (changed[0]) [this.#following, box.scrollTop, this.#lastTop, this.#head] = [true, 0, 0, -1];
     if (changed.slice(0, -1).includes(true)) this.#drawParagraphs(meeting);
     if (changed.includes(true)) this.#mark("selected", selection ? this.#wordsIn(selection) : []);
@@ -71,12 +73,14 @@ export class Transcript {
       for (const word of words) {
         node = (node ? node.nextSibling : text.firstChild) ?? text.appendChild(document.createElement("span"));
         setText(node, word.text);
-        if (node.className || word.kind) node.className = word.kind ?? "";
+        if (node.className || word.kind) {
+          Object.assign(node, { className: word.kind ?? "", ariaHidden: word.kind === "draft" });
+        }
         if (word.kind) delete node.place;
         else node.place = this.#words.push({ ...word, node, paragraph }) - 1;
       }
     });
-    this.#marked.playing = [];
+    this.#marked.playing = []; // The loop above has cleared the marks.
   }
 
   #wordsIn({ start, end, speaker }) {
@@ -165,12 +169,22 @@ function withTail({ paragraphs, tail: { captions, draft } }) {
   return result;
 }
 
+// Gives the part of the box between the header and the toolbar, or the whole box if hardly any of it is there.
+function visiblePart() {
+  const [whole, header, toolbar] = [box, document.querySelector("header"), element("toolbar")].map((node) =>
+    node.getBoundingClientRect(),
+  );
+  const [top, bottom] = [Math.max(whole.top, header.bottom), Math.min(whole.bottom, toolbar.top)];
+  return bottom - top < LEAST_VISIBLE_PX ? whole : { top, bottom };
+}
+
 function isInSight(node) {
-  const [inner, outer] = [node, box].map((each) => each.getBoundingClientRect());
+  const [inner, outer] = [node.getBoundingClientRect(), visiblePart()];
   return inner.top >= outer.top && inner.bottom <= outer.bottom;
 }
 
 // Only the box is scrolled, so that the timeline stays where the user has it.
 function scrollTo(node) {
-  box.scrollTop += node.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 4;
+  const { top, bottom } = visiblePart();
+  box.scrollTop += node.getBoundingClientRect().top - top - (bottom - top) / 4;
 }
