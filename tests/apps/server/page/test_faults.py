@@ -6,6 +6,7 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 from streamseg import Meeting, StreamWarning, Turn, Word
+from streamseg.apps.server.archive import database
 from tests.support.browser import CLEAR, Network, add_meeting, clock, lane, stored_meeting, word
 from tests.support.server import daemon, flac, serving, tones, until
 
@@ -116,6 +117,18 @@ async def test_a_refused_start_says_why_until_the_cause_has_cleared(page):
         assert await page.all("#token") == []
         await other.finish()
         await page.see(".notice", [])
+
+
+async def test_a_full_archive_is_told_until_it_clears_and_loses_no_result(page, server, monkeypatch, tmp_path):
+    (recording := tmp_path / "talk.flac").write_bytes(flac((1, 0, 2), (2, 2, 4)))
+    await page.open(server)
+    with monkeypatch.context() as full:
+        full.setattr(database, "DISK_RESERVE_BYTES", 1 << 60)
+        await page.drop(recording)
+        await page.click('.notice[data-key="upload"] .act')
+        assert list(Meeting.from_json(await page.saved("talk.json")).labels) == ["S1", "S2"]
+        await page.see('.notice[data-key="archive"]', "no room left")
+    await page.see('.notice[data-key="archive"]', [])
 
 
 async def test_a_withdrawn_permission_is_not_called_an_unplugged_microphone(page, server):

@@ -125,6 +125,17 @@ async def test_a_new_run_waits_for_a_name_that_is_being_typed_and_a_reload_keeps
     assert (await room.read("speaker_named"))["name"] == "Cy"
 
 
+async def test_the_speakers_of_a_stream_that_is_never_stored_can_be_named(page, transcribing):
+    client = await transcribing.connect("/v1/listen?encoding=linear16&sample_rate=16000")
+    await client.play(tones((1, 0, 3)))
+    await page.open(transcribing)
+    await page.click("#streams .open")
+    await page.see_lanes(1)
+    await page.type(lane("S1"), "Ada", Keys.ENTER)
+    await page.see("#floor", "Ada")
+    assert await page.all(".notice, .words") == []
+
+
 @pytest.mark.parametrize("fault", ["cut", "stall"])
 async def test_a_name_typed_without_a_connection_is_sent_and_an_emptied_one_is_removed(page, server, fault):
     async with Network(server) as network:
