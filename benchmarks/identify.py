@@ -12,6 +12,7 @@ import asyncio
 import pickle
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -96,9 +97,20 @@ async def voiceprints(embedder, trials, corpora):
     return enrolled, crowd, heard
 
 
+class Part(NamedTuple):
+    """Some of a gallery's voices. A new gallery for each trial would take minutes."""
+
+    gallery: Gallery
+    names: list[str]
+
+    def odds(self, voiceprint):
+        odds = dict(zip(self.gallery.names, self.gallery.odds(voiceprint).tolist(), strict=True))
+        return np.array([odds[name] for name in self.names], np.float32)
+
+
 def report(weights, enrolled, crowd, heard):
     print("| Clips | Known voices | Trials | Named | Given another's name | Strangers named |\n" + "|---" * 6 + "|")
-    random, guesses = np.random.default_rng(0), []
+    random, guesses, everyone = np.random.default_rng(0), [], Gallery(weights, enrolled | crowd)
     for count in (HOUSEHOLD, CROWD) if crowd else (HOUSEHOLD,):
         for title, trials in heard.items():
             peers, results = sorted({who for _, who, _, _ in trials}), []
@@ -106,8 +118,7 @@ def report(weights, enrolled, crowd, heard):
                 others = sorted(random.permutation(peers).tolist(), key=lambda other: other not in present)
                 others = [other for other in others if other not in (who, presenter)] + list(crowd)
                 for names in [who, *others[: count - 1]], others[:count]:
-                    gallery = Gallery(weights, {name: enrolled.get(name) or crowd[name] for name in names})
-                    identity = identity_of(voiceprint, gallery)
+                    identity = identity_of(voiceprint, Part(everyone, names))
                     results.append((identity.name == who, identity.name not in (who, None)))
                     guesses += [(best.probability, best.name == who) for best in identity.candidates[:1]]
             (named, swapped), (_, strangers) = np.reshape(results, (-1, 2, 2)).mean(axis=0)

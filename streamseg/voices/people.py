@@ -7,6 +7,7 @@ import numpy as np
 from streamseg.diarization.base import Found, Voiceprint, speaker_id
 from streamseg.diarization.gallery import Gallery
 from streamseg.models.diarizer import DiarizerWeights
+from streamseg.voices.identity import stranger_odds
 
 SAME_PERSON_ODDS = 3.0
 """A speaker must be so many times as likely to be someone earlier as to be new. Merging ids later is easy."""
@@ -50,11 +51,11 @@ class People:
     def _likely_pairs(
         self, persons: Sequence[int], voiceprints: Mapping[int, Voiceprint], weights: DiarizerWeights
     ) -> list[tuple[int, str]]:
-        """Persons with the earlier ids that they may be, the likeliest first. The more ids, the more is asked."""
+        """Persons with the earlier ids that they may be, the likeliest first."""
         gallery, pairs = Gallery(weights, self._voiceprints), []
         for person in persons:
             if person in voiceprints:
                 odds = gallery.odds(voiceprints[person])
-                likely = np.flatnonzero(odds >= SAME_PERSON_ODDS * len(odds))
+                likely = np.flatnonzero(odds >= SAME_PERSON_ODDS * stranger_odds(odds))
                 pairs += [(-odds[place], person, gallery.names[place]) for place in likely]
         return [(person, id) for _, person, id in sorted(pairs)]
