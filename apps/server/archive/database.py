@@ -142,7 +142,9 @@ class Database:
             raise Refusal(*_DISK_FULL)
         try:
             with contextlib.closing(self._connect()) as connection:
-                connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
+                connection.executescript(
+                    "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY"
+                )
                 yield connection
         except (OSError, sqlite3.Error) as error:
             if _is_lack_of_room(error):

@@ -18,6 +18,23 @@ from .documents import searchable
 DELETED_AT_ONCE = 10
 _END = "running = FALSE, expires = iif(keep, NULL, :now + lifetime)"
 
+_WRITE = f"""
+CREATE TEMP TABLE news AS SELECT json_extract(value, '$.id') AS id, json_extract(value, '$.duration') AS duration,
+    json_extract(value, '$.opening') AS opening, json_extract(value, '$.entry') AS entry,
+    json_extract(value, '$.speakers') AS speakers, json_extract(value, '$.ended') AS ended FROM json_each(:updates);
+CREATE INDEX temp.news_by_id ON news (id);
+INSERT INTO meetings (id, stream, started, keep, running, lifetime, writer)
+    SELECT id, json_extract(opening, '$.stream'), json_extract(opening, '$.started'), json_extract(opening, '$.keep'),
+    TRUE, :lifetime, :writer FROM news WHERE opening NOT NULL;
+INSERT INTO journal (meeting, entry) SELECT number, entry FROM news CROSS JOIN meetings USING (id) WHERE entry NOT NULL;
+UPDATE meetings SET (duration, speakers) = (
+    SELECT news.duration, coalesce(news.speakers, meetings.speakers) FROM news WHERE news.id = meetings.id
+) WHERE id IN (SELECT id FROM news);
+UPDATE meetings SET {_END} WHERE id IN (SELECT id FROM news WHERE ended);
+INSERT OR IGNORE INTO terms SELECT term.value, number FROM json_each(:terms) AS found
+    CROSS JOIN meetings ON meetings.id = found.key CROSS JOIN json_each(found.value) AS term
+"""
+
 
 class Entry(msgspec.Struct, gc=False):
     events: list[Event]
@@ -74,10 +91,10 @@ class Journal:
         terms = {update.id: found for update in updates if (found := _terms(update))}
         values["terms"] = msgspec.json.encode(terms).decode()
         with self._database.writing() as connection:
-            for statement in _WRITE:
+            for statement in _WRITE.split(";"):
                 connection.execute(statement, values)
             connection.executemany("INSERT INTO sound SELECT number, ?2, ?3 FROM meetings WHERE id = ?1", sounds)
-            return [id for (id,) in connection.execute(_DELETED, values)]
+            return [id for (id,) in connection.execute("SELECT id FROM news WHERE id NOT IN (SELECT id FROM meetings)")]
 
     def adopt_orphans(self) -> None:
         """End the meetings of servers that have stopped or were killed, and take over their journals."""
@@ -125,24 +142,3 @@ def _terms(update: Update) -> set[str] | None:
     words = [word.word for word in update.entry.words] if update.entry else []
     names = [*(update.speakers or ()), update.opening.stream if update.opening else None]
     return searchable(words, *names) if words or any(names) else None
-
-
-def _field(path: str) -> str:
-    return f"json_extract(value, '$.{path}')"
-
-
-_EACH = f"json_each(:updates) CROSS JOIN meetings ON meetings.id = {_field('id')}"
-_WRITE = [
-    "INSERT INTO meetings (id, stream, started, keep, running, lifetime, writer) "
-    f"SELECT {_field('id')}, {_field('opening.stream')}, {_field('opening.started')}, {_field('opening.keep')}, "
-    f"TRUE, :lifetime, :writer FROM json_each(:updates) WHERE {_field('opening')} NOT NULL",
-    f"INSERT INTO journal (meeting, entry) SELECT number, {_field('entry')} FROM {_EACH} "
-    f"WHERE {_field('entry')} NOT NULL",
-    "UPDATE meetings SET duration = news.duration, speakers = coalesce(news.speakers, meetings.speakers) FROM "
-    f"(SELECT number, {_field('duration')} AS duration, {_field('speakers')} AS speakers FROM {_EACH}) AS news "
-    "WHERE meetings.number = news.number",
-    f"UPDATE meetings SET {_END} WHERE id IN (SELECT {_field('id')} FROM json_each(:updates) WHERE {_field('ended')})",
-    "INSERT OR IGNORE INTO terms SELECT term.value, number FROM json_each(:terms) AS news "
-    "CROSS JOIN meetings ON meetings.id = news.key CROSS JOIN json_each(news.value) AS term",
-]
-_DELETED = f"SELECT {_field('id')} FROM json_each(:updates) WHERE {_field('id')} NOT IN (SELECT id FROM meetings)"

@@ -51,10 +51,10 @@ class Meetings:
 
     def find(self, stream: str | None, query: str | None, before: str | None, limit: int) -> list[Summary]:
         """The newest meetings first. `before` is a meeting's id, or a time."""
-        conditions = search.conditions(query) if query else []
-        if stream:
-            conditions.append(("stream = ?", [stream]))
         with self._database.reading() as connection:
+            conditions = search.conditions(connection, query) if query else []
+            if stream:
+                conditions.append(("stream = ?", [stream]))
             if before:
                 last = connection.execute("SELECT started, id FROM meetings WHERE id = ?", [before]).fetchone()
                 conditions.append(("(started, id) < (?, ?)", list(last or [_time_before(before), ""])))

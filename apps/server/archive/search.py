@@ -13,6 +13,7 @@ MAX_QUERY_TERMS = 16
 PREFIX_BYTES = 3
 """A word of a query that is this long in UTF-8 also finds the words that begin with it."""
 _TERM_CHARACTERS = 40
+_COMMON_ROWS = 3000
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uf900-\ufaff\U00020000-\U000323af]+")
 
@@ -33,14 +34,21 @@ def add_terms(connection: sqlite3.Connection, number: int, terms: set[str], *, r
     connection.execute("INSERT OR IGNORE INTO terms SELECT value, :number FROM json_each(:terms)", values)
 
 
-def conditions(query: str) -> list[tuple[str, list[str]]]:
+def conditions(connection: sqlite3.Connection, query: str) -> list[tuple[str, list[str]]]:
     """What a row of `meetings` must satisfy to have every word of `query`, as SQL with its values."""
     words, runs = _split(query)
     pairs = [run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1))]
     ranges = {word: word + "\U0010ffff" * (len(word.encode()) >= PREFIX_BYTES) for word in words}
     ranges |= {pair: pair for pair in pairs}
-    has_term = "number IN (SELECT meeting FROM terms WHERE term BETWEEN ? AND ?)"
-    return [(has_term, list(bounds)) for bounds in ranges.items()][:MAX_QUERY_TERMS] or [("FALSE", [])]
+    bounds = [list(each) for each in ranges.items()][:MAX_QUERY_TERMS]
+    return [(_has_term(connection, each), each) for each in bounds] or [("FALSE", [])]
+
+
+def _has_term(connection: sqlite3.Connection, bounds: list[str]) -> str:
+    """A rare term gives its meetings. For a common one, trying the newest meetings fills a page sooner."""
+    rows = "SELECT meeting FROM terms WHERE term BETWEEN ? AND ?"
+    (count,) = connection.execute(f"SELECT count(*) FROM ({rows} LIMIT {_COMMON_ROWS})", bounds).fetchone()
+    return f"number IN ({rows})" if count < _COMMON_ROWS else f"EXISTS ({rows} AND meeting = number)"
 
 
 def _split(text: str) -> tuple[list[str], list[str]]:
