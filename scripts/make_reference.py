@@ -1,22 +1,33 @@
-"""Rewrite the generated parts of docs/reference from the code: python -m scripts.make_reference"""
+"""Rewrite config.toml and the generated parts of docs/reference from the code: python -m scripts.make_reference"""
 
 import argparse
 import inspect
 import json
 import re
+import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import get_args
 
 import msgspec
 
-from streamseg import Event, Settings
+from streamseg import Event, Settings, StandingSource
 from streamseg.apps.cli.main import COMMANDS, build_parser
+from streamseg.apps.cli.setting_help import SECTIONS
 from streamseg.meeting.events import KnownEvent
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED_FROM = 4
 """An argument that so many commands take is listed once."""
+CONFIG_START = """\
+# streamseg's settings, each shown at its default or with an example. Uncomment what you change.
+# A flag (--max-speakers) beats a variable (STREAMSEG_MAX_SPEAKERS), which beats this file.
+# Times are seconds. Relative paths start at this file's folder."""
+CONFIG_END = """
+# [[sources]]
+# name = "lobby"
+# source = "rtsp://camera.example.org/stream"
+"""
 
 
 def command_parser(name):
@@ -60,17 +71,38 @@ def commands():
     return "\n\n".join(filter(None, parts))
 
 
+def _meaning(help):
+    return f"{help.text}; unset: {help.unset}" if help.unset else help.text
+
+
 def settings():
-    """A table for each section of config.toml, with its comments and the code's defaults."""
     defaults, parts = msgspec.to_builtins(Settings()), []
-    text = re.sub(r"\n# {3,}#", "", (ROOT / "config.toml").read_text())  # joins a comment's lines
-    for title, section in re.findall(r"(?ms)^## (\w+)\n\n(.*?)\n\n", text):
+    for title, section in SECTIONS.items():
         rows = [
-            (f"`{key}`", "" if defaults[key] in (None, (), []) else f"`{json.dumps(defaults[key])}`", comment)
-            for key, comment in re.findall(r"(?m)^# (\w+) = .*?(?: +# (.*))?$", section)
+            (f"`{key}`", "" if defaults[key] in (None, (), []) else f"`{json.dumps(defaults[key])}`", _meaning(help))
+            for key, help in section.items()
         ]
         parts += [f"## {title}", _table(["Setting", "Default", "Meaning"], rows)]
     return "\n\n".join(parts)
+
+
+def config_file():
+    defaults, parts = msgspec.to_builtins(Settings()), [CONFIG_START]
+    for title, section in SECTIONS.items():
+        lines = [f"## {title}", ""]
+        for key, help in section.items():
+            setting = f"# {key} = {help.example or json.dumps(defaults[key])}"
+            lines += textwrap.wrap(
+                _meaning(help),
+                120,
+                initial_indent=f"{setting:32}  # ",
+                subsequent_indent=f"{'#':34}# ",
+                break_on_hyphens=False,
+            )
+        parts.append("\n".join(lines))
+    keys = ", ".join(StandingSource.__struct_fields__[2:])
+    note = f"`streamseg serve` keeps these sources open, one table each. They also take {keys}."
+    return "\n\n".join([*parts, textwrap.fill(note, 120, initial_indent="# ", subsequent_indent="# ") + CONFIG_END])
 
 
 def events():
@@ -87,6 +119,7 @@ def events():
 
 def pages():
     """Each page's path, and its text as it should be."""
+    yield ROOT / "config.toml", config_file()
     for make in (commands, settings, events):
         path = ROOT / f"docs/reference/{make.__name__}.md"
         before, start, _, end, after = re.split(r"(<!-- generated -->|<!-- end -->)", path.read_text(encoding="utf-8"))

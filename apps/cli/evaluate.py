@@ -37,7 +37,7 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
 
 
 async def read_references(args: argparse.Namespace) -> tuple[dict[Pair, tuple[list[Turn], Scope]], dict[str, str]]:
-    """The true turns of each recording with what to score of it, and why other files are left out."""
+    """Read each recording's true turns and what to score of it, and say why other files are left out."""
     if not 0 <= args.collar <= MAX_COLLAR_S:
         raise streamseg.SettingsError(f"--collar is {args.collar}. Give 0 to {MAX_COLLAR_S:g} seconds, such as 0.25.")
     pairs, unpaired = await pair_files(args.folder)
@@ -48,7 +48,7 @@ async def read_references(args: argparse.Namespace) -> tuple[dict[Pair, tuple[li
             f"{args.folder} holds no recording with an RTTM file of the same name, such as a.wav and a.rttm."
         )
     regions, references = scored_regions(args.folder, pairs, args.uem), {}
-    for pair in pairs:  # a broken one is found before the long work
+    for pair in pairs:  # A broken file is found before the long work.
         turns, skipped = read_labels(pair.rttm)
         references[pair] = turns, Scope(regions.get(pair), skipped, args.collar)
         if not turns:
@@ -70,7 +70,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
 
 
 class _Evaluation:
-    """Plays the recordings in turn and fills a report."""
+    """This plays the recordings in turn and fills a report."""
 
     def __init__(self, engine: streamseg.Engine, report: Report, *, offline: bool) -> None:
         self._engine, self._report = engine, report
@@ -116,7 +116,7 @@ class _Evaluation:
         for warning in warnings:
             log.warning("%s: %s", pair.name, warning.message)
         self._report.settings = {"device": engine.device, "embedder": engine.embedder}
-        offset = source.offset  # labels count from the first sample, as for the live stream
+        offset = source.offset  # Labels count from the first sample, as live ones do.
         turns = [Turn(turn.speaker, turn.start - offset, turn.end - offset) for turn in meeting.turns]
         return LiveLabels(turns, set(), meeting.duration - offset)
 
@@ -134,6 +134,6 @@ class _Evaluation:
                     elif isinstance(event, streamseg.StreamStarted):
                         used = {"device": event.device, "hop": event.hop, "latency": event.latency}
                         self._report.settings = {**used, "embedder": self._engine.embedder}
-        for message in warnings:  # only now, or they would tear the bar
+        for message in warnings:  # Printed earlier, they would tear the bar.
             log.warning("%s: %s", pair.name, message)
         return heard

@@ -19,15 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_settings(parser, "max_streams", "max_subscribers", "idle_timeout", "resume_grace", title="limits")
     add_settings(parser, "meetings", "keep_meetings", "max_archive_bytes", title="archive")
-    group = parser.add_argument_group("transcription")
-    group.add_argument(
-        "--asr-model",
-        dest="server_asr_model",  # `asr_model` in an old configuration must not turn this on
-        metavar="NAME|DIR",
-        help="transcribe for clients that ask, with this Whisper size, repository or folder (default: none)",
-    )
-    group.add_argument("--max-transcriptions", metavar="N", help="streams for each worker (default: by device)")
-    add_settings(parser, "asr_device", "asr_url", "language", "vocabulary", title="the recogniser")
+    keys = "server_asr_model", "max_transcriptions", "asr_device", "asr_url", "language", "vocabulary"
+    add_settings(parser, *keys, title="transcription")
     add_engine(parser, "revise")
     add_mqtt(parser)
 
@@ -38,13 +31,13 @@ async def run(args: argparse.Namespace, settings: Settings) -> int:
     if settings.workers == 1:
         with contextlib.ExitStack() as signals:
             async with listening(settings) as service:
-                signals.enter_context(on_stop(stop.set))  # not before: a signal must cut a model's download short
+                signals.enter_context(on_stop(stop.set))  # Until now, a signal has to cut a download short.
                 await serve(service, stop)
     elif sys.platform == "linux":
         from ..server.process.workers import serve_with_workers
 
         check_listening(settings)
-        settings = await asyncio.to_thread(settle_embedder, settings)  # once, so that all workers take the same
+        settings = await asyncio.to_thread(settle_embedder, settings)  # All workers must take the same one.
         with on_stop(stop.set):
             await serve_with_workers(settings, stop)
     else:

@@ -19,7 +19,7 @@ log = logging.getLogger("streamseg.tune")
 
 RATE = 16_000
 MAX_RECORDING_S = 4 * 3600
-"""Each is held in memory while the networks hear it."""
+"""Each recording is held in memory while the networks process it."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

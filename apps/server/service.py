@@ -27,7 +27,7 @@ from .streams.registry import StreamRegistry
 
 SUBSCRIBER_EVENTS = 16_384
 PROBES_AT_ONCE = 4
-"""Uploads that are being opened to read their length."""
+"""So many uploads may be open at a time to have their length read."""
 DRAIN_WAIT_S = 15.0
 DELIVERY_WAIT_S = 3.0
 DEVICE_FAILED = "The server's device has failed. Try again when it has restarted."
@@ -35,7 +35,7 @@ logger = logging.getLogger("streamseg.server")
 
 
 class Service:
-    """The state of one server. The app's lifespan starts its engine."""
+    """This holds the state of one server. The app's lifespan starts its engine."""
 
     def __init__(self, settings: Settings, peers: Peers) -> None:
         self.settings = settings
@@ -53,7 +53,7 @@ class Service:
         self.recordings = JobQueue("uploads")
         self.conversions = JobQueue("meetings to convert")
         self.sources_up: dict[str, bool] = {}
-        """Whether audio comes from each standing source that has not ended."""
+        """This says whether audio comes from each standing source that has not ended."""
         self.archive = Archive(settings)
         self.sink: MqttSink | None = None
         self.streams = StreamRegistry(
@@ -113,7 +113,7 @@ class Service:
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        """Around a client's whole connection, so that `drain` can wait for its last events and its close."""
+        """Wrap a client's whole connection in this, so that `drain` can wait for its last events and its close."""
         closed = asyncio.get_running_loop().create_future()
         self._clients.add(closed)
         try:

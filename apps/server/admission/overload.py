@@ -134,7 +134,7 @@ class Overload:
         before, self._senders = self._senders, {}
         for served in self._streams.values():
             stream = served.stream
-            (earlier_s, ahead_s, received_at), received_s = before.get(served, (0.0, 0.0, now)), stream.received
+            (earlier_s, ahead_s, received_at), received_s = before.get(served, (0.0, 0.0, now)), served.received_s
             # A sender that is made to wait does not show its own pace. Live audio may only have come in a burst.
             if ahead_s <= MOST_AHEAD_S or (stream.live and not stream.delay):
                 ahead_s = max(0.0, ahead_s + received_s - earlier_s - allowed_s)

@@ -12,7 +12,7 @@ _SIZES = tuple(2**power for power in range(13))
 
 
 class Metrics:
-    """One server's metrics, in a registry of its own."""
+    """Each server has its metrics in a registry of its own."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -40,7 +40,7 @@ class Metrics:
 
 
 def added_up(texts: list[bytes]) -> bytes:
-    """Several workers' metrics as one server's: sums, and the earliest of times."""
+    """Join several workers' metrics into one server's, by adding them. Of times, the earliest is taken."""
     families: dict[str, Metric] = {}
     values: dict[tuple[str, str, tuple[tuple[str, str], ...]], list[float]] = {}
     for text in texts:
@@ -55,7 +55,7 @@ def added_up(texts: list[bytes]) -> bytes:
 
 
 class Collected(NamedTuple):
-    """Values that are at hand, in the form that `generate_latest` takes."""
+    """This gives values that are at hand the form that `generate_latest` takes."""
 
     families: list[Metric]
 

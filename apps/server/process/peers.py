@@ -20,7 +20,7 @@ ANSWER_WAIT_S = 10.0
 
 
 class Count(IntEnum):
-    """What is counted across workers."""
+    """These are counted across workers."""
 
     STREAMS = 0
     SUBSCRIBERS = 1
@@ -51,7 +51,7 @@ class Peers:
         return sum(self._counts[what :: len(Count)])
 
     def owner(self, name: str) -> int | None:
-        """The other worker that has this name, if one has."""
+        """Return the other worker that has this name, if one has."""
         try:
             index = int(os.readlink(self._folder / name)) if self._folder else self.index
         except FileNotFoundError:
@@ -68,7 +68,7 @@ class Peers:
                 try:
                     return int(os.readlink(self._folder / name)) == self.index
                 except FileNotFoundError:
-                    continue  # given up just now
+                    continue  # The name was given up just now.
         return True
 
     def release(self, name: str) -> None:
@@ -77,7 +77,7 @@ class Peers:
             os.unlink(self._folder / name)
 
     async def link(self, index: int, path: str) -> ClientConnection:
-        """A WebSocket to another worker, which serves it from its own streams alone."""
+        """Open a WebSocket to another worker, which serves it from its own streams alone."""
         try:
             return await unix_connect(
                 self.socket_path(index),

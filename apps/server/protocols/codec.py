@@ -12,7 +12,7 @@ from ..streams.recognition import Transcribe
 from .messages import Relabel, Words
 
 SLICE_BYTES = 1 << 16
-"""The most audio in one command. Other streams have their turn between the slices of a larger message."""
+"""One command holds at most this much audio. Other streams have their turn between a larger message's slices."""
 
 
 class Start(Struct):
@@ -29,7 +29,7 @@ class Start(Struct):
     warnings: "list[Warn]" = []
     transcribe: Transcribe | None = None
     temporary: bool = False
-    """Whether the names are made for this one call, and will not come again."""
+    """This is true if the names are made for this one call, and will not come again."""
     stored: bool = True
     """Whether the archive gets the meeting. With `keep` it stays there, and with `record` it has its sound."""
     keep: bool = False
@@ -59,7 +59,7 @@ class Pause(Struct):
 
 
 class Warn(Struct):
-    """A warning for all who read the first track."""
+    """Warn all who read the first track."""
 
     code: str
     message: str
@@ -78,13 +78,13 @@ class SetHints(Struct):
 
 
 class Reply(Struct):
-    """An answer for the client, after the transcripts that wait for it."""
+    """Answer the client, after the transcripts that wait for it."""
 
     text: str
 
 
 class KeepAlive(Struct):
-    """A message that only shows that the client is there."""
+    """The message only shows that the client is there."""
 
 
 class Stop(Struct):
@@ -95,20 +95,20 @@ Command: TypeAlias = Start | Audio | Gap | Pause | Warn | Relabel | Words | Flus
 
 
 class Codec(ABC):
-    """One connection's protocol. It does no I/O."""
+    """A codec speaks one connection's protocol. It does no I/O."""
 
     protocol: str
-    """Its name in the log and the metrics."""
+    """The log and the metrics use this name."""
     greeting = "start message"
-    """What a client is told to send, if `Start` does not come in time."""
+    """A client is told to send this, if `Start` does not come in time."""
     replies = False
-    """Whether the client reads what the server sends, and waits for the last of it."""
+    """This is true if the client reads what the server sends, and waits for the last of it."""
     sends_events = False
-    """Whether those replies are our events, rather than the recogniser's reports."""
+    """This is true if those replies are our events, rather than the recogniser's reports."""
 
     @abstractmethod
     def decode(self, message: bytes | str) -> Iterable[Command]:
-        """Raises `Refusal` to end the connection, or `SettingsError` to have one message ignored with a warning."""
+        """Raise `Refusal` to end the connection, or `SettingsError` to have one message ignored with a warning."""
 
     def encode(self, event: Event) -> bytes:
         return encode_event(event)
@@ -117,5 +117,5 @@ class Codec(ABC):
         return []
 
     def encode_end(self, duration_s: float) -> list[str]:
-        """What follows the last report."""
+        """Return the messages that follow the last report."""
         return []

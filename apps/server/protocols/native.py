@@ -29,7 +29,7 @@ class NativeCodec(Codec):
     def __init__(self, start: Start) -> None:
         self._key = start.key
         is_container = start.format is not None and start.format.encoding == "container"
-        self._head = None if is_container or start.resume_after is not None else b""  # None once it is judged
+        self._head = None if is_container or start.resume_after is not None else b""  # None means checked.
 
     def decode(self, message: bytes | str) -> list[Command]:
         if isinstance(message, str):

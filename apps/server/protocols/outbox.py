@@ -11,7 +11,7 @@ from ..streams.session import ServedStream
 from .codec import Codec
 
 MAX_UNSENT = 8192
-"""Room for a client that sends over an hour of speech before it reads anything."""
+"""This leaves room for a client that sends over an hour of speech before it reads anything."""
 
 
 class Outbox:
@@ -27,12 +27,12 @@ class Outbox:
         self._unsent.put_nowait(text)
 
     def check_room(self) -> None:
-        """Before more is taken from the client."""
+        """Call this before more is taken from the client."""
         if self._unsent.qsize() > MAX_UNSENT:
             raise Refusal("unread", f"Over {MAX_UNSENT} replies have not been read.", "Read while you send.")
 
     async def send_all(self, connection: Connection, tracks: list[ServedStream]) -> None:
-        """Returns when all tracks have ended and the client has been sent everything."""
+        """Send replies until all tracks have ended and the client has had everything."""
 
         async def send() -> None:
             while True:

@@ -64,6 +64,6 @@ async def health(service: Service, _: Request) -> Response:
     report["archive_full"] = service.archive.trouble is not None
     report["streams_behind"] = service.peers.total(Count.STREAMS_BEHIND)
     report["captions_late"] = service.peers.total(Count.CAPTIONS_LATE)
-    if sources := service.peers.total(Count.SOURCES):  # no names, as this route needs no token
+    if sources := service.peers.total(Count.SOURCES):  # This route needs no token, so it shows no names.
         report |= {"sources": sources, "sources_down": service.peers.total(Count.SOURCES_DOWN)}
     return JSONResponse(report, 200 if status == "ok" else 503)

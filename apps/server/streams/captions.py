@@ -4,6 +4,7 @@ All streams share one loop, so words are handled a few milliseconds' worth at a 
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -12,6 +13,7 @@ from streamseg import (
     Caption,
     Captioner,
     Event,
+    Frames,
     RecognisedWord,
     Report,
     SettingsError,
@@ -38,7 +40,7 @@ LAST_TURNS = 30
 
 
 class StreamCaptions:
-    """Must see every event from the start: words arrive after their audio."""
+    """It must see every event from the start, because words arrive after their audio."""
 
     def __init__(self, stream: Stream, recorder: Record) -> None:
         self._stream, self._recorder = stream, recorder
@@ -46,9 +48,13 @@ class StreamCaptions:
         self._hold: asyncio.TimerHandle | None = None
         self._next_turn: asyncio.Handle | None = None
         self._last_s = 0.0
+        self._newest_frames: deque[Frames] | None = deque(maxlen=2)
+        """Most streams never get a word. Until one comes, the turns and the last hop's frames are enough."""
 
     def see(self, event: Event) -> None:
-        if type(event) is StreamEnded:
+        if type(event) is Frames and self._newest_frames is not None:
+            self._newest_frames.append(event)
+        elif type(event) is StreamEnded:
             self._finish(event)
         elif self._next_turn and type(event) is not Caption:
             self._captioner.timeline.add(event)
@@ -56,6 +62,9 @@ class StreamCaptions:
             self._publish(captions)
 
     async def add(self, data: msgspec.Raw) -> None:
+        newest, self._newest_frames = self._newest_frames, None
+        for frames in newest or ():
+            self._captioner.timeline.add(frames)
         for some in _slices(in_order(await _parse(data), self._last_s)):
             if self._captioner.timeline.ended:
                 raise SettingsError("The stream has ended. Send words before the end.")

@@ -20,27 +20,26 @@ from ..service import DEVICE_FAILED, Service
 from .backlog import Backlog
 from .connection import MESSAGES_PER_TURN, NORMAL, SERVER_FAULT, Connection, first_of
 from .relabel import relabel
-from .session import ServedStream
+from .session import RATE, ServedStream
 
 LAST_READ_WAIT_S = 30.0
 HELD_BACK_CHECK_S = 2.0
-_RATE = 16_000  # of all that a `Source` gives
 
 
 class Producer:
-    """Carries out what a codec reads from a connection, and sends back the events or transcripts that it wants."""
+    """This carries out what a codec reads from a connection, and sends back the events or transcripts that it wants."""
 
     def __init__(self, service: Service, connection: Connection, codec: Codec) -> None:
         self._service, self._connection, self._codec = service, connection, codec
         self._tracks: list[ServedStream] = []
         self._outbox = Outbox(codec)
         self._commands: deque[Command] = deque()
-        self._idle_since: float | None = None  # None while the client has to wait for the server
+        self._idle_since: float | None = None  # This is None while the client has to wait for the server.
         self._stop_reason = "end"
-        self._refusal: Refusal | None = None  # raised once the client has had `stream_ended`
+        self._refusal: Refusal | None = None  # It is raised once the client has had `stream_ended`.
 
     async def serve(self, start: Start | None = None) -> None:
-        """Returns when the streams have ended or the client has gone. Without `start`, the client must send one."""
+        """Serve until the streams have ended or the client has gone. Without `start`, the client must send one."""
         service, connection, greeted = self._service, self._connection, start is None
         if start is None:
             async with service.greetings.waiting_for(self._codec.greeting):
@@ -53,7 +52,7 @@ class Producer:
                 if not self._codec.sends_events:
                     self._outbox.follow(len(self._tracks), served)
                 self._tracks.append(served)
-            if not greeted:  # as late as this, a refusal can still be the answer to the handshake
+            if not greeted:  # Up to here, a refusal can still be the answer to the handshake.
                 await connection.accept()
             if start.resume_after is not None:
                 served.mark_return("disconnected")
@@ -80,7 +79,7 @@ class Producer:
         except Refusal as refusal:
             self._end("error", refusal)
         except StreamsegError as error:
-            if self._connection.close_code is None:  # a drop may cut a header short, and can still be resumed
+            if self._connection.close_code is None:  # A drop may cut a header short, and can still be resumed.
                 self._end("error", Refusal.of("audio", error))
         if self._connection.close_code is None:
             self._end(self._stop_reason)
@@ -106,7 +105,7 @@ class Producer:
                 chunks(command.format), admit, format=command.format or served.format, split_channels=split
             )
             await (self._deal_channels(source) if split else served.stream.feed(source))
-            if served.is_container:  # the end of a container is the end of the stream
+            if served.is_container:  # The end of a container is the end of the stream.
                 return
 
     async def _deal_channels(self, source: Source) -> None:
@@ -117,7 +116,7 @@ class Producer:
                     return
                 if isinstance(piece, Loss):
                     for served in self._tracks:
-                        served.stream.gap(piece.samples / _RATE, piece.reason)
+                        served.stream.gap(piece.samples / RATE, piece.reason)
                 elif isinstance(piece, Notice):
                     for served in self._tracks:
                         served.stream.warn(piece.code, piece.message, outage=piece.outage)
@@ -163,7 +162,7 @@ class Producer:
             await served.stream.write(command.data)
 
     def _take(self, message: bytes | str | None) -> bool:
-        """Decode a message, and write the audio that takes no waiting. Returns whether commands are left to obey."""
+        """Decode a message, and write the audio that takes no waiting. True means that commands are left."""
         commands, self._idle_since = self._commands, time.monotonic()
         commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
         while commands:
@@ -171,6 +170,7 @@ class Producer:
             if type(command) is not Audio or command.format or not self._tracks[command.track].try_write(command.data):
                 return True
             commands.popleft()
+        self._outbox.check_room()
         return False
 
     async def _control(self, command: Command) -> None:
@@ -206,7 +206,7 @@ class Producer:
     # From the streams to the client.
 
     async def _send_events(self, after: int | None) -> None:
-        """The kept events that follow `after`, then each new one. Returns when all tracks have ended."""
+        """Send the kept events that follow `after`, and then each new one, until all tracks have ended."""
         served, send, encode = self._tracks[0], self._connection.send_all, self._codec.encode
         if after is not None:
             if after < served.forgotten_seq:

@@ -26,7 +26,7 @@ UNSENT_EVENTS = 16_384
 """This leaves room for a producer that sends half an hour of audio before it reads anything."""
 LAST_WORDS_WAIT_S = 5.0
 CONFIGURED = "standing"
-"""The protocol of the operator's own sources, which no estimate of the load refuses."""
+"""The operator's own sources have this protocol, and no estimate of the load refuses them."""
 logger = logging.getLogger("streamseg.server")
 
 
@@ -53,9 +53,9 @@ class StreamRegistry(Mapping[str, ServedStream]):
         self._ending = False
         self.overload = Overload(engine.settings.max_lag, self._running, peers)
         self.resumable: dict[str, ServedStream] = {}
-        """The streams that have a key. One that has ended stays until its producer has had its last events."""
+        """These streams have a key. One that has ended stays until its producer has had its last events."""
         self.away: dict[str, asyncio.TimerHandle] = {}
-        """The grace periods of the resumable streams that have no producer, the oldest first."""
+        """These are the grace periods of the resumable streams that have no producer, the oldest first."""
         self.on_temporary: Callable[[Stream], None] = lambda _: None
         """This is called with each new stream whose name will not come again."""
 
@@ -98,7 +98,7 @@ class StreamRegistry(Mapping[str, ServedStream]):
                 events.close()
             self._release_name(name)
             raise Refusal.of("query", error) from None
-        stream.events.close()  # unlike a subscription, these would hold the stream back while they are not read
+        stream.events.close()  # Unlike a subscription, these would hold the stream back while they are not read.
         record = self._archive.start(stream, stored=start.stored, keep=start.keep, sound=start.record)
         transcription = self._recognition.start(stream, start.transcribe) if start.transcribe else None
         if transcription and start.transcribe and start.transcribe.captions:
@@ -140,7 +140,7 @@ class StreamRegistry(Mapping[str, ServedStream]):
         return Refusal("full", f"The server is full: max_streams is {limit}. Try again later.")
 
     def _make_room(self, name: str, channels: int) -> ServedStream | None:
-        """The stream whose end `name` has to wait for, if any."""
+        """Return the stream whose end `name` has to wait for, if any."""
         self._check_running()
         if (old := self.resumable.get(name)) and (old.producer is None or old.producer.gone):
             self.abandon(old, "replaced")
@@ -165,7 +165,7 @@ class StreamRegistry(Mapping[str, ServedStream]):
         if served.on_event:
             try:
                 served.on_event(event)
-            except Exception:  # the engine would stop calling us, and the stream's place would never be given back
+            except Exception:  # The engine would stop calling us, and the stream's place would never be given back.
                 logger.exception("Stream %s has lost its captions", event.stream)
                 served.on_event = None
         if type(event) is Gap:
@@ -210,7 +210,7 @@ class StreamRegistry(Mapping[str, ServedStream]):
         if self.resumable.get(name) is not served or self._ending:
             self.abandon(served, reason)
             return
-        if len(self.away) >= self._settings.max_streams:  # which does not count those that have ended
+        if len(self.away) >= self._settings.max_streams:  # That limit leaves out streams that have ended.
             self.abandon(min(self._absent(), key=lambda other: not other.stream.ended), "disconnected")
         notice = f"The producer has dropped. It can resume within {grace_s:g} s."
         served.stream.warn("producer_lost", notice, outage=True)

@@ -15,8 +15,10 @@ from .captions import StreamCaptions
 from .connection import Connection
 
 KEPT_EVENTS = 2048
-"""Sent events that are kept for a resume, because the last of them may have been lost with the connection."""
+"""So many sent events are kept for a resume, because the last may have been lost with the connection."""
 _LEAST_GAP_S = 0.001
+RATE = 16_000
+"""The library gives all audio at this rate."""
 
 
 class ServedStream:
@@ -39,8 +41,10 @@ class ServedStream:
         self.transcription = transcription
         self.on_event: Callable[[Event], None] | None = self.captions.see if self.captions else None
         self.finished = asyncio.Event()
-        """Set at `stream_ended`."""
+        """This is set at `stream_ended`."""
         self.producer: Connection | None = None
+        self.received_s = 0.0
+        """The audio has come this far, to within a hop. Asking the stream would make it convert its waiting packets."""
         self.clock = SenderClock(time.monotonic())
         self.last_sent = Event(stream=stream.name, run=stream.run)
         self.kept: deque[tuple[int, bytes]] = deque()
@@ -51,13 +55,14 @@ class ServedStream:
 
     @property
     def ended(self) -> bool:
-        """Whether it takes no more audio."""
+        """This is true once the stream takes no more audio."""
         return self._ending or self.stream.ended
 
     def try_write(self, audio: bytes) -> bool:
         """Write audio in the stream's own format, if that takes no waiting."""
-        must_wait = self.is_container or self.record.sound or (self.transcription and not self.transcription.has_room)
-        return not must_wait and self.stream.try_write(audio)
+        if self.transcription and (self._ending or not self.transcription.has_room):
+            return False
+        return not (self.is_container or self.record.sound) and self.stream.try_write(audio)
 
     async def room(self) -> None:
         """Wait until the recogniser, and the recording of a stream that is not live, can take more audio."""
@@ -68,7 +73,8 @@ class ServedStream:
 
     def add_audio(self, start_s: float, samples: np.ndarray) -> None:
         """It must be shown all of the stream's audio."""
-        self.clock.add_audio(self.stream.received, time.monotonic())
+        self.received_s = start_s + len(samples) / RATE
+        self.clock.add_audio(self.received_s, time.monotonic())
         if self.record.sound:
             self.record.sound.add(start_s, samples)
 
@@ -88,7 +94,7 @@ class ServedStream:
             asyncio.get_running_loop().call_later(within_s, self.stream.end, reason)
 
     async def attach(self, producer: Connection) -> asyncio.Event:
-        """Become the only producer. Returns an event that is set when another one wants the stream in turn.
+        """Become the only producer, and return an event that is set when another one wants the stream in turn.
 
         The connection before may still seem alive, as after a change of network.
         """

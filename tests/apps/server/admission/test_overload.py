@@ -20,7 +20,7 @@ class Sender:
     """As much of a `ServedStream` and its `Stream` as is looked at."""
 
     live: bool = True
-    received: float = 0.0
+    received_s: float = 0.0
     delay: float = 0.0
     ended: bool = False
     demand: Demand = ORDINARY
@@ -44,7 +44,7 @@ class Watch:
         self.streams |= enumerate(senders)
         for _ in range(round(seconds / CHECK_EVERY_S)):
             for sender in senders:
-                sender.received, sender.delay = sender.received + pace * CHECK_EVERY_S, delay
+                sender.received_s, sender.delay = sender.received_s + pace * CHECK_EVERY_S, delay
                 self.overload.add_batch(cost * pace * CHECK_EVERY_S, pace * CHECK_EVERY_S / HOP_S)
             self.overload.update(next(self._clock))
         return self.overload.since is not None
