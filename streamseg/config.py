@@ -57,18 +57,20 @@ def _read_file(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
-            raise SettingsError(f"{path} is over 1 MiB, so it is no configuration. Name another with --config.")
+            raise SettingsError(f"{path} is over 1 MiB, so it is no configuration.", "Name another with --config.")
         table = tomllib.loads(decode_text(data))
     except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}. Name a configuration file that exists.") from None
+        raise SettingsError(
+            f"Cannot read {path}: {error.strerror}.", "Name a configuration file that exists."
+        ) from None
     except UnicodeError:
-        raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise SettingsError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        raise SettingsError(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
     except RecursionError:
         raise SettingsError(f"{path} has brackets nested too deeply. config.toml shows what it takes.") from None
     except ValueError:
-        raise SettingsError(f"{path} holds a number with too many digits. Correct it.") from None
+        raise SettingsError(f"{path} holds a number with too many digits.", "Correct it.") from None
     values = _convert_all(table, f"in {path}")
     return values | {key: str(path.parent / values[key]) for key in _PATHS if values.get(key)}
 
@@ -81,10 +83,10 @@ def _convert(key: str, value: object, origin: str) -> Any:
     if key not in _FIELDS:
         near = difflib.get_close_matches(key.lower(), _FIELDS, 1)
         remedy = f"Did you mean {near[0]}?" if near else "docs/reference/settings.md lists them all."
-        raise SettingsError(f"There is no setting {key!r} ({origin}). {remedy}")
+        raise SettingsError(f"There is no setting {key!r} ({origin}).", remedy)
     kind = _FIELDS[key]
     if isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print a long one
-        raise SettingsError(f"The value of {key} {origin} has too many digits. Correct it.")
+        raise SettingsError(f"The value of {key} {origin} has too many digits.", "Correct it.")
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif isinstance(value, np.generic):
@@ -100,9 +102,9 @@ def _convert(key: str, value: object, origin: str) -> Any:
     except msgspec.ValidationError as error:
         takes = "a number of days, such as 30" if key == "keep_meetings" else _TAKES.get(kind)
         hint = f"Give {takes}." if takes else f"{error}. config.toml shows what it takes."
-        raise SettingsError(f"The value of {key} {origin} is not usable. {hint}") from None
+        raise SettingsError(f"The value of {key} {origin} is not usable.", hint) from None
     if "\\u0000" in json.dumps(msgspec.to_builtins(converted)).replace("\\\\", ""):
-        raise SettingsError(f"The value of {key} {origin} holds a NUL character. Remove it.")
+        raise SettingsError(f"The value of {key} {origin} holds a NUL character.", "Remove it.")
     return os.path.expanduser(converted) if key in _PATHS else converted
 
 

@@ -41,7 +41,7 @@ class _DefaultText(StrEnum):
 
 def _require_range(key: str, value: float | None, least: float, most: float) -> None:
     if value is not None and not least <= value <= most:  # NaN fails too
-        raise SettingsError(f"{key} is {value}. Give a value from {least:g} to {most:g}.")
+        raise SettingsError(f"{key} is {value}.", f"Give a value from {least:g} to {most:g}.")
 
 
 def frames_of(hop_s: float, latency_s: float, geometry: Geometry = PYANNOTE) -> tuple[int, int]:
@@ -51,8 +51,8 @@ def frames_of(hop_s: float, latency_s: float, geometry: Geometry = PYANNOTE) -> 
     if latency_frames < hop_frames + geometry.blind_frames:
         least = math.ceil((hop_frames + geometry.blind_frames) * geometry.frame_s * 1000) / 1000
         raise SettingsError(
-            f"latency is {latency_s:g} s, but a hop of {hop_s:g} s needs at least {least:g} s (a hop and two frames). "
-            "Raise the latency or shorten the hop."
+            f"latency is {latency_s:g} s, but a hop of {hop_s:g} s needs at least {least:g} s (a hop and two frames).",
+            "Raise the latency or shorten the hop.",
         )
     return hop_frames, latency_frames
 
@@ -163,13 +163,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", self.device):
-            raise SettingsError(f"device is {self.device!r}. Give auto, cpu, cuda or cuda:N.")
+            raise SettingsError(f"device is {self.device!r}.", "Give auto, cpu, cuda or cuda:N.")
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", self.asr_device):
             raise SettingsError(f"asr_device is {self.asr_device!r:.40}.", "Give auto, cpu, cuda or cuda:N.")
         if self.asr_url and not re.fullmatch(r"https?://[^/\s]\S*", self.asr_url, re.IGNORECASE):
             raise SettingsError("asr_url is no HTTP address.", "Give one such as http://localhost:8000/v1.")
         if self.embedder not in get_args(Embedder):
-            raise SettingsError(f"embedder is {self.embedder!r}. Give auto, campplus, builtin, resnet34 or none.")
+            raise SettingsError(f"embedder is {self.embedder!r}.", "Give auto, campplus, builtin, resnet34 or none.")
         _require_range("hop", self.hop, PYANNOTE.frame_s / 2, MAX_LATENCY_S)
         _require_range("latency", self.latency, (1 + PYANNOTE.blind_frames) * PYANNOTE.frame_s - 1e-9, MAX_LATENCY_S)
         if self.hop is not None:
@@ -177,7 +177,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         _require_range("max_speakers", self.max_speakers, 1, MAX_SPEAKERS)
         _require_range("speakers", self.speakers, 1, MAX_SPEAKERS)
         if self.speakers and self.speakers > self.max_speakers:
-            raise SettingsError(f"speakers is {self.speakers}, but max_speakers is {self.max_speakers}. Give only one.")
+            raise SettingsError(
+                f"speakers is {self.speakers}, but max_speakers is {self.max_speakers}.", "Give only one."
+            )
         _require_range("threads", self.threads, 0, 256)
         _require_range("max_lag", self.max_lag, 0.5, 60)
         _require_range("port", self.port, 0, 65535)
@@ -191,11 +193,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         _require_range("idle_timeout", self.idle_timeout, 0.1, 86_400)
         _require_range("resume_grace", self.resume_grace, 0, 3600)
         if self.node is not None and not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", self.node):
-            raise SettingsError(f"node is {self.node!r}. Use 1 to 200 of A-Z, a-z, 0-9, _, . and -.")
+            raise SettingsError(f"node is {self.node!r}.", "Use 1 to 200 of A-Z, a-z, 0-9, _, . and -.")
         for key in ("mqtt_prefix", "home_assistant_prefix"):
             prefix = getattr(self, key)
             if len(prefix) > 200 or not prefix.isprintable() or not re.fullmatch(r"[^/+#$]+(/[^/+#]+)*", prefix):
-                raise SettingsError(f"{key} is {prefix!r}. Give up to 200 characters of topic levels, without + or #.")
+                raise SettingsError(
+                    f"{key} is {prefix!r}.", "Give up to 200 characters of topic levels, without + or #."
+                )
 
     def with_node(self, suffix: object) -> "Settings":
         """These settings, with `node` as the host's name plus `suffix` unless it is set."""

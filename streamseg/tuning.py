@@ -23,7 +23,7 @@ class Tuner:
     def __init__(self, settings: Settings) -> None:
         settings = settle_embedder(settings)
         if settings.embedder == "none":
-            raise SettingsError("With --embedder none there is nothing to tune. Choose another embedder.")
+            raise SettingsError("With --embedder none there is nothing to tune.", "Choose another embedder.")
         self._calibration = load_calibration(settings)
         self._pipeline = pipeline = open_pipeline(replace(settings, calibration=None))
         self._options = stream_options(settings, pipeline.device, pipeline.geometry)

@@ -67,11 +67,13 @@ def plan(
     is_folder = output is not None and (os.path.isdir(output) or output.endswith(os.sep))
     if output and several and not is_folder:
         if os.path.exists(output) or output.lower().endswith(tuple(each.suffix for each in streamseg.FORMATS.values())):
-            raise streamseg.SettingsError(f"Each input gets a file of its own. Give --output a folder, not {output}.")
+            raise streamseg.SettingsError(
+                "Each input gets a file of its own.", f"Give --output a folder, not {output}."
+            )
         is_folder = True
     format = args.format or (None if is_folder else streamseg.format_of(output or "")) or "text"
     if output is None and len(sources) > 1 and format not in _ONE_AFTER_ANOTHER:
-        raise streamseg.SettingsError(f"Several {format} files cannot share stdout. Give --output a folder.")
+        raise streamseg.SettingsError(f"Several {format} files cannot share stdout.", "Give --output a folder.")
     titles = distinct_titles(
         [each if isinstance(each, Path) else Path(streamseg.Source(each).name) for each in sources]
     )
@@ -92,5 +94,7 @@ def plan(
         try:
             os.makedirs(output, exist_ok=True)
         except OSError as error:
-            raise streamseg.SettingsError(f"Cannot make the folder {output}: {error.strerror}. Name another.") from None
+            raise streamseg.SettingsError(
+                f"Cannot make the folder {output}: {error.strerror}.", "Name another."
+            ) from None
     return format, list(map(Job, sources, titles, targets))

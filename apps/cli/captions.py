@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     if set(args.source) & set(_STDIN) and args.words in _STDIN:
-        raise streamseg.SettingsError("Audio and words cannot both come from stdin. Give --words a file or a FIFO.")
+        raise streamseg.SettingsError("Audio and words cannot both come from stdin.", "Give --words a file or a FIFO.")
     source = open_source(args)
     name = source.name if args.name is None else streamseg.check_stream_name(args.name)
     saver = Saver(args.save, [*args.source, args.words], settings)

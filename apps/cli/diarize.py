@@ -50,7 +50,9 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     _check_counts(args)
     sources, complete = await find_recordings(args.inputs)
     if args.words is not None and (len(sources) > 1 or sources == [args.words] == ["-"]):
-        raise streamseg.SettingsError("--words holds the words of one recording. Give one file, apart from the words.")
+        raise streamseg.SettingsError(
+            "--words holds the words of one recording.", "Give one file, apart from the words."
+        )
     format, jobs = plan(args, sources, settings)
     words = None
     if args.words is not None:

@@ -39,7 +39,9 @@ def add_labels(parser: argparse.ArgumentParser) -> None:
 async def read_references(args: argparse.Namespace) -> tuple[dict[Pair, tuple[list[Turn], Scope]], dict[str, str]]:
     """Read each recording's true turns and what to score of it, and say why other files are left out."""
     if not 0 <= args.collar <= MAX_COLLAR_S:
-        raise streamseg.SettingsError(f"--collar is {args.collar}. Give 0 to {MAX_COLLAR_S:g} seconds, such as 0.25.")
+        raise streamseg.SettingsError(
+            f"--collar is {args.collar}.", f"Give 0 to {MAX_COLLAR_S:g} seconds, such as 0.25."
+        )
     pairs, unpaired = await pair_files(args.folder)
     for name, reason in unpaired:
         log.warning("Leaving out %s: %s.", name, reason)

@@ -38,7 +38,7 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
 def _feed(args: argparse.Namespace, settings: streamseg.Settings, saver: Saver) -> AbstractAsyncContextManager[Feed]:
     """Only the flag --mqtt chooses a broker: one in the config file is for `run` and `serve` to publish to."""
     if sum(choice is not None for choice in (args.source or None, args.server, args.mqtt)) > 1:
-        raise streamseg.SettingsError("The monitor watches one thing. Give a SOURCE, or --server, or --mqtt.")
+        raise streamseg.SettingsError("The monitor watches one thing.", "Give a SOURCE, or --server, or --mqtt.")
     if args.save is not None and (args.server or args.mqtt):
         raise streamseg.SettingsError(
             "--save needs a SOURCE. A server has its own meetings, at /v1/streams/NAME/meeting."
@@ -54,9 +54,11 @@ def _feed(args: argparse.Namespace, settings: streamseg.Settings, saver: Saver) 
     if args.mqtt is not None:
         return watch_broker(settings, args.stream)
     if args.stream is not None:
-        raise streamseg.SettingsError("--stream picks a stream that runs elsewhere. Give --server or --mqtt with it.")
+        raise streamseg.SettingsError(
+            "--stream picks a stream that runs elsewhere.", "Give --server or --mqtt with it."
+        )
     if "-" in args.source and os.isatty(0):
-        raise streamseg.SettingsError("Standard input is the keyboard. Pipe audio into it, or name another source.")
+        raise streamseg.SettingsError("Standard input is the keyboard.", "Pipe audio into it, or name another source.")
     args.realtime = args.realtime or has_screen()
     origin = " + ".join(map(streamseg.redact, args.source)) or "the microphone"
     return play_source(settings, open_source(args), origin, saver if args.save else None, transcribe=args.transcribe)

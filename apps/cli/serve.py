@@ -41,5 +41,5 @@ async def run(args: argparse.Namespace, settings: Settings) -> int:
         with on_stop(stop.set):
             await serve_with_workers(settings, stop)
     else:
-        raise SettingsError("Several workers need Linux, which shares a port among them. Give --workers 1.")
+        raise SettingsError("Several workers need Linux, which shares a port among them.", "Give --workers 1.")
     return 0

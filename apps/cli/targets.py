@@ -36,7 +36,7 @@ def check_targets(
         if os.path.exists(target) and not os.path.isfile(target):  # Nothing in a pipe or a device is replaced.
             continue
         if what := taken.get(identity(target)):
-            raise streamseg.SettingsError(f"{target} is {what}. Give {flag} another path.")
+            raise streamseg.SettingsError(f"{target} is {what}.", f"Give {flag} another path.")
         taken[identity(target)] = f"the same file as {target}"
         streamseg.check_overwrite(target, overwrite=overwrite)
 
@@ -44,20 +44,20 @@ def check_targets(
 def check_writable(flag: str, target: Path) -> None:
     folder = os.path.dirname(os.path.realpath(target))  # A file is replaced by a new one beside it.
     if os.path.isdir(target):
-        raise streamseg.SettingsError(f"{target} is a folder. Give {flag} another path.")
+        raise streamseg.SettingsError(f"{target} is a folder.", f"Give {flag} another path.")
     needed = [target] if os.path.exists(target) else []
     if not needed or os.path.isfile(target):
         if not os.path.isdir(folder):
-            raise streamseg.SettingsError(f"There is no folder {folder}. Make it, or give {flag} another path.")
+            raise streamseg.SettingsError(f"There is no folder {folder}.", f"Make it, or give {flag} another path.")
         needed.append(Path(folder))
     if not all(os.access(path, os.W_OK) for path in needed):
-        raise streamseg.SettingsError(f"{target} may not be written. Give {flag} another path.")
+        raise streamseg.SettingsError(f"{target} may not be written.", f"Give {flag} another path.")
 
 
 def json_target(flag: str, path: str) -> Path:
     """Check the file of a flag that can write only JSON."""
     target = Path(os.path.expanduser(path))
     if path == "-" or target.suffix.lower() not in ("", ".json"):
-        raise streamseg.SettingsError(f"{flag} writes JSON, and {path} is no name for that. Name a .json file.")
+        raise streamseg.SettingsError(f"{flag} writes JSON, and {path} is no name for that.", "Name a .json file.")
     check_writable(flag, target)
     return target

@@ -80,5 +80,5 @@ async def _read(path: Path) -> NDArray[np.float32]:
             pieces.append(piece)
             samples += len(pieces[-1])
             if samples > MAX_RECORDING_S * RATE:
-                raise streamseg.SourceError(f"It is longer than {MAX_RECORDING_S // 3600} hours. Cut it into parts.")
+                raise streamseg.SourceError(f"It is longer than {MAX_RECORDING_S // 3600} hours.", "Cut it into parts.")
     return np.concatenate(pieces)

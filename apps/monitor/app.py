@@ -203,7 +203,7 @@ class Monitor(App[None]):
         found = found or [lane for lane in lanes if lane.title.casefold() == wanted and lane.speaker != speaker]
         if len(found) != 1:
             raise streamseg.SettingsError(
-                f"{typed} is not one of the speakers. Give an id, such as {lanes[0].speaker}."
+                f"{typed} is not one of the speakers.", f"Give an id, such as {lanes[0].speaker}."
             )
         await self._feed.merge(view.name, self.board.follow(view, speaker), self.board.follow(view, found[0].speaker))
 

@@ -41,7 +41,7 @@ class ServerFeed(Feed):
             usable = False
         if not usable:
             shown = streamseg.redact(url if "://" in url else f"http://{url}")
-            raise streamseg.SettingsError(f"--server is {shown!r}. Give a URL such as http://127.0.0.1:8765.")
+            raise streamseg.SettingsError(f"--server is {shown!r}.", "Give a URL such as http://127.0.0.1:8765.")
         query = dict(parse_qsl(parts.query.replace("+", "%2B")))
         if stream:
             query["stream"] = stream

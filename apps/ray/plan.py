@@ -44,7 +44,7 @@ def plan(args: Mapping[str, Any]) -> tuple[Settings, Scaling]:
     except msgspec.ValidationError as error:
         raise SettingsError(f"An argument of the Ray application is not usable: {error}.") from None
     if scaling.min_replicas > scaling.max_replicas:
-        raise SettingsError(f"min_replicas is above max_replicas ({scaling.max_replicas}). Raise max_replicas.")
+        raise SettingsError(f"min_replicas is above max_replicas ({scaling.max_replicas}).", "Raise max_replicas.")
     settings = load_settings(scaling.config, **{key: value for key, value in args.items() if key not in own})
     for key, reason in _NOT_ON_RAY.items():
         if getattr(settings, key) != getattr(Settings(), key):
@@ -60,11 +60,11 @@ def plan(args: Mapping[str, Any]) -> tuple[Settings, Scaling]:
 
 def _gpus(device: str, asked: float | None) -> float:
     if device.startswith("cuda:"):
-        raise SettingsError(f"device is {device}, but Ray gives each replica its card. Set device to cuda.")
+        raise SettingsError(f"device is {device}, but Ray gives each replica its card.", "Set device to cuda.")
     if asked is None:
         return float(device == "cuda" or (device == "auto" and shutil.which("nvidia-smi") is not None))
     if device == ("cpu" if asked else "cuda"):
-        raise SettingsError(f"gpus is {asked:g}, but device is {device}. Leave one of them out.")
+        raise SettingsError(f"gpus is {asked:g}, but device is {device}.", "Leave one of them out.")
     return asked
 
 

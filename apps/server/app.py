@@ -24,11 +24,10 @@ from .protocols import deepgram, openai
 from .protocols.audiosocket import audiosocket_port
 from .protocols.native import answer_native
 from .protocols.twilio import answer_twilio
-from .routes import audience, diarize, live_meetings, meeting_sound, meetings, voices
-from .routes import status as reports
+from .routes import audience, diarize, live_meetings, meeting_sound, meetings, status, voices
 from .routes.upload_warnings import warnings_of
 from .service import Service
-from .streams.configured_sources import standing_sources
+from .streams.configured_sources import configured_sources
 from .streams.connection import Connection, peer_of
 from .streams.subscriber import subscribe
 
@@ -67,7 +66,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         WebSocketRoute("/v2/listen", _SocketRoute(service, deepgram.refuse_flux, refuse=deepgram.refuse_socket)),
         WebSocketRoute("/captions/{name}", _SocketRoute(service, audience.Audiences().serve, token=False)),
         WebSocketRoute("/{path:any_text}", _SocketRoute(service, _unknown_route, token=False)),
-        Route("/v1/streams", _http_route(service, reports.streams)),
+        Route("/v1/streams", _http_route(service, status.streams)),
         Route("/v1/streams/{name}/meeting", _http_route(service, meetings.stream_meeting)),
         Route("/v1/streams/{name}/link", _http_route(service, audience.link), methods=["GET", "DELETE"]),
         Route("/captions/{name}", _http_route(service, _audience_page, token=False, refuse=_plain_response)),
@@ -87,8 +86,8 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         Route("/v1/identify", _http_route(service, voices.identify), methods=["POST"]),
         Route("/v1/voices", _http_route(service, voices.answer), methods=["GET", "PUT", "PATCH", "DELETE"]),
         Route("/v1/voices/{name:any_text}", _http_route(service, voices.answer), methods=["PUT", "PATCH", "DELETE"]),
-        Route("/metrics", _http_route(service, reports.metrics)),
-        Route("/healthz", _http_route(service, reports.health, token=False)),
+        Route("/metrics", _http_route(service, status.metrics)),
+        Route("/healthz", _http_route(service, status.health, token=False)),
     ]
     for file in sorted(PAGE.iterdir()):
         path = "/" if file.name == "index.html" else f"/page/{file.name}"
@@ -111,8 +110,8 @@ def inner_app(service: Service) -> Router:
         "/v1/streams/{name}": answer_native,
         "/v1/events": subscribe,
         "/meeting": live_meetings.answer_peer,
-        "/states": _report_route(reports.own_states),
-        "/metrics": _report_route(reports.own_metrics),
+        "/states": _report_route(status.own_states),
+        "/metrics": _report_route(status.own_metrics),
     }
     return Router(
         [WebSocketRoute(path, _SocketRoute(service, handle, from_peer=True)) for path, handle in handlers.items()]
@@ -134,7 +133,7 @@ async def _running(service: Service) -> AsyncIterator[None]:
             service.streams.on_temporary = service.sink.skip_device
         await stack.enter_async_context(service.overload.watching())
         stack.push_async_callback(service.drain)
-        await stack.enter_async_context(standing_sources(service))
+        await stack.enter_async_context(configured_sources(service))
         if settings.audiosocket_port is not None:
             await stack.enter_async_context(audiosocket_port(service))
         yield
@@ -209,7 +208,7 @@ def _admit(service: Service, scope: Scope, *, token: bool) -> None:
 
 
 async def _unknown_route(service: Service, connection: Connection) -> None:
-    raise Refusal("route", "There is no such route. Use /v1/streams/NAME, /v1/events, /v1/listen or /v1/twilio.")
+    raise Refusal("route", "There is no such route.", "Use /v1/streams/NAME, /v1/events, /v1/listen or /v1/twilio.")
 
 
 def _file(path: Path) -> _Responder:

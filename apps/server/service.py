@@ -14,7 +14,7 @@ from streamseg import (
 )
 
 from .admission.guards import Guard
-from .admission.handshake import PendingGreetings
+from .admission.handshake import PendingHandshakes
 from .admission.job_queue import JobQueue
 from .admission.refusal import Refusal
 from .admission.upload_space import UploadSpace
@@ -44,13 +44,13 @@ class Service:
         self.engine = Engine(settings)
         self.metrics = Metrics()
         self.recognition = Recognition(settings, peers, self.metrics)
-        self.greetings = PendingGreetings()
+        self.handshakes = PendingHandshakes()
         self.backlog_total = BacklogTotal()
         self.subscriptions: set[Subscription] = set()
         self.subscribers = 0
         self.uploads = UploadSpace()
         self.probing = asyncio.Semaphore(PROBES_AT_ONCE)
-        self.recordings = JobQueue("uploads")
+        self.upload_queue = JobQueue("uploads")
         self.conversions = JobQueue("meetings to convert")
         self.sources_up: dict[str, bool] = {}
         """This says whether audio comes from each standing source that has not ended."""
@@ -76,7 +76,7 @@ class Service:
         if self.engine.failure:
             raise Refusal("stopping", DEVICE_FAILED)
         if self.stopping:
-            raise Refusal("stopping", "The server is shutting down. Try again later.")
+            raise Refusal("stopping", "The server is shutting down.", "Try again later.")
 
     async def refuse_when_stopping(self) -> None:
         await self._stop_begun.wait()
@@ -88,7 +88,7 @@ class Service:
         self.check_running()
         limit = self.settings.max_subscribers
         if counted and self.peers.total(Count.SUBSCRIBERS) >= limit:
-            raise Refusal("full", f"The server is full: max_subscribers is {limit}. Try again later.")
+            raise Refusal("full", f"The server is full: max_subscribers is {limit}.", "Try again later.")
         with self.engine.subscribe(stream, limit=SUBSCRIBER_EVENTS) as subscription:
             self.subscriptions.add(subscription)
             self._count_subscribers(+counted)

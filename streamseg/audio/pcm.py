@@ -63,19 +63,19 @@ class AudioFormat:
 
     def __post_init__(self) -> None:
         if self.encoding not in (*_DTYPES, "container"):
-            raise SettingsError(f"encoding is {self.encoding!r:.40}. Give s16le, f32le, mulaw, alaw or container.")
+            raise SettingsError(f"encoding is {self.encoding!r:.40}.", "Give s16le, f32le, mulaw, alaw or container.")
         _require_whole("rate", self.rate, MIN_RATE, MAX_RATE)
         _require_whole("channels", self.channels, 1, MAX_CHANNELS)
         if self.channel is not None:
             _require_whole("channel", self.channel, 1, MAX_CHANNELS if self.encoding == "container" else self.channels)
             if self.split_channels:
                 raise SettingsError(
-                    "channel picks one channel, and split_channels takes them all. Give one of the two."
+                    "channel picks one channel, and split_channels takes them all.", "Give one of the two."
                 )
         if self.split_channels and self.channels > MAX_SPLIT_CHANNELS:
             raise SettingsError(
-                f"The audio has {self.channels} channels, and at most {MAX_SPLIT_CHANNELS} are diarized apart. "
-                "Mix them, or pick one."
+                f"The audio has {self.channels} channels, and at most {MAX_SPLIT_CHANNELS} are diarized apart.",
+                "Mix them, or pick one.",
             )
 
     @property
@@ -89,7 +89,7 @@ class Converter:
 
     def __init__(self, format: AudioFormat) -> None:
         if format.encoding == "container":
-            raise SettingsError("A container has to be decoded first. Feed the stream a Source with this format.")
+            raise SettingsError("A container has to be decoded first.", "Feed the stream a Source with this format.")
         self.format = format
         self._dtype = np.dtype(_DTYPES[format.encoding])
         self._frame_bytes = format.frame_bytes
@@ -149,12 +149,12 @@ class Converter:
     def _from_array(self, array: NDArray[Any]) -> NDArray[Any]:
         channels = self.format.channels
         if array.dtype.kind != "f" and (array.dtype.kind, array.dtype.itemsize) != ("i", 2):
-            raise SourceError(f"The samples are {array.dtype}. Give floats from -1 to 1, or int16.")
+            raise SourceError(f"The samples are {array.dtype}.", "Give floats from -1 to 1, or int16.")
         interleaved = array.ndim == 1 and len(array) % channels == 0
         if not interleaved and array.shape[1:] != (channels,):
             raise SourceError(
-                f"The samples have the shape {array.shape}, but the stream has {channels} channel(s). "
-                "Give [samples, channels], and say how many channels there are in the stream's AudioFormat."
+                f"The samples have the shape {array.shape}, but the stream has {channels} channel(s).",
+                "Give [samples, channels], and say how many channels there are in the stream's AudioFormat.",
             )
         return array
 

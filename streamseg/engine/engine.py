@@ -114,7 +114,7 @@ class Engine:
 
     async def __aenter__(self) -> Self:
         if self._started and not self._closing:
-            raise StreamsegError("This engine is running already. Share it, or make another.")
+            raise StreamsegError("This engine is running already.", "Share it, or make another.")
         async with AsyncExitStack() as stack:
             thread = ThreadPoolExecutor(1, thread_name_prefix="streamseg-backend")
             stack.callback(thread.shutdown, wait=False)
@@ -367,13 +367,13 @@ class Engine:
 
     def _running(self) -> _Started:
         if (failure := self._context.scheduler.failure) or self._closing:
-            raise failure or StreamsegError("The engine has stopped. Use it inside its `async with`.")
+            raise failure or StreamsegError("The engine has stopped.", "Use it inside its `async with`.")
         return self._context
 
     @property
     def _context(self) -> _Started:
         if self._started is None:
-            raise StreamsegError("The engine has not started. Use it in `async with streamseg.Engine() as engine:`.")
+            raise StreamsegError("The engine has not started.", "Use it in `async with streamseg.Engine() as engine:`.")
         return self._started
 
     def _start(

@@ -18,7 +18,7 @@ async def write_events(
     `file_id` stands for the stream's name in RTTM.
     """
     if format not in FORMATS:
-        raise SettingsError(f"There is no format {format!r}. Give {' or '.join(FORMATS)}.")
+        raise SettingsError(f"There is no format {format!r}.", f"Give {' or '.join(FORMATS)}.")
 
     encode = partial(rttm, file_id=file_id) if format == "rttm" else FORMATS[format]
 

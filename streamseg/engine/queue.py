@@ -28,7 +28,7 @@ class EventQueue:
         self, limit: int, *, wait: bool, states: bool, on_room: Callable[[], None], on_drop: Callable[[int], None]
     ) -> None:
         if limit < LEAST_LIMIT:
-            raise SettingsError(f"A queue of {limit} events is too short. Give at least {LEAST_LIMIT}.")
+            raise SettingsError(f"A queue of {limit} events is too short.", f"Give at least {LEAST_LIMIT}.")
         self.events: deque[Event] = deque()
         self.closed = False
         self.states = states

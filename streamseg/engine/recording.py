@@ -33,12 +33,12 @@ def speaker_counts(speakers: int | None, least: int | None, most: int | None, de
     """The user's three optional numbers, checked."""
     for key, value in {"speakers": speakers, "min_speakers": least, "max_speakers": most}.items():
         if value is not None and (isinstance(value, bool) or value not in range(1, MAX_SPEAKERS + 1)):
-            raise SettingsError(f"{key} is {value!r:.40}. Give a whole number from 1 to {MAX_SPEAKERS}.")
+            raise SettingsError(f"{key} is {value!r:.40}.", f"Give a whole number from 1 to {MAX_SPEAKERS}.")
     if least and most and least > most:
-        raise SettingsError(f"min_speakers is {least}, but max_speakers is {most}. Give the smaller number first.")
+        raise SettingsError(f"min_speakers is {least}, but max_speakers is {most}.", "Give the smaller number first.")
     if speakers and not (least or 1) <= speakers <= (most or MAX_SPEAKERS):
         raise SettingsError(
-            f"speakers is {speakers}, outside min_speakers to max_speakers. Give the one or the others."
+            f"speakers is {speakers}, outside min_speakers to max_speakers.", "Give the one or the others."
         )
     return SpeakerCounts(int(speakers or least or 1), int(speakers or most or max(default_most, least or 1)))
 
@@ -53,7 +53,7 @@ async def diarize_source(
     people: People,
 ) -> Meeting:
     if source.live:
-        raise SettingsError("A live source has no end to look back from. Use `streamseg run SOURCE --save FILE`.")
+        raise SettingsError("A live source has no end to look back from.", "Use `streamseg run SOURCE --save FILE`.")
     recording = WholeFile(scheduler.pipeline, bulk=True)
     with scheduler.recording():
         async with source:

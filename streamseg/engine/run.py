@@ -242,7 +242,7 @@ class Run:
     def merge_speakers(self, speaker: str, into: str) -> None:
         people = self._require_running(speaker, into)
         if speaker == into:
-            raise SettingsError(f"{speaker} cannot be merged into itself. Name two different speakers.")
+            raise SettingsError(f"{speaker} cannot be merged into itself.", "Name two different speakers.")
         people.merge(speaker, into)
         self.merged_by_user.add(into)
         self._publish_all(self._narrator.merge(speaker, into))

@@ -144,7 +144,7 @@ class Scheduler:
             self._fail(error)
         except Exception as error:
             log.exception("The engine failed.")
-            self._fail(DeviceError(f"The engine failed: {error!r}. Restart it, and please report this."))
+            self._fail(DeviceError(f"The engine failed: {error!r}.", "Restart it, and please report this."))
 
     async def _run_batch(self) -> None:
         """Batches do not overlap: the host's work on the next would hold up the events of this one."""

@@ -124,13 +124,13 @@ class Stream:
         if isinstance(audio, (bytearray, memoryview)):
             audio = bytes(audio)
         elif not isinstance(audio, (bytes, np.ndarray)):
-            raise SourceError(f"The audio is a {type(audio).__name__}. Give bytes or a NumPy array.")
+            raise SourceError(f"The audio is a {type(audio).__name__}.", "Give bytes or a NumPy array.")
         if self._before_audio:
             await self._before_audio()
         if isinstance(audio, bytes) and self.try_write(audio):
             return
         if self._run.ended:
-            raise self._scheduler.failure or StreamsegError(f"The stream {self.name} has ended. Open a new one.")
+            raise self._scheduler.failure or StreamsegError(f"The stream {self.name} has ended.", "Open a new one.")
         self._accept_packets()
         format = self._converter.format
         size = SLICE_SAMPLES - SLICE_SAMPLES % format.channels  # an interleaved array is cut between samples
@@ -178,7 +178,7 @@ class Stream:
     def gap(self, seconds: float, reason: str) -> None:
         """Say that audio is missing here. Speakers keep their ids and the clock runs on."""
         if not 0 <= seconds <= MAX_GAP_S:
-            raise SettingsError(f"A gap of {seconds} s is not possible. Give 0 to {MAX_GAP_S:g} seconds.")
+            raise SettingsError(f"A gap of {seconds} s is not possible.", f"Give 0 to {MAX_GAP_S:g} seconds.")
         self._flush()
         self._accept(Loss(round(seconds * SAMPLE_RATE), reason))
 
@@ -275,8 +275,8 @@ class Stream:
             while run.full:
                 if run.queue.holds_back and writer and run.queue.reader in (None, writer):
                     raise StreamsegError(
-                        f"Nobody reads the events of the stream {self.name}, and {len(self.events)} are waiting. "
-                        "Read them in another task while you write, or close stream.events."
+                        f"Nobody reads the events of the stream {self.name}, and {len(self.events)} are waiting.",
+                        "Read them in another task while you write, or close stream.events.",
                     )
                 await self._next_progress()
 

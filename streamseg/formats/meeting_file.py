@@ -75,27 +75,27 @@ def read(path: str | os.PathLike[str]) -> bytes:
         with Path(os.path.expanduser(path)).open("rb") as file:
             return file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}. Name a meeting file.") from None
+        raise SettingsError(f"Cannot read {path}: {error.strerror}.", "Name a meeting file.") from None
 
 
 def decode(data: bytes, name: str) -> tuple[Contents, bytes]:
     """Return what a file holds, and its text as plain UTF-8. `name` begins the errors."""
     if len(data) > MAX_FILE_BYTES:
-        raise SettingsError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, so it is no meeting file. {_WHERE_FROM}")
+        raise SettingsError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, so it is no meeting file.", _WHERE_FROM)
     if not data:
-        raise SettingsError(f"{name} is empty. {_WHERE_FROM}")
+        raise SettingsError(f"{name} is empty.", _WHERE_FROM)
     try:
         text = decode_text(data).encode()
         header = msgspec.json.decode(text, type=_Header, strict=False)
     except UnicodeError:
-        raise SettingsError(f"{name} is not UTF-8 text. Name a meeting file, saved as UTF-8.") from None
+        raise SettingsError(f"{name} is not UTF-8 text.", "Name a meeting file, saved as UTF-8.") from None
     except (msgspec.DecodeError, RecursionError) as error:
-        raise SettingsError(f"{name} is damaged or is no meeting file ({error}). {_WHERE_FROM}") from None
+        raise SettingsError(f"{name} is damaged or is no meeting file ({error}).", _WHERE_FROM) from None
     if header.format != FORMAT:
-        raise SettingsError(f'{name} is no meeting file: its "format" is not "{FORMAT}". {_WHERE_FROM}')
+        raise SettingsError(f'{name} is no meeting file: its "format" is not "{FORMAT}".', _WHERE_FROM)
     if header.version > VERSION:
-        raise SettingsError(f"{name} has version {header.version}, from a newer streamseg. Upgrade to open it.")
+        raise SettingsError(f"{name} has version {header.version}, from a newer streamseg.", "Upgrade to open it.")
     try:
         return msgspec.json.decode(text, type=Contents, strict=False), text
     except (msgspec.DecodeError, RecursionError) as error:
-        raise SettingsError(f"{name} is damaged: {error}. Correct that place.") from None
+        raise SettingsError(f"{name} is damaged: {error}.", "Correct that place.") from None

@@ -36,7 +36,7 @@ def format_of(path: str | os.PathLike[str]) -> str | None:
     name = next((name for name, format in FORMATS.items() if format.suffix == suffix), None)
     if suffix and not name:
         suffixes = ", ".join(format.suffix for format in FORMATS.values())
-        raise SettingsError(f"No format has the suffix of {path}. Use one of {suffixes}, or name the format too.")
+        raise SettingsError(f"No format has the suffix of {path}.", f"Use one of {suffixes}, or name the format too.")
     return name
 
 

@@ -92,7 +92,7 @@ class Meeting:
         `title` is the file id in RTTM, and heads the HTML page of a meeting that has no title of its own.
         """
         if format not in FORMATS:
-            raise SettingsError(f"There is no format {format!r:.40}. Give one of {', '.join(FORMATS)}.")
+            raise SettingsError(f"There is no format {format!r:.40}.", f"Give one of {', '.join(FORMATS)}.")
         title = self.title if format == "html" and self.title else title
         text = FORMATS[format].write(self if format == "json" else self.by_person(), title)
         return text.encode(errors="replace")  # a file's name may not be Unicode
@@ -149,7 +149,7 @@ class Meeting:
         target = self.ids_of(into)[0]
         gone = [id for id in self.ids_of(speaker) if id != target]
         if not gone:
-            raise SettingsError(f"{speaker} and {into} are one speaker already. Name two different speakers.")
+            raise SettingsError(f"{speaker} and {into} are one speaker already.", "Name two different speakers.")
         self.turns = joined_turns(
             replace(turn, speaker=target) if turn.speaker in gone else turn for turn in self.turns
         )
@@ -307,7 +307,7 @@ def as_word(item: Any) -> Word:
             return Word(text, round(max(start, 0.0), 3), round(max(start, end, 0.0), 3))
     except (KeyError, AttributeError, TypeError, ValueError):
         pass
-    raise SettingsError(f"The word {item!r:.200} is not usable. Give it `word`, and `start` and `end` in seconds.")
+    raise SettingsError(f"The word {item!r:.200} is not usable.", "Give it `word`, and `start` and `end` in seconds.")
 
 
 def _one_line(what: str, text: str, most: int) -> str:

@@ -43,7 +43,7 @@ class Timeline:
 
     def __init__(self, history: float = 3600.0) -> None:
         if not history > 0:
-            raise SettingsError(f"history is {history}. Give a number of seconds above 0.")
+            raise SettingsError(f"history is {history}.", "Give a number of seconds above 0.")
         self._history_s = history
         self._source: tuple[str, str] | None = None
         self._past_sources: deque[tuple[str, str]] = deque(maxlen=16)
@@ -170,8 +170,8 @@ class Timeline:
         if self._source is not None:
             if event.stream != self._source[0] and not self.ended:
                 raise SettingsError(
-                    f"This Timeline follows the stream {self._source[0]!r}, but got an event of {event.stream!r}. "
-                    "Keep one Timeline for each stream."
+                    f"This Timeline follows the stream {self._source[0]!r}, but got an event of {event.stream!r}.",
+                    "Keep one Timeline for each stream.",
                 )
             self._past_sources.append(self._source)
         self._source = source
@@ -272,7 +272,9 @@ class Timeline:
 
     def _attribute(self, start: float, end: float, reach_s: float, channel: int | None = None) -> Attribution:
         if not start <= end:  # NaN fails too
-            raise SettingsError(f"The span from {start} to {end} is not usable. Give seconds, the earlier time first.")
+            raise SettingsError(
+                f"The span from {start} to {end} is not usable.", "Give seconds, the earlier time first."
+            )
         talk: dict[str, float] = {}
         since: dict[str, float] = {}
         nearest: list[tuple[float, float, str]] = []
@@ -331,4 +333,4 @@ def _times(word: Any) -> tuple[float, float]:
         start, end = (word["start"], word["end"]) if isinstance(word, Mapping) else (word.start, word.end)
         return float(start), float(end)
     except (KeyError, AttributeError, TypeError, ValueError):
-        raise SettingsError(f"The word {word!r:.200} has no times. Give it `start` and `end`, in seconds.") from None
+        raise SettingsError(f"The word {word!r:.200} has no times.", "Give it `start` and `end`, in seconds.") from None

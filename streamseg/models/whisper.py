@@ -23,15 +23,16 @@ def find_whisper(name: str, folder: Path | None) -> Path | None:
     if name and os.path.isdir(path):
         if not _is_converted(path):
             raise ModelError(
-                f"{name} is not a faster-whisper model: it has no model.bin. "
-                "Convert a Transformers model with ct2-transformers-converter, or give a name such as base."
+                f"{name} is not a faster-whisper model: it has no model.bin.",
+                "Convert a Transformers model with ct2-transformers-converter, or give a name such as base.",
             )
         return path
     is_repository = name.count("/") == 1 and name[0].isalnum() and not os.path.exists(path.parent)
     if name not in faster_whisper.available_models() and not is_repository:
         raise SettingsError(
-            f"There is no speech model or folder {name!r}. Give --asr-model a name such as tiny, base or "
-            "openai/whisper-small, or the folder of a faster-whisper model."
+            f"There is no speech model or folder {name!r}.",
+            "Give --asr-model a name such as tiny, base or "
+            "openai/whisper-small, or the folder of a faster-whisper model.",
         )
     places = [_place(name, root) for root in (folder, cache_folder()) if root]
     return next(filter(_is_converted, places), None) or _from_faster_whisper(name, local_files_only=True)
@@ -50,8 +51,8 @@ def download_whisper(name: str, folder: Path | None) -> Path:
             return _from_faster_whisper(name, folder and place) or _convert(original, place)
     except (hub.HubError, OSError) as error:
         raise ModelError(
-            f"The speech model {name} cannot be downloaded: {printable(redact(str(error)))}. "
-            "Check the name and the network, or give --asr-model the folder of a faster-whisper model."
+            f"The speech model {name} cannot be downloaded: {printable(redact(str(error)))}.",
+            "Check the name and the network, or give --asr-model the folder of a faster-whisper model.",
         ) from error
 
 

@@ -40,7 +40,7 @@ class Broker:
 
     def __init__(self, settings: Settings) -> None:
         if not settings.mqtt:
-            raise SettingsError("No broker is set. Give --mqtt mqtt://HOST.")
+            raise SettingsError("No broker is set.", "Give --mqtt mqtt://HOST.")
         try:
             url = urlsplit(settings.mqtt)
             self._host, port = url.hostname or "", url.port
@@ -50,16 +50,17 @@ class Broker:
                 raise ValueError
         except ValueError:
             raise SettingsError(
-                "mqtt is not a broker's URL. Give mqtt://HOST[:PORT], or mqtts:// for TLS. Credentials go before the "
-                "host, as USER:PASSWORD@ with any / ? # percent-encoded; topics are set by mqtt_prefix."
+                "mqtt is not a broker's URL.",
+                "Give mqtt://HOST[:PORT], or mqtts:// for TLS. Credentials go before the "
+                "host, as USER:PASSWORD@ with any / ? # percent-encoded; topics are set by mqtt_prefix.",
             ) from None
         self._port = port or _PORTS[url.scheme]
         self._username = unquote(url.username) if url.username else settings.mqtt_username
         self._password = unquote(url.password) if url.password else settings.mqtt_password
         if self._password and not self._username:
-            raise SettingsError("The broker has a password but no user. Set mqtt_username.")
+            raise SettingsError("The broker has a password but no user.", "Set mqtt_username.")
         if url.scheme == "mqtt" and (settings.mqtt_ca or settings.mqtt_cert or settings.mqtt_key):
-            raise SettingsError("Certificates are set, but an mqtt:// URL does not use TLS. Write mqtts://.")
+            raise SettingsError("Certificates are set, but an mqtt:// URL does not use TLS.", "Write mqtts://.")
         self._tls = _tls_context(settings) if url.scheme == "mqtts" else None
         # The same for every connection, so that the broker drops a stale one, and sends its will, before the next.
         self._identifier = f"streamseg{os.urandom(6).hex()}"
@@ -95,14 +96,14 @@ class Broker:
     def _check_answer(self, code: ReasonCode | None) -> None:
         if code is None and self._tls:  # TLS 1.3 checks a client's certificate after the handshake
             raise BrokerRefused(
-                f"The broker {self.label} refuses our certificate, or wants one. Check mqtt_cert and mqtt_key."
+                f"The broker {self.label} refuses our certificate, or wants one.", "Check mqtt_cert and mqtt_key."
             )
         if code is None:
             raise ConnectionResetError
         if code == "Server unavailable":
             raise OSError("it says that it is unavailable")
         if code in ("Bad user name or password", "Not authorized"):
-            raise BrokerRefused(f"The broker {self.label} refuses our credentials. Check the user and the password.")
+            raise BrokerRefused(f"The broker {self.label} refuses our credentials.", "Check the user and the password.")
         if code.is_failure:
             raise BrokerRefused(f"The broker {self.label} refuses us: {code}. It must accept MQTT 3.1.1.")
 
@@ -110,18 +111,18 @@ class Broker:
         if isinstance(error, ssl.SSLCertVerificationError):
             reason = error.verify_message.rstrip(".")
             return BrokerRefused(
-                f"The certificate of {self.label} is not trusted: {reason}. Check the host and mqtt_ca."
+                f"The certificate of {self.label} is not trusted: {reason}.", "Check the host and mqtt_ca."
             )
         if isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionResetError):
             return BrokerError(
-                f"The broker {self.label} hangs up at once. Check whether that port uses TLS (mqtts://)."
+                f"The broker {self.label} hangs up at once.", "Check whether that port uses TLS (mqtts://)."
             )
         if isinstance(error, ssl.SSLError):
             return BrokerRefused(
-                f"TLS with {self.label} fails: {error.reason}. Check the port, mqtt_cert and mqtt_key."
+                f"TLS with {self.label} fails: {error.reason}.", "Check the port, mqtt_cert and mqtt_key."
             )
         reason = error.strerror or str(error)
-        return BrokerError(f"No connection to the broker {self.label}: {reason}. Check that it runs there.")
+        return BrokerError(f"No connection to the broker {self.label}: {reason}.", "Check that it runs there.")
 
 
 class Link:
@@ -226,14 +227,14 @@ class Link:
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:
     if settings.mqtt_key and not settings.mqtt_cert:
-        raise SettingsError("mqtt_key is set without mqtt_cert. Set both.")
+        raise SettingsError("mqtt_key is set without mqtt_cert.", "Set both.")
     ca, cert, key = (
         os.path.expanduser(p) if p else None for p in (settings.mqtt_ca, settings.mqtt_cert, settings.mqtt_key)
     )
     try:
         context = ssl.create_default_context(cafile=ca)
     except OSError as error:
-        raise SettingsError(f"mqtt_ca {ca!r} cannot be loaded: {error.strerror}. Give a PEM file.") from None
+        raise SettingsError(f"mqtt_ca {ca!r} cannot be loaded: {error.strerror}.", "Give a PEM file.") from None
     if ca:  # Python 3.13 would refuse an authority without a key usage, which is how Mosquitto's manual makes one
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     try:
@@ -241,6 +242,6 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
             context.load_cert_chain(cert, key, password="")  # or OpenSSL would prompt for one
     except OSError as error:
         raise SettingsError(
-            f"mqtt_cert {cert!r} or its key cannot be loaded: {error.strerror}. Give PEM files without a passphrase."
+            f"mqtt_cert {cert!r} or its key cannot be loaded: {error.strerror}.", "Give PEM files without a passphrase."
         ) from None
     return context

@@ -33,7 +33,7 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
                     f"{streams}/state", status_topic(prefix, "+"), f"{streams}/events", f"{streams}/frames"
                 ):
                     raise BrokerRefused(
-                        f"The broker {broker.label} does not let us read {prefix}/#. Check its access rules."
+                        f"The broker {broker.label} does not let us read {prefix}/#.", "Check its access rules."
                     )
                 if lost:
                     yield warning("connected", f"Connected to the broker {broker.label}.")

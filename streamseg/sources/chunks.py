@@ -78,9 +78,13 @@ def _decode(reader: Reader, request: Request, worker: Worker) -> Iterator[Item]:
     with container:
         recording = media.TrackDecoder(container, request)
         if recording.codec not in _CODECS:
-            raise SourceError(f"The codec {recording.codec} is not accepted. Send Opus, Vorbis, FLAC, AAC, MP3 or PCM.")
+            raise SourceError(
+                f"The codec {recording.codec} is not accepted.", "Send Opus, Vorbis, FLAC, AAC, MP3 or PCM."
+            )
         yield from recording.items(worker, gather_s=2)
     if demuxer == "mov" and recording.duration and not recording.decoded_s:
-        raise SourceError("The audio is an MP4 file whose index comes last. Send fragmented MP4, or a whole file.")
+        raise SourceError("The audio is an MP4 file whose index comes last.", "Send fragmented MP4, or a whole file.")
     if recording.failure is not None and reader.peek(1):
-        raise SourceError(f"The audio cannot be decoded after {recording.decoded_s:.1f} s. Send every byte, in order.")
+        raise SourceError(
+            f"The audio cannot be decoded after {recording.decoded_s:.1f} s.", "Send every byte, in order."
+        )

@@ -147,8 +147,8 @@ class Captioner:
             parts += word_parts(word)
             if len(parts) + len(self._waiting) > MAX_WAITING_WORDS:
                 raise SettingsError(
-                    f"More than {MAX_WAITING_WORDS} words would wait for their audio. Send words as the audio "
-                    "goes, with times in seconds."
+                    f"More than {MAX_WAITING_WORDS} words would wait for their audio.",
+                    "Send words as the audio goes, with times in seconds.",
                 )
         for piece in parts:
             insort(self._waiting, piece, key=lambda word: word.start)

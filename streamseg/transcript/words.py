@@ -55,11 +55,13 @@ def parse_word(item: object) -> Word:
     if not isinstance(text, str):
         raise SettingsError('it has no text under "word". Give {"start": 1.2, "end": 1.5, "word": "hello"}.')
     if len(text) > MAX_WORD_CHARACTERS:
-        raise SettingsError(f"it has {len(text)} characters. Give one word, of up to {MAX_WORD_CHARACTERS}.")
+        raise SettingsError(f"it has {len(text)} characters.", f"Give one word, of up to {MAX_WORD_CHARACTERS}.")
     start = _time(item, "end" if item.get("start", 0) is None else "start")
     end = _time(item, "end") if is_time(item.get("end", 0)) else start
     if end <= start - SLIP_S:
-        raise SettingsError(f"it ends at {end:g} s, before it starts at {start:g} s. Give the earlier time as start.")
+        raise SettingsError(
+            f"it ends at {end:g} s, before it starts at {start:g} s.", "Give the earlier time as start."
+        )
     return Word(text, start, max(start, end))
 
 

@@ -50,12 +50,12 @@ def only_speaker(talk_time: Mapping[str, float]) -> str:
     """The one person in a sample."""
     ranked = sorted(talk_time, key=lambda speaker: -talk_time[speaker])
     if not ranked:
-        raise VoiceError("The sample holds no speech. Give at least five seconds of one person talking.")
+        raise VoiceError("The sample holds no speech.", "Give at least five seconds of one person talking.")
     people = [f"{talk_time[speaker]:.1f} s" for speaker in ranked if talk_time[speaker] >= SECOND_SPEAKER_S]
     if len(people) > 1:
         raise VoiceError(
-            f"The sample holds more than one speaker ({len(people)} people, who talk for {', '.join(people)}). "
-            "Give a recording of one person alone."
+            f"The sample holds more than one speaker ({len(people)} people, who talk for {', '.join(people)}).",
+            "Give a recording of one person alone.",
         )
     return ranked[0]
 
@@ -70,7 +70,8 @@ def check_enough(voiceprint: Voiceprint | None, speech_s: float) -> Voiceprint:
     """Return `voiceprint` if enough speech is behind it."""
     if voiceprint is None or speech_s < LEAST_SPEECH_S:
         raise VoiceError(
-            f"There is too little speech to enrol: {speech_s:.1f} s. Give at least five seconds of one person talking."
+            f"There is too little speech to enrol: {speech_s:.1f} s.",
+            "Give at least five seconds of one person talking.",
         )
     return voiceprint
 

@@ -125,14 +125,15 @@ class Voices:
             made_by = contents.model.embedder
             used = model.embedder if made_by != model.embedder else f"other weights of {made_by}"
             raise OtherModelError(
-                f"The voices in {self.path} were made by {made_by} and cannot be used with {used}. "
-                f"Use the embedder that made them (--embedder {made_by}), or name another store with --voices."
+                f"The voices in {self.path} were made by {made_by} and cannot be used with {used}.",
+                f"Use the embedder that made them (--embedder {made_by}), or name another store with --voices.",
             )
         wanted = VECTOR_LENGTHS.get(model.embedder)
         if contents.voices and wanted not in (None, length := len(contents.voices[0].vector)):
             raise VoiceError(
                 f"{self.path} is damaged: its vectors have {length} numbers, and those of {model.embedder} have "
-                f"{wanted}. Restore it, remove its voices, or name another store with --voices."
+                f"{wanted}.",
+                "Restore it, remove its voices, or name another store with --voices.",
             )
         return contents.voices
 
@@ -155,7 +156,7 @@ class Voices:
             if add and (earlier := next((other for other in entries if other.name == name), None)):
                 entry = _combined(earlier, entry)
             if len(others) >= MAX_VOICES:
-                raise VoiceError(f"{self.path} holds {MAX_VOICES} voices, which is the limit. Remove one first.")
+                raise VoiceError(f"{self.path} holds {MAX_VOICES} voices, which is the limit.", "Remove one first.")
             self._write(model, [*others, entry])
 
     def stamp(self) -> tuple[int, int, int] | None:
@@ -175,7 +176,9 @@ class Voices:
                 return None
             header = msgspec.json.decode(data, type=_Header)
             if header.format == "streamseg-voices" and header.version > FORMAT_VERSION:
-                raise VoiceError(f"{self.path} has format {header.version}, from a newer streamseg. Upgrade to use it.")
+                raise VoiceError(
+                    f"{self.path} has format {header.version}, from a newer streamseg.", "Upgrade to use it."
+                )
             contents = msgspec.json.decode(data, type=_Contents)
             lengths = {len(entry.vector) for entry in contents.voices}
             unit = all(abs(math.hypot(*entry.vector) - 1) < 0.01 and entry.seconds > 0 for entry in contents.voices)
@@ -184,11 +187,13 @@ class Voices:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise VoiceError(f"Cannot read {self.path}: {error.strerror}. Name another store with --voices.") from None
+            raise VoiceError(
+                f"Cannot read {self.path}: {error.strerror}.", "Name another store with --voices."
+            ) from None
         except (ValueError, RecursionError) as error:
             raise VoiceError(
-                f"{self.path} is damaged or is no store of voices ({error}). It was left as it is. "
-                "Restore it, or name another store with --voices."
+                f"{self.path} is damaged or is no store of voices ({error}). It was left as it is.",
+                "Restore it, or name another store with --voices.",
             ) from None
         return contents
 
@@ -205,9 +210,11 @@ class Voices:
                 give_to_owner(lock, self.path if self.path.exists() else self.path.parent)
                 yield
         except filelock.Timeout:
-            raise VoiceError(f"Another program has held {self.path} for {LOCK_TIMEOUT_S} s. Try again.") from None
+            raise VoiceError(f"Another program has held {self.path} for {LOCK_TIMEOUT_S} s.", "Try again.") from None
         except OSError as error:
-            raise VoiceError(f"Cannot write {self.path}: {error.strerror}. Name another store with --voices.") from None
+            raise VoiceError(
+                f"Cannot write {self.path}: {error.strerror}.", "Name another store with --voices."
+            ) from None
 
     def _write(self, model: Model, entries: list[Entry]) -> None:
         if entries:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from ..process.peers import Count, Peers
-from ..streams.session import ServedStream
+from ..streams.session import Session
 from .demand import Demand, Speed
 from .refusal import Refusal
 
@@ -48,7 +48,7 @@ class Overload:
     A GPU's cost for a stream falls as its batches grow, and cannot be foreseen in that way.
     """
 
-    def __init__(self, max_lag_s: float, streams: Mapping[str, ServedStream], peers: Peers) -> None:
+    def __init__(self, max_lag_s: float, streams: Mapping[str, Session], peers: Peers) -> None:
         self.since: float | None = None
         """The present overload began at this time."""
         self.behind = 0
@@ -59,7 +59,7 @@ class Overload:
         self._cpu_s, self._windows = 0.0, 0  # These count from the last check.
         self._costs: deque[tuple[float, int]] = deque(maxlen=COST_CHECKS)
         self._window_s: float | None = None  # This is None unless it was measured lately.
-        self._senders: dict[ServedStream, _Sender] = {}
+        self._senders: dict[Session, _Sender] = {}
         self._checked_at = self._behind_at = time.monotonic()
         self._too_many = 0
 
@@ -74,7 +74,7 @@ class Overload:
                 "overload", "The server is overloaded: it cannot keep up with its streams.", "Try again later."
             )
 
-    def check_live(self, demand: Demand, instead_of: ServedStream | None = None) -> None:
+    def check_live(self, demand: Demand, instead_of: Session | None = None) -> None:
         """Refuse a live stream that the CPU has no time for. A stream that is not live gives way instead."""
         if instead_of and instead_of.stream.live and self._weight(demand) <= self._weight(instead_of.demand):
             return
@@ -103,9 +103,9 @@ class Overload:
         self._follow_senders(now)
         self._measure()
         paced = [
-            served.stream
-            for served, sender in self._senders.items()
-            if sender.ahead_s <= MOST_AHEAD_S and not self._gives_way(served)
+            session.stream
+            for session, sender in self._senders.items()
+            if sender.ahead_s <= MOST_AHEAD_S and not self._gives_way(session)
         ]
         self.behind = sum(stream.delay > self._limit_s for stream in paced)
         self._checks.append(self.behind > 0)
@@ -132,13 +132,13 @@ class Overload:
     def _follow_senders(self, now: float) -> None:
         allowed_s, self._checked_at = FASTEST_PACE * (now - self._checked_at), now
         before, self._senders = self._senders, {}
-        for served in self._streams.values():
-            stream = served.stream
-            (earlier_s, ahead_s, received_at), received_s = before.get(served, (0.0, 0.0, now)), served.received_s
+        for session in self._streams.values():
+            stream = session.stream
+            (earlier_s, ahead_s, received_at), received_s = before.get(session, (0.0, 0.0, now)), session.received_s
             # A sender that is made to wait does not show its own pace. Live audio may only have come in a burst.
             if ahead_s <= MOST_AHEAD_S or (stream.live and not stream.delay):
                 ahead_s = max(0.0, ahead_s + received_s - earlier_s - allowed_s)
-            self._senders[served] = _Sender(received_s, ahead_s, now if received_s > earlier_s else received_at)
+            self._senders[session] = _Sender(received_s, ahead_s, now if received_s > earlier_s else received_at)
 
     def _measure(self) -> None:
         self._costs.append((self._cpu_s, self._windows))
@@ -155,20 +155,20 @@ class Overload:
     def _weight(self, demand: Demand) -> float:
         return demand.channels * (self.speed.hop_s / demand.hop_s if self.speed and demand.hop_s else 1.0)
 
-    def _load(self, without: ServedStream | None = None) -> float:
+    def _load(self, without: Session | None = None) -> float:
         return sum(
-            self._weight(served.demand)
-            for served in (self._streams.values() if self.speed else ())
-            if served is not without and self._needs_time(served) and not self._gives_way(served)
+            self._weight(session.demand)
+            for session in (self._streams.values() if self.speed else ())
+            if session is not without and self._needs_time(session) and not self._gives_way(session)
         )
 
-    def _gives_way(self, served: ServedStream) -> bool:
+    def _gives_way(self, session: Session) -> bool:
         """A costly stream that is not live waits for the others, like a recording. It must not keep them out."""
-        return not served.stream.live and self._weight(served.demand) > max(1.0, self._capacity() / 2)
+        return not session.stream.live and self._weight(session.demand) > max(1.0, self._capacity() / 2)
 
-    def _needs_time(self, served: ServedStream) -> bool:
+    def _needs_time(self, session: Session) -> bool:
         """Return whether the stream sends audio at the pace of real time, or is live and about to."""
-        stream = served.stream
-        if not (sender := self._senders.get(served)) or not (stream.live or sender.received_s):
+        stream = session.stream
+        if not (sender := self._senders.get(session)) or not (stream.live or sender.received_s):
             return stream.live
         return sender.ahead_s <= MOST_AHEAD_S and self._checked_at - sender.received_at < IDLE_S and not stream.ended

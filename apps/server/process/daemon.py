@@ -63,7 +63,7 @@ async def listening(
             if service.engine.failure:
                 await asyncio.sleep(FAULT_NOTICE_S)
     if service.sink and service.sink.undelivered and not service.engine.failure:
-        raise BrokerError("The last events did not reach the broker. Check that it runs.")
+        raise BrokerError("The last events did not reach the broker.", "Check that it runs.")
 
 
 def announce(settings: Settings) -> None:

@@ -34,7 +34,7 @@ class AudioSocketCodec(Codec):
     """This takes bytes that are cut anywhere. Key presses and unknown packets are passed over."""
 
     protocol = "audiosocket"
-    greeting = "UUID"
+    handshake = "UUID"
 
     def __init__(self) -> None:
         self._rest = b""

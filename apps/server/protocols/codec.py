@@ -99,7 +99,7 @@ class Codec(ABC):
 
     protocol: str
     """The log and the metrics use this name."""
-    greeting = "start message"
+    handshake = "start message"
     """A client is told to send this, if `Start` does not come in time."""
     replies = False
     """This is true if the client reads what the server sends, and waits for the last of it."""

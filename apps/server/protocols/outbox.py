@@ -7,7 +7,7 @@ from streamseg import Report
 
 from ..admission.refusal import Refusal
 from ..streams.connection import Connection, first_of
-from ..streams.session import ServedStream
+from ..streams.session import Session
 from .codec import Codec
 
 MAX_UNSENT = 8192
@@ -19,9 +19,9 @@ class Outbox:
         self._codec = codec
         self._unsent: asyncio.Queue[str] = asyncio.Queue()
 
-    def follow(self, track: int, served: ServedStream) -> None:
-        if served.transcription:
-            served.transcription.readers.append(partial(self._add_report, track))
+    def follow(self, track: int, session: Session) -> None:
+        if session.transcription:
+            session.transcription.readers.append(partial(self._add_report, track))
 
     def add(self, text: str) -> None:
         self._unsent.put_nowait(text)
@@ -31,7 +31,7 @@ class Outbox:
         if self._unsent.qsize() > MAX_UNSENT:
             raise Refusal("unread", f"Over {MAX_UNSENT} replies have not been read.", "Read while you send.")
 
-    async def send_all(self, connection: Connection, tracks: list[ServedStream]) -> None:
+    async def send_all(self, connection: Connection, tracks: list[Session]) -> None:
         """Send replies until all tracks have ended and the client has had everything."""
 
         async def send() -> None:

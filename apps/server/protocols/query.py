@@ -20,7 +20,7 @@ _REMEDIES = {int: "a whole number", float: "a number", bool: "1 or 0"}
 
 def query_of(scope: Scope) -> QueryParams:
     if len(scope["query_string"]) > MAX_QUERY_BYTES:
-        raise Refusal("query", f"The query is too long. Keep it within {MAX_QUERY_BYTES} bytes.")
+        raise Refusal("query", "The query is too long.", f"Keep it within {MAX_QUERY_BYTES} bytes.")
     return QueryParams(scope["query_string"])
 
 
@@ -33,7 +33,7 @@ def query_values(query: QueryParams, kinds: Mapping[str, type]) -> dict[str, Any
             try:
                 values[key] = msgspec.convert(value, kind, strict=kind is not bool)
             except msgspec.ValidationError:
-                raise Refusal("query", f"{key} is {text[:32]!r}. Give {_REMEDIES[kind]}.") from None
+                raise Refusal("query", f"{key} is {text[:32]!r}.", f"Give {_REMEDIES[kind]}.") from None
     return values
 
 

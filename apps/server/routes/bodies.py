@@ -29,7 +29,7 @@ MAX_FIELD_BYTES = 4 << 20
 @contextlib.asynccontextmanager
 async def received_file(service: Service, request: Request) -> AsyncIterator[Path]:
     if _is_form(request):
-        raise Refusal("audio", "The body is a form. Send the file itself, as `curl --data-binary @FILE` does.")
+        raise Refusal("audio", "The body is a form.", "Send the file itself, as `curl --data-binary @FILE` does.")
     with service.uploads.claim() as claim, tempfile.TemporaryFile() as file:
         async with contextlib.aclosing(_chunks(request, service.settings.idle_timeout, claim)) as chunks:
             async for chunk in chunks:
@@ -41,17 +41,19 @@ async def received_file(service: Service, request: Request) -> AsyncIterator[Pat
 async def received_form(service: Service, request: Request) -> AsyncIterator[tuple[FormData, Path]]:
     """The form, and the file in its part `file`."""
     if not _is_form(request):
-        raise Refusal("form", "The body is not a form. Send multipart/form-data, as `curl -F file=@FILE` does.")
+        raise Refusal("form", "The body is not a form.", "Send multipart/form-data, as `curl -F file=@FILE` does.")
     with service.uploads.claim() as claim:
         try:
             async with contextlib.aclosing(_chunks(request, service.settings.idle_timeout, claim)) as chunks:
                 form = await _FormParser(request, chunks, claim).parse()
         except (MultiPartException, ValueError) as error:
             limits = f"Send one file, and up to {MAX_FIELDS} fields of {MAX_FIELD_BYTES >> 20} MiB."
-            raise Refusal("form", f"The form cannot be read: {str(error).rstrip('.')}. {limits}") from None
+            raise Refusal("form", f"The form cannot be read: {str(error).rstrip('.')}.", limits) from None
         try:
             if not isinstance(upload := form.get("file"), UploadFile):
-                raise Refusal("form", "The form has no file. Send it in the part `file`, as `curl -F file=@FILE` does.")
+                raise Refusal(
+                    "form", "The form has no file.", "Send it in the part `file`, as `curl -F file=@FILE` does."
+                )
             yield form, await _path_of(upload.file)
         finally:
             await form.close()
@@ -99,7 +101,7 @@ async def _chunks(request: Request, idle_s: float, claim: Claim) -> AsyncGenerat
                 yield chunk
     except TimeoutError:
         limits = f"Send it within {UPLOAD_WAIT_S:g} s, without a pause of {idle_s:g} s."
-        raise Refusal("idle", f"The upload is too slow. {limits}") from None
+        raise Refusal("idle", "The upload is too slow.", limits) from None
     except ClientDisconnect:
         raise Refusal("gone", "The client left during its upload.") from None
 
@@ -119,4 +121,4 @@ def _is_form(request: Request) -> bool:
 
 def _check_size(size: int) -> None:
     if size > MAX_UPLOAD_BYTES:
-        raise Refusal("size", f"The upload is over {MAX_UPLOAD_BYTES >> 20} MiB. Send its sound alone, compressed.")
+        raise Refusal("size", f"The upload is over {MAX_UPLOAD_BYTES >> 20} MiB.", "Send its sound alone, compressed.")

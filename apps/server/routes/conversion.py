@@ -53,14 +53,14 @@ async def _in_child(file: IO[bytes], format: str, title: str) -> bytes:
                 while child.poll() is None:
                     await asyncio.sleep(_POLL_S)
         except TimeoutError:
-            raise Refusal("size", f"The meeting takes over {MAX_CONVERSION_S:g} s to convert. {_REMEDY}") from None
+            raise Refusal("size", f"The meeting takes over {MAX_CONVERSION_S:g} s to convert.", _REMEDY) from None
         finally:
             child.kill()
             await asyncio.to_thread(child.wait)
         if child.returncode not in (0, _BAD_MEETING):
-            raise Refusal("conversion", f"The conversion ended with status {child.returncode}. {_REMEDY}")
+            raise Refusal("conversion", f"The conversion ended with status {child.returncode}.", _REMEDY)
         if result.seek(0, os.SEEK_END) > MAX_RESULT_BYTES:
-            raise Refusal("size", f"The meeting is over {MAX_RESULT_BYTES >> 20} MiB as {format}. {_REMEDY}")
+            raise Refusal("size", f"The meeting is over {MAX_RESULT_BYTES >> 20} MiB as {format}.", _REMEDY)
         result.seek(0)
         data = await asyncio.to_thread(result.read)
     if child.returncode:

@@ -40,7 +40,7 @@ class _Result(NamedTuple):
 
 async def diarize(service: Service, request: Request) -> Response:
     upload = _Upload(service, request)
-    service.recordings.check_room()
+    service.upload_queue.check_room()
     work = work_on_body(service, request, received_file, upload.work)
     if not upload.switches.get("progress"):
         content, id = await work

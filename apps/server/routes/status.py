@@ -15,7 +15,7 @@ from ..service import Service
 
 
 def own_states(service: Service) -> bytes:
-    return b",".join(encode_event(served.stream.state) for served in service.streams.values())
+    return b",".join(encode_event(session.stream.state) for session in service.streams.values())
 
 
 def own_metrics(service: Service) -> bytes:
@@ -27,7 +27,9 @@ def own_metrics(service: Service) -> bytes:
         up,
         GaugeMetricFamily("streamseg_sources_down", "Standing sources that give no audio", down),
         GaugeMetricFamily("streamseg_uploads", "Uploads under way", len(service.uploads)),
-        GaugeMetricFamily("streamseg_uploads_waiting", "Uploads that wait their turn", len(service.recordings.waiting)),
+        GaugeMetricFamily(
+            "streamseg_uploads_waiting", "Uploads that wait their turn", len(service.upload_queue.waiting)
+        ),
         GaugeMetricFamily("streamseg_streams", "Streams running", len(service.streams)),
         GaugeMetricFamily("streamseg_streams_behind", "Live streams that are decided late", service.overload.behind),
         GaugeMetricFamily("streamseg_overloaded", "Workers that refuse streams", service.overload.since is not None),

@@ -29,7 +29,7 @@ async def work_on_upload(
     service: Service, request: Request, work: Callable[[Path], Awaitable[_Result]], format: AudioFormat | None = None
 ) -> _Result:
     """`format` describes a headerless file."""
-    service.recordings.check_room()
+    service.upload_queue.check_room()
     return await work_on_body(
         service, request, received_file, lambda path: in_turn(service, path, format, lambda: work(path))
     )
@@ -45,7 +45,7 @@ async def work_on_form(
         work = await prepare(form)
         return await in_turn(service, path, None, lambda: work(path))
 
-    service.recordings.check_room()
+    service.upload_queue.check_room()
     return await work_on_body(service, request, received_form, work_on)
 
 
@@ -67,7 +67,7 @@ async def work_on_body(
         try:
             await first_of(receive_and_work(), service.refuse_when_stopping())
         except OSError as error:
-            raise Refusal("full", f"The server cannot keep a file: {error.strerror}. Try again later.") from None
+            raise Refusal("full", f"The server cannot keep a file: {error.strerror}.", "Try again later.") from None
     return results[0]
 
 
@@ -88,7 +88,7 @@ async def in_turn(
     try:
         async with service.probing:
             length_s = await _length_s(path, format)
-        async with service.recordings.turn(length_s):
+        async with service.upload_queue.turn(length_s):
             return await work()
     except UnknownFormatError as error:
         raise Refusal.of("audio", error, "Send a media file, such as WAV, MP3 or MP4.") from None

@@ -67,7 +67,7 @@ class StreamCaptions:
             self._captioner.timeline.add(frames)
         for some in _slices(in_order(await _parse(data), self._last_s)):
             if self._captioner.timeline.ended:
-                raise SettingsError("The stream has ended. Send words before the end.")
+                raise SettingsError("The stream has ended.", "Send words before the end.")
             self._publish(self._captioner.add_words(some))
             self._recorder.add_words(some)
             self._last_s = some[-1].start
@@ -124,7 +124,7 @@ async def _parse(data: msgspec.Raw) -> list[Word]:
     turn_bytes = 0
     for number, item in enumerate(items, 1):
         if len(item) > SMALL_BYTES:
-            raise SettingsError(f"Word {number} takes {len(item)} bytes. Give one word in each.")
+            raise SettingsError(f"Word {number} takes {len(item)} bytes.", "Give one word in each.")
         try:
             words += parse_words([msgspec.json.decode(item)], first=number)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -47,7 +47,7 @@ logger = logging.getLogger("streamseg.server")
 
 
 @contextlib.asynccontextmanager
-async def standing_sources(service: Service) -> AsyncIterator[None]:
+async def configured_sources(service: Service) -> AsyncIterator[None]:
     tasks = []
     try:
         for table in service.settings.sources:
@@ -81,15 +81,15 @@ class _ConfiguredSource:
         if table.captions or table.drafts:
             hints = self._service.recognition.hints(table.language, table.vocabulary)
             start.transcribe = Transcribe(hints, table.drafts, captions=True)
-        self._served = served = await self._service.streams.open(table.name, start, CONFIGURED)
-        if served.transcription:
-            served.transcription.skips = True  # Nothing can make a source wait for the recogniser.
+        self._served = session = await self._service.streams.open(table.name, start, CONFIGURED)
+        if session.transcription:
+            session.transcription.skips = True  # Nothing can make a source wait for the recogniser.
         self._started_at = self._spoken_at = time.monotonic()
         self._has_speech = False
-        self._on_event, served.on_event = served.on_event, self._watch
+        self._on_event, session.on_event = session.on_event, self._watch
         self._set_channels(self._channels)
         if self._outage:
-            served.stream.warn("source_lost", self._outage)
+            session.stream.warn("source_lost", self._outage)
 
     async def serve(self) -> None:
         playing = asyncio.create_task(self._keep_playing())
@@ -102,15 +102,15 @@ class _ConfiguredSource:
 
     async def _keep_running(self) -> None:
         while True:
-            served = self._served
-            await first_of(served.stream.feed(_Pieces(self._take())), self._until_meeting_is_over())
-            if served.ended:
+            session = self._served
+            await first_of(session.stream.feed(_Pieces(self._take())), self._until_meeting_is_over())
+            if session.ended:
                 return
-            served.end("new_meeting")
-            await served.finished.wait()
+            session.end("new_meeting")
+            await session.finished.wait()
             silent = not self._has_speech
             delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
-            while self._served is served:
+            while self._served is session:
                 try:
                     await self.start_run()
                 except (Refusal, StreamsegError) as error:
@@ -118,7 +118,7 @@ class _ConfiguredSource:
                     await asyncio.sleep(next(delays))
             if silent:
                 with contextlib.suppress(Refusal):
-                    await self._service.archive.delete(served.record.id)
+                    await self._service.archive.delete(session.record.id)
 
     async def _until_meeting_is_over(self) -> None:
         while True:

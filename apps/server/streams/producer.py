@@ -20,7 +20,7 @@ from ..service import DEVICE_FAILED, Service
 from .backlog import Backlog
 from .connection import MESSAGES_PER_TURN, NORMAL, SERVER_FAULT, Connection, first_of
 from .relabel import relabel
-from .session import RATE, ServedStream
+from .session import RATE, Session
 
 LAST_READ_WAIT_S = 30.0
 HELD_BACK_CHECK_S = 2.0
@@ -31,7 +31,7 @@ class Producer:
 
     def __init__(self, service: Service, connection: Connection, codec: Codec) -> None:
         self._service, self._connection, self._codec = service, connection, codec
-        self._tracks: list[ServedStream] = []
+        self._tracks: list[Session] = []
         self._outbox = Outbox(codec)
         self._commands: deque[Command] = deque()
         self._idle_since: float | None = None  # This is None while the client has to wait for the server.
@@ -40,31 +40,31 @@ class Producer:
 
     async def serve(self, start: Start | None = None) -> None:
         """Serve until the streams have ended or the client has gone. Without `start`, the client must send one."""
-        service, connection, greeted = self._service, self._connection, start is None
+        service, connection, awaits_start = self._service, self._connection, start is None
         if start is None:
-            async with service.greetings.waiting_for(self._codec.greeting):
+            async with service.handshakes.waiting_for(self._codec.handshake):
                 if not isinstance(first := await self._obey(), Start):
                     return
             start = first
         try:
             for name in start.names:
-                served, taken_over = await service.streams.attach(connection, name, start, self._codec)
+                session, taken_over = await service.streams.attach(connection, name, start, self._codec)
                 if not self._codec.sends_events:
-                    self._outbox.follow(len(self._tracks), served)
-                self._tracks.append(served)
-            if not greeted:  # Up to here, a refusal can still be the answer to the handshake.
+                    self._outbox.follow(len(self._tracks), session)
+                self._tracks.append(session)
+            if not awaits_start:  # Up to here, a refusal can still be the answer to the handshake.
                 await connection.accept()
             if start.resume_after is not None:
-                served.mark_return("disconnected")
+                session.mark_return("disconnected")
             self._commands += start.warnings
             jobs = [self._send_events(start.resume_after), self._read(), self._time_out(), _refuse_when(taken_over)]
-            await first_of(*jobs, *([] if served.stream.live else [self._read_ahead()]))
-            delivered = type(served.last_sent) is StreamEnded and not connection.gone
-            if served.key and (delivered or connection.close_code == NORMAL):
-                service.streams.abandon(served, "closed")
+            await first_of(*jobs, *([] if session.stream.live else [self._read_ahead()]))
+            delivered = type(session.last_sent) is StreamEnded and not connection.gone
+            if session.key and (delivered or connection.close_code == NORMAL):
+                service.streams.abandon(session, "closed")
         finally:
-            for served in self._tracks:
-                service.streams.detach(served, "disconnected" if connection.gone else "error")
+            for session in self._tracks:
+                service.streams.detach(session, "disconnected" if connection.gone else "error")
         if service.engine.failure and self._codec.replies:
             await connection.close(SERVER_FAULT, DEVICE_FAILED)
         elif self._refusal:
@@ -90,7 +90,7 @@ class Producer:
 
     async def _decode_audio(self) -> None:
         """Feed the audio that `_obey` cannot write as it is, through one `Source` for as long as its format lasts."""
-        served, command = self._tracks[0], await self._obey()
+        session, command = self._tracks[0], await self._obey()
 
         async def chunks(format: AudioFormat | None) -> AsyncIterator[bytes]:
             nonlocal command
@@ -98,38 +98,38 @@ class Producer:
                 yield command.data
                 command = await self._obey()
 
-        while type(command) is Audio and not served.ended:
-            split = served.is_container and len(self._tracks) > 1
-            admit = (lambda _: None) if split else partial(self._service.streams.admit_channels, served)
+        while type(command) is Audio and not session.ended:
+            split = session.is_container and len(self._tracks) > 1
+            admit = (lambda _: None) if split else partial(self._service.streams.admit_channels, session)
             source = CountedSource(
-                chunks(command.format), admit, format=command.format or served.format, split_channels=split
+                chunks(command.format), admit, format=command.format or session.format, split_channels=split
             )
-            await (self._deal_channels(source) if split else served.stream.feed(source))
-            if served.is_container:  # The end of a container is the end of the stream.
+            await (self._deal_channels(source) if split else session.stream.feed(source))
+            if session.is_container:  # The end of a container is the end of the stream.
                 return
 
     async def _deal_channels(self, source: Source) -> None:
         """A container for several tracks has a channel for each."""
         async with source:
             async for piece in source:
-                if any(served.ended for served in self._tracks):
+                if any(session.ended for session in self._tracks):
                     return
                 if isinstance(piece, Loss):
-                    for served in self._tracks:
-                        served.stream.gap(piece.samples / RATE, piece.reason)
+                    for session in self._tracks:
+                        session.stream.gap(piece.samples / RATE, piece.reason)
                 elif isinstance(piece, Notice):
-                    for served in self._tracks:
-                        served.stream.warn(piece.code, piece.message, outage=piece.outage)
+                    for session in self._tracks:
+                        session.stream.warn(piece.code, piece.message, outage=piece.outage)
                 elif len(piece):
                     await self._deal_audio(piece.reshape(len(piece), -1).T)
 
     async def _deal_audio(self, channels: np.ndarray) -> None:
         if (count := len(channels)) > len(self._tracks):
-            raise SourceError(f"The audio has {count} channels. Connect with channels={count}.")
-        for served, samples in zip(self._tracks, channels, strict=False):
-            await served.room()
-            if not served.ended:
-                await served.stream.write(samples)
+            raise SourceError(f"The audio has {count} channels.", f"Connect with channels={count}.")
+        for session, samples in zip(self._tracks, channels, strict=False):
+            await session.room()
+            if not session.ended:
+                await session.stream.write(samples)
 
     async def _obey(self) -> Start | Audio | Stop:
         """Carry out the client's commands, up to one that the caller has to handle."""
@@ -150,16 +150,16 @@ class Producer:
             except StreamsegError as error:
                 await self._send(warning_after(tracks[0].last_sent, "bad_message", str(error)))
                 continue
-            served = tracks[command.track]
+            session = tracks[command.track]
             self._idle_since = None
             if len(command.data) >= SLICE_BYTES:
                 await asyncio.sleep(0)
-            await served.room()
-            if served.ended:
+            await session.room()
+            if session.ended:
                 return Stop()
-            if command.format or served.is_container:
+            if command.format or session.is_container:
                 return command
-            await served.stream.write(command.data)
+            await session.stream.write(command.data)
 
     def _take(self, message: bytes | str | None) -> bool:
         """Decode a message, and write the audio that takes no waiting. True means that commands are left."""
@@ -184,15 +184,15 @@ class Producer:
             case Flush(track) if transcription := self._tracks[track].transcription:
                 transcription.flush(self._tracks[track].stream.received, answered=True)
             case SetHints(hints):
-                for served in self._tracks:
-                    if served.transcription:
-                        served.transcription.hints = hints
+                for session in self._tracks:
+                    if session.transcription:
+                        session.transcription.hints = hints
             case Reply(text):
                 self._outbox.add(text)
             case Name() | Unname() | Remember() | Merge():
                 await relabel(self._tracks[0].stream, command, self._service.guard, self._connection)
             case Words() if self._tracks[0].transcription:
-                raise SettingsError("The words were ignored, as the server transcribes. Connect without captions=1.")
+                raise SettingsError("The words were ignored, as the server transcribes.", "Connect without captions=1.")
             case Words(words) if captions := self._tracks[0].captions:
                 self._idle_since = None
                 await captions.add(words)
@@ -207,22 +207,22 @@ class Producer:
 
     async def _send_events(self, after: int | None) -> None:
         """Send the kept events that follow `after`, and then each new one, until all tracks have ended."""
-        served, send, encode = self._tracks[0], self._connection.send_all, self._codec.encode
+        session, send, encode = self._tracks[0], self._connection.send_all, self._codec.encode
         if after is not None:
-            if after < served.forgotten_seq:
-                lost = f"The events from {after + 1} to {served.forgotten_seq} are no longer kept."
-                last_seen = Event(stream=served.stream.name, run=served.stream.run, seq=after)
+            if after < session.forgotten_seq:
+                lost = f"The events from {after + 1} to {session.forgotten_seq} are no longer kept."
+                last_seen = Event(stream=session.stream.name, run=session.stream.run, seq=after)
                 await self._send(warning_after(last_seen, "events_dropped", lost))
-                await self._send(served.stream.state)
-            for text in [text for seq, text in served.kept if seq > after]:
+                await self._send(session.stream.state)
+            for text in [text for seq, text in session.kept if seq > after]:
                 await send([text])
-        if served.events is None:
+        if session.events is None:
             await self._outbox.send_all(self._connection, self._tracks)
             return
-        while type(served.last_sent) is not StreamEnded and (events := await served.events.batch(MESSAGES_PER_TURN)):
+        while type(session.last_sent) is not StreamEnded and (events := await session.events.batch(MESSAGES_PER_TURN)):
             texts = []
             for event in events:
-                served.keep(event, text := encode(event))
+                session.keep(event, text := encode(event))
                 texts.append(text)
                 if type(event) is StreamEnded:  # The subscription goes on with the name's next run.
                     break
@@ -239,22 +239,22 @@ class Producer:
         while (left_s := limit_s - (time.monotonic() - self._idle_since if self._idle_since else 0)) > 0:
             await asyncio.sleep(left_s)
         advice = "Keep sending, or raise idle_timeout."
-        self._end("idle", Refusal("idle", f"Idle: nothing arrived for {limit_s:g} s. {advice}"))
+        self._end("idle", Refusal("idle", f"Idle: nothing arrived for {limit_s:g} s.", advice))
         if not self._codec.replies:
             return
-        for served in self._tracks:
-            await served.finished.wait()
+        for session in self._tracks:
+            await session.finished.wait()
         await asyncio.sleep(LAST_READ_WAIT_S)
         self._service.streams.abandon(self._tracks[0], "idle")
-        self._refusal = Refusal("idle", "The last events were not read in time. Read while you send.")
+        self._refusal = Refusal("idle", "The last events were not read in time.", "Read while you send.")
 
     def _end(self, reason: str, refusal: Refusal | None = None) -> None:
-        for served in self._tracks:
-            if refusal and not served.ended:
+        for session in self._tracks:
+            if refusal and not session.ended:
                 self._refusal = refusal
                 if self._codec.sends_events:
-                    served.stream.warn(refusal.cause, str(refusal))
-            served.end(reason)
+                    session.stream.warn(refusal.cause, str(refusal))
+            session.end(reason)
 
 
 async def _refuse_when(taken_over: asyncio.Event) -> None:

@@ -21,7 +21,7 @@ RATE = 16_000
 """The library gives all audio at this rate."""
 
 
-class ServedStream:
+class Session:
     """`events` are those that the producer has yet to be sent, if its protocol sends any."""
 
     def __init__(

@@ -66,8 +66,8 @@ async def _obey(
         )
     if not (name := message.stream or name):
         raise SettingsError("The message names no stream.", 'Give one as "stream".')
-    if served := service.streams.get(check_stream_name(name)):
-        await relabel(served.stream, message, service.guard, sender)
+    if session := service.streams.get(check_stream_name(name)):
+        await relabel(session.stream, message, service.guard, sender)
     elif (owner := service.peers.owner(name)) in links:
         with contextlib.suppress(ConnectionClosed):
             await links[owner].send(data)

@@ -165,8 +165,10 @@ def device_errors() -> Iterator[None]:
         yield
     except (runtime.CUDARuntimeError, driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError) as error:
         if "out of memory" in str(error).lower():
-            raise DeviceError("The GPU is out of memory. Free some, run fewer streams or use --device cpu.") from error
-        raise DeviceError(f"The GPU failed ({error}). Check it with nvidia-smi and start again.") from error
+            raise DeviceError(
+                "The GPU is out of memory.", "Free some, run fewer streams or use --device cpu."
+            ) from error
+        raise DeviceError(f"The GPU failed ({error}).", "Check it with nvidia-smi and start again.") from error
 
 
 def address(array: Any) -> int:

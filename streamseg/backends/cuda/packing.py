@@ -25,8 +25,8 @@ def halves(values: NDArray[Any]) -> Halves:
     largest, limit = max(values.max(), -values.min()), np.finfo(np.float16).max
     if not largest <= limit:
         raise ModelError(
-            f"A model has a weight of {largest:.3g}, and the GPU's FP16 holds at most {limit:.0f}. "
-            "Check that the model files are the published ones, or use --device cpu."
+            f"A model has a weight of {largest:.3g}, and the GPU's FP16 holds at most {limit:.0f}.",
+            "Check that the model files are the published ones, or use --device cpu.",
         )
     return values.astype(np.float16, order="C")
 

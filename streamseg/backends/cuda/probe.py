@@ -15,7 +15,7 @@ def probe(index: int) -> str:
     # Asking the driver first spares a machine without a GPU the import of CuPy.
     supported = _driver_version()
     if supported < 12:
-        raise DeviceError(f"The NVIDIA driver supports only CUDA {supported}. Update it to version 525 or later.")
+        raise DeviceError(f"The NVIDIA driver supports only CUDA {supported}.", "Update it to version 525 or later.")
     install = f"in the streamseg folder, run pip install '.[cuda{min(supported, 13)}]'"
     if find_spec("cupy") is None:
         raise DeviceError(f"There is an NVIDIA driver, but CuPy is not installed. To add it, {install}")
@@ -31,22 +31,23 @@ def probe(index: int) -> str:
         ) from error
     if needed > supported:
         raise DeviceError(
-            f"The installed packages are for CUDA {needed}, and the NVIDIA driver supports CUDA {supported}. "
-            f"Update the driver, or uninstall cupy-cuda{needed}x and then {install}"
+            f"The installed packages are for CUDA {needed}, and the NVIDIA driver supports CUDA {supported}.",
+            f"Update the driver, or uninstall cupy-cuda{needed}x and then {install}",
         )
 
     try:
         cards = runtime.getDeviceCount()
         if index >= cards:
-            raise DeviceError(f"There is no cuda:{index}. Use --device cuda:N with N below {cards}.")
+            raise DeviceError(f"There is no cuda:{index}.", f"Use --device cuda:N with N below {cards}.")
         card = runtime.getDeviceProperties(index)
     except runtime.CUDARuntimeError as error:
-        raise DeviceError(f"No GPU answers ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES.") from error
+        raise DeviceError(f"No GPU answers ({error}).", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.") from error
     name: str = card["name"].decode(errors="replace")
     if 10 * card["major"] + card["minor"] < OLDEST_CARD:
         raise DeviceError(
             f"{name} has compute capability {card['major']}.{card['minor']}, and streamseg needs 7.5 or later "
-            "(a T4, a GeForce RTX 20 or newer). Use --device cpu."
+            "(a T4, a GeForce RTX 20 or newer).",
+            "Use --device cpu.",
         )
     return name
 

@@ -53,7 +53,7 @@ def document_words(value: Any, last_s: float) -> list[Word]:
 
 def _segment_words(segments: list[Any]) -> Iterator[Word]:
     if segments and not any(isinstance(segment, dict) and segment.get("words") for segment in segments):
-        raise SettingsError("its segments have no word times. Run Whisper with --word_timestamps True.")
+        raise SettingsError("its segments have no word times.", "Run Whisper with --word_timestamps True.")
     last_s = 0.0
     for number, segment in enumerate(segments, 1):
         try:
@@ -73,7 +73,7 @@ def _deepgram(channels: list[Any]) -> list[Word]:
             case {"alternatives": [{"words": list(items)}, *_]}:
                 words += without_slips(_timed(items, {}, 0.0))
             case _:
-                raise SettingsError(f"channel {number} holds no words. Save Deepgram's reply as it came.")
+                raise SettingsError(f"channel {number} holds no words.", "Save Deepgram's reply as it came.")
     return sorted(words, key=lambda word: word.start)
 
 

@@ -31,7 +31,7 @@ def subtitle_words(text: str) -> Iterator[Word]:
     last_line = ""
     for at, until in zip(timings, [*timings[1:], len(lines)], strict=False):
         if not (timing := _TIMING.fullmatch(lines[at])):
-            raise SettingsError(f"line {at + 1}: its times cannot be read. Give 00:00:01,200 --> 00:00:03,500.")
+            raise SettingsError(f"line {at + 1}: its times cannot be read.", "Give 00:00:01,200 --> 00:00:03,500.")
         cue = _cue_lines(lines[at + 1 : until], is_webvtt=is_webvtt, is_last=until == len(lines))
         new = cue[1:] if rolls and cue and _WORD_TIME.sub("", cue[0]) == last_line else cue
         last_line = _WORD_TIME.sub("", cue[-1]) if cue else last_line

@@ -27,9 +27,9 @@ class Options(NamedTuple):
 
 def read_options(form: FormData) -> Options:
     if (format := _one(form, "response_format") or "json") not in FORMATS:
-        raise Refusal("query", f"response_format is {format[:32]!r}. Give one of {', '.join(FORMATS)}.")
+        raise Refusal("query", f"response_format is {format[:32]!r}.", f"Give one of {', '.join(FORMATS)}.")
     if (stream := _one(form, "stream").lower()) not in ("", "true", "false"):
-        raise Refusal("query", f"stream is {stream[:32]!r}. Give true or false.")
+        raise Refusal("query", f"stream is {stream[:32]!r}.", "Give true or false.")
     language = _one(form, "language") or ",".join(_all(form, "languages")) or None
     prompt = _one(form, "prompt").strip()[-_PROMPT_CHARACTERS:]
     vocabulary = ", ".join(filter(None, [*_all(form, "keywords"), prompt])) or None
@@ -40,15 +40,15 @@ def _known(form: FormData) -> dict[str, bytes]:
     names, references = _all(form, "known_speaker_names"), _all(form, "known_speaker_references")
     if len(names) != len(references):
         counts = f"There are {len(names)} known_speaker_names and {len(references)} known_speaker_references."
-        raise Refusal("query", f"{counts} Give one data URL, as text, for each name.")
+        raise Refusal("query", counts, "Give one data URL, as text, for each name.")
     if len(names) > MAX_KNOWN_SPEAKERS:
-        raise Refusal("query", f"There are {len(names)} known speakers. Give at most {MAX_KNOWN_SPEAKERS}.")
+        raise Refusal("query", f"There are {len(names)} known speakers.", f"Give at most {MAX_KNOWN_SPEAKERS}.")
     try:
         known = {check_speaker_name(name): _data(url) for name, url in zip(names, references, strict=True)}
     except SettingsError as error:
         raise Refusal.of("name", error) from None
     if len(known) < len(names):
-        raise Refusal("name", "A name is in known_speaker_names twice. Give each once.")
+        raise Refusal("name", "A name is in known_speaker_names twice.", "Give each once.")
     return known
 
 
@@ -56,11 +56,13 @@ def _data(url: str) -> bytes:
     head, _, data = url.partition(",")
     if not (head.lower().startswith("data:") and head.lower().endswith(";base64")):
         remedy = "This server fetches nothing: give data:audio/wav;base64,..."
-        raise Refusal("query", f"One of known_speaker_references is not a base64 data URL. {remedy}")
+        raise Refusal("query", "One of known_speaker_references is not a base64 data URL.", remedy)
     try:
         return binascii.a2b_base64(data)
     except ValueError:
-        raise Refusal("query", "One of known_speaker_references has damaged base64. Encode the file again.") from None
+        raise Refusal(
+            "query", "One of known_speaker_references has damaged base64.", "Encode the file again."
+        ) from None
 
 
 def _all(form: FormData, key: str) -> list[str]:

@@ -17,7 +17,7 @@ ORDINARY = Demand()
 
 @dataclass(eq=False)
 class Sender:
-    """As much of a `ServedStream` and its `Stream` as is looked at."""
+    """As much of a `Session` and its `Stream` as is looked at."""
 
     live: bool = True
     received_s: float = 0.0

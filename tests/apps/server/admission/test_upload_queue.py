@@ -53,7 +53,7 @@ async def test_a_hundred_uploads_at_once_are_all_answered(http, service, stalled
 
     async with meanwhile(*map(post, range(100))) as posts:
         with stalled():
-            await until(lambda: len(service.recordings.waiting) + len(service.recordings.running) == 100)
+            await until(lambda: len(service.upload_queue.waiting) + len(service.upload_queue.running) == 100)
         assert {response.status_code for response in await asyncio.gather(*posts)} == {200}
     assert (len(service.uploads), service.uploads.disk, service.uploads.memory) == (0, 0, 0)
 
@@ -66,10 +66,10 @@ async def test_a_short_upload_passes_long_ones_and_those_that_stall(http, servic
     long = flac((1, 0, 1), (1, 1199, 1200))  # few bytes, as its length counts and not its size
     bodies = [long] * 3 + [stalling() for _ in range(20)]
     async with meanwhile(*(http.post("/v1/diarize", content=body) for body in bodies)) as others:
-        await until(lambda: len(service.uploads) == 23 and service.recordings.waiting)
+        await until(lambda: len(service.uploads) == 23 and service.upload_queue.waiting)
         meeting = await http.post("/v1/diarize", content=flac((1, 0, 12)))
         assert (await http.post("/v1/export?format=rttm", content=meeting.content)).text.startswith("SPEAKER")
-        assert (any(other.done() for other in others), len(service.recordings.waiting)) == (False, 1)
+        assert (any(other.done() for other in others), len(service.upload_queue.waiting)) == (False, 1)
     await until(lambda: not service.uploads)
     assert service.engine._pipeline.backend.rings == {}
 

@@ -138,7 +138,7 @@ async def test_a_dropped_file_shows_its_stages_and_is_heard_word_by_word(page, t
 async def test_an_upload_says_that_it_waits_and_can_be_cancelled(page, server, tmp_path):
     (recording := tmp_path / "talk.flac").write_bytes(flac((1, 0, 2)))
     await page.open(server)
-    async with server.service.recordings.turn(0.1), server.service.recordings.turn(0.1):
+    async with server.service.upload_queue.turn(0.1), server.service.upload_queue.turn(0.1):
         await page.drop(recording)
         await page.see("#upload-stage", "Waiting for the server")
         await page.click("#cancel")

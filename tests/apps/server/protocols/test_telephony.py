@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamseg import AudioFormat, Settings, SettingsError
-from streamseg.apps.server.admission import handshake as greeting
+from streamseg.apps.server.admission import handshake
 from streamseg.apps.server.protocols import twilio
 from streamseg.apps.server.protocols.audiosocket import AudioSocketCodec, Callers
 from streamseg.apps.server.protocols.codec import Audio, Start, Stop
@@ -114,13 +114,13 @@ async def test_a_broken_twilio_call_is_refused_and_leaves_nothing():
 
 
 async def test_callers_that_never_say_who_they_are_cannot_keep_others_out(server, monkeypatch):
-    monkeypatch.setattr(greeting, "MAX_UNKNOWN_CLIENTS", 2)
-    monkeypatch.setattr(greeting, "GREETING_WAIT_S", 3600)
+    monkeypatch.setattr(handshake, "MAX_UNKNOWN_CLIENTS", 2)
+    monkeypatch.setattr(handshake, "HANDSHAKE_WAIT_S", 3600)
     oldest, _, call = [await server.connect("/v1/twilio") for _ in range(3)]
     await call.send(start())
     await oldest.rest()
     await until(lambda: len(server.service.streams) == 1)
-    monkeypatch.setattr(greeting, "GREETING_WAIT_S", 0.1)
+    monkeypatch.setattr(handshake, "HANDSHAKE_WAIT_S", 0.1)
     assert await server.refusal("/v1/twilio") == (1008, "No start message came in time. Send it within 0.1 s.")
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from streamseg import SenderClock
-from streamseg.apps.server.streams import session as served
+from streamseg.apps.server.streams import session
 from tests.support.server import of_type, pcm, serving, silence, transcode, until
 
 
@@ -59,7 +59,7 @@ async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_noth
 @pytest.mark.parametrize("query", ["", "live=1", "encoding=container"])
 async def test_old_audio_from_a_stalled_link_does_not_shorten_the_gap(server, monkeypatch, query):
     stall_s = 0
-    monkeypatch.setattr(served, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + stall_s))
+    monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + stall_s))
     audio = transcode(silence(2), "-f", "wav") if "container" in query else silence(2)
     began = time.monotonic()
     first, key = await start(server, query=query)
@@ -194,7 +194,7 @@ async def test_a_producer_that_drops_after_its_end_can_fetch_the_rest(server, st
 
 
 async def test_events_that_are_no_longer_kept_are_told_and_replaced_by_the_state(server, monkeypatch):
-    monkeypatch.setattr(served, "KEPT_EVENTS", 4)
+    monkeypatch.setattr(session, "KEPT_EVENTS", 4)
     client, key = await start(server)
     await client.send(silence(5))
     await client.read("frames", lambda event: event["final"] and event["end"] > 3)
