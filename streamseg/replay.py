@@ -9,7 +9,7 @@ from streamseg.diarization.base import Decision, Found, Hop, SpeakerCounts
 from streamseg.diarization.gallery import Gallery
 from streamseg.diarization.observations import Observations
 from streamseg.diarization.pipeline import Pipeline
-from streamseg.engine.event_builder import Narrator
+from streamseg.engine.event_builder import EventBuilder
 from streamseg.engine.inbox import Inbox
 from streamseg.meeting.events import Event
 from streamseg.options import StreamOptions
@@ -54,8 +54,8 @@ def replay_offline(
 
 def events_of(pipeline: Pipeline, decisions: Sequence[Decision]) -> list[Event]:
     """What a stream would have published of a whole recording's decisions. It ends with its last whole frame."""
-    narrator = Narrator(pipeline.geometry)
-    events = [event for decision in decisions[:-1] for event in narrator.tell(decision)]
+    builder = EventBuilder(pipeline.geometry)
+    events = [event for decision in decisions[:-1] for event in builder.build(decision)]
     for last in decisions[-1:]:
-        events += narrator.tell(last, (last.start + last.final) * pipeline.geometry.frame_samples)
+        events += builder.build(last, (last.start + last.final) * pipeline.geometry.frame_samples)
     return events

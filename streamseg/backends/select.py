@@ -13,9 +13,9 @@ def open_backend(settings: Settings) -> Backend:
     """The backend that `settings.device` asks for. `auto` says what it chose and why; `cuda` never falls back."""
     if settings.device == "cpu":
         return _open(settings)
-    from streamseg.backends.cuda.head_start import head_start
+    from streamseg.backends.cuda.warm_up import warm_up_context
 
-    with head_start(card_index(settings)):
+    with warm_up_context(card_index(settings)):
         return _open(settings)
 
 

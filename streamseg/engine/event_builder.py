@@ -22,7 +22,7 @@ class _Turn:
     hops: int = 1
 
 
-class Narrator:
+class EventBuilder:
     """Turns are exactly the runs of final frames over 0.5, so a consumer can derive one from the other."""
 
     def __init__(self, geometry: Geometry) -> None:
@@ -33,7 +33,7 @@ class Narrator:
         self._turns: dict[str, _Turn] = {}  # those that are open
         self._floor = Floor()
 
-    def tell(self, decision: Decision, last_sample: int | None = None) -> list[Event]:
+    def build(self, decision: Decision, last_sample: int | None = None) -> list[Event]:
         """The events of a hop. At a cut, `last_sample` is where the audio stops, and every turn ends."""
         events: list[Event] = []
         for speaker, into in decision.merged:

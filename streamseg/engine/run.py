@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from streamseg.audio.items import Item, Loss, Notice
 from streamseg.audio.mixing import fit_channels
 from streamseg.diarization.base import Decision, Hop, Speakers, Voiceprint, speaker_number
-from streamseg.engine.event_builder import Narrator
+from streamseg.engine.event_builder import EventBuilder
 from streamseg.engine.inbox import Finish, Inbox, Restart, Step
 from streamseg.engine.pace import Pace
 from streamseg.engine.readers import Readers
@@ -78,7 +78,7 @@ class Run:
         """Called when a writer who waits should look again: there is room, the reader is behind, or the run is over."""
 
         self._setup, self._readers = setup, readers
-        self._narrator, self._pace = Narrator(setup.geometry), Pace()
+        self._event_builder, self._pace = EventBuilder(setup.geometry), Pace()
         self._unnamed: set[str] = set()
         self._seq, self._state_sent_at = -1, 0.0
         self._outage = self._outage_sent = False
@@ -88,7 +88,7 @@ class Run:
 
     @property
     def speakers(self) -> Collection[str]:
-        return self._narrator.speakers.keys() | self.state.names.keys()
+        return self._event_builder.speakers.keys() | self.state.names.keys()
 
     @property
     def ended(self) -> bool:
@@ -210,9 +210,9 @@ class Run:
     def complete(self, step: Step, decisions: Iterator[Decision]) -> None:
         """Publish the events of a step. A hop takes the next of `decisions`."""
         if isinstance(step, Hop):
-            self._publish_all(self._narrator.tell(next(decisions), step.last_sample))
+            self._publish_all(self._event_builder.build(next(decisions), step.last_sample))
         elif isinstance(step, Restart):
-            self.publish(self._narrator.restart(step.sample))
+            self.publish(self._event_builder.restart(step.sample))
         elif isinstance(step, Finish):
             self._finish(seconds(step.samples), step.reason)
         else:
@@ -245,7 +245,7 @@ class Run:
             raise SettingsError(f"{speaker} cannot be merged into itself.", "Name two different speakers.")
         people.merge(speaker, into)
         self.merged_by_user.add(into)
-        self._publish_all(self._narrator.merge(speaker, into))
+        self._publish_all(self._event_builder.merge(speaker, into))
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:
         return self._require(speaker).voiceprint(speaker)

@@ -113,7 +113,7 @@ class MeetingRecorder(Timeline):
 
     def _label_decided(self) -> None:
         if self._unlabelled and self._unlabelled[0].end <= self.decided:
-            for word, who in list(islice(self.settle(self._unlabelled, self._last_labelled()), WORDS_PER_CALL)):
+            for word, who in list(islice(self.label_final(self._unlabelled, self._last_labelled()), WORDS_PER_CALL)):
                 self._unlabelled.popleft()
                 self._labelled.append(replace(word, speaker=who.speaker))
 

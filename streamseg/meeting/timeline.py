@@ -125,7 +125,9 @@ class Timeline:
         take(rule.finish())
         return labelled
 
-    def settle(self, words: Iterable[_AnyWord], after: Iterable[Any] = ()) -> Iterator[tuple[_AnyWord, Attribution]]:
+    def label_final(
+        self, words: Iterable[_AnyWord], after: Iterable[Any] = ()
+    ) -> Iterator[tuple[_AnyWord, Attribution]]:
         """As `label`, but only the first words, whose speakers neither more audio nor further words can change."""
         rule, waiting = self._rule(after), deque[tuple[_AnyWord, Attribution]]()
         for word in words:

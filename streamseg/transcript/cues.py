@@ -179,7 +179,7 @@ class Captioner:
                 captions.extend(self._cues.add(self._placed[-1]))
                 placed += 1
 
-        place(timeline.settle(self._waiting, self._placed))
+        place(timeline.label_final(self._waiting, self._placed))
         if is_due and len(self._waiting) - placed <= CONTEXT_WORDS:  # No further words are expected to settle these.
             place(timeline.label(self._waiting[placed:], self._placed))
         self.behind = placed >= self._words_per_call and placed < len(self._waiting)

@@ -211,7 +211,7 @@ class Segmenter:
         cut_s = job.end - UNSURE_S
         count = sum(_middle(word) <= cut_s for word in words)
         if job.end - job.spans[0].start < MAX_OPEN_S:
-            count = min(count, sum(1 for _ in self._timeline.settle(words, self._final)))
+            count = min(count, sum(1 for _ in self._timeline.label_final(words, self._final)))
         least_s = job.spans[0].start + _LEAST_FINAL_S
         phrases = [n for n, word in enumerate(words[:count], 1) if word.end >= least_s and ends_phrase(word.word)]
         count = max(phrases, default=count)
@@ -240,7 +240,7 @@ class Segmenter:
     def _make_final(self, words: list[RecognisedWord], *, settled: bool) -> list[RecognisedWord]:
         """With `settled`, the last words wait for the next job if its words could still change their speaker."""
         words = self._unsettled + words
-        count = sum(1 for _ in self._timeline.settle(words, self._final)) if settled else len(words)
+        count = sum(1 for _ in self._timeline.label_final(words, self._final)) if settled else len(words)
         final, self._unsettled, self._has_draft = self._label(words)[:count], words[count:], False
         self._final += final
         return final

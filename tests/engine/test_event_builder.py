@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streamseg import FloorChanged, Frames, SpeakerMerged, TurnEnded, TurnStarted
 from streamseg.diarization.base import Decision
-from streamseg.engine.event_builder import Narrator
+from streamseg.engine.event_builder import EventBuilder
 from streamseg.timebase import FRAME_S, PYANNOTE
 from tests.support.contract import of
 
@@ -18,12 +18,12 @@ def decision(start, final, speakers, activity, log_odds=0, **others):
 
 
 def narrate(activity, hop=15, last_sample=None):
-    narrator, events, frames = Narrator(PYANNOTE), [], activity.shape[1]
+    builder, events, frames = EventBuilder(PYANNOTE), [], activity.shape[1]
     speakers = [f"S{n + 1}" for n in range(len(activity))]
     for start in range(0, frames, hop):
         last = start + hop >= frames
         decided = decision(start, min(hop, frames - start), speakers, activity[:, start : start + hop + 20])
-        events += narrator.tell(decided, (last_sample or frames * 270) if last else None)
+        events += builder.build(decided, (last_sample or frames * 270) if last else None)
     return events
 
 
@@ -50,7 +50,7 @@ def test_turns_are_exactly_the_final_frames_over_a_half(seed, hop):
 
 def test_the_silent_are_left_out():
     activity = np.array([[0.123, 0.988, 0.7], [0.0, 0.0, 0.0]])
-    final, provisional = of(Frames, Narrator(PYANNOTE).tell(decision(0, 2, ["S1", "S2"], activity)))
+    final, provisional = of(Frames, EventBuilder(PYANNOTE).build(decision(0, 2, ["S1", "S2"], activity)))
     assert final == Frames(start=0.0, end=0.03375, step=0.016875, final=True, speakers={"S1": [0.123, 0.988]})
     assert provisional == Frames(start=0.03375, end=0.050625, step=0.016875, final=False, speakers={"S1": [0.7]})
 
@@ -82,23 +82,23 @@ def test_the_floor(turns, holders, hop):
 
 
 def test_a_merge_ends_the_open_turn_and_moves_the_floor_without_an_event():
-    narrator, ones = Narrator(PYANNOTE), np.ones((1, 60), np.float32)
-    narrator.tell(decision(0, 60, ["S2"], ones))
-    events = narrator.tell(decision(60, 60, ["S1"], ones, merged=[("S2", "S1")]))
+    builder, ones = EventBuilder(PYANNOTE), np.ones((1, 60), np.float32)
+    builder.build(decision(0, 60, ["S2"], ones))
+    events = builder.build(decision(60, 60, ["S1"], ones, merged=[("S2", "S1")]))
     assert [type(event) for event in events] == [TurnEnded, SpeakerMerged, Frames, TurnStarted]
-    assert list(narrator.speakers) == ["S1"]
+    assert list(builder.speakers) == ["S1"]
 
 
 def test_a_turns_confidence_is_that_of_the_mean_log_odds_of_its_own_hops():
-    narrator, hops = Narrator(PYANNOTE), [([0, 1], 1.0), ([1, 0], 3.0), ([1, 0], -1.0)]
+    builder, hops = EventBuilder(PYANNOTE), [([0, 1], 1.0), ([1, 0], 3.0), ([1, 0], -1.0)]
     decisions = [decision(2 * n, 2, ["S1"], np.array([row], float), odds) for n, (row, odds) in enumerate(hops)]
-    turns = of(TurnEnded, [event for decision in decisions for event in narrator.tell(decision)])
+    turns = of(TurnEnded, [event for decision in decisions for event in builder.build(decision)])
     assert [turn.confidence for turn in turns] == [0.881, 0.269]
 
 
 def test_a_day_of_strangers_takes_no_more_memory_than_an_hour():
-    narrator, sizes, talk = Narrator(PYANNOTE), [], np.repeat([[1.0, 1.0, 0.0]], 30, axis=1)
+    builder, sizes, talk = EventBuilder(PYANNOTE), [], np.repeat([[1.0, 1.0, 0.0]], 30, axis=1)
     for number in range(1, 3000):
-        narrator.tell(decision(90 * number, 90, [f"S{10_000 + number}"], talk))
-        sizes += [len(pickle.dumps(narrator))] if number in (600, 2999) else []
+        builder.build(decision(90 * number, 90, [f"S{10_000 + number}"], talk))
+        sizes += [len(pickle.dumps(builder))] if number in (600, 2999) else []
     assert sizes[1] < 1.01 * sizes[0]

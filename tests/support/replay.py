@@ -5,7 +5,7 @@ import numpy as np
 from streamseg import TurnEnded
 from streamseg.apps.evaluation.live_labels import LiveLabels
 from streamseg.apps.evaluation.scoring import Turn
-from streamseg.engine.event_builder import Narrator
+from streamseg.engine.event_builder import EventBuilder
 from streamseg.models.diarizer import OLDEST_AGE_CLIPS
 from streamseg.options import StreamOptions
 from streamseg.replay import observe
@@ -22,7 +22,7 @@ def observed(pipeline, audio, options=OPTIONS):
 class Player:
     def __init__(self, pipeline, options=OPTIONS, gallery=None, **counts):
         self.diarizer, self.events = pipeline.live.add(options._replace(**counts), 1), []
-        self.roster, self._narrator = self.diarizer.roster, Narrator(pipeline.geometry)
+        self.roster, self._event_builder = self.diarizer.roster, EventBuilder(pipeline.geometry)
         self._pipeline, self._gallery, self._frames, self._clips = pipeline, gallery, 0, 0
 
     @property
@@ -36,7 +36,7 @@ class Player:
         (decisions,) = self._pipeline.live.decide([share], moved)
         self._frames = decisions[-1].start + decisions[-1].final + (gap_frames or 0)
         self._clips += len(moved.clips)
-        self.events = [event for decision in decisions for event in self._narrator.tell(decision)]
+        self.events = [event for decision in decisions for event in self._event_builder.build(decision)]
         return self.events
 
     def _moved(self, observations):

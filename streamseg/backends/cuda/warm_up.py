@@ -10,7 +10,7 @@ from streamseg.backends.cuda.probe import DRIVER
 
 
 @contextmanager
-def head_start(index: int) -> Iterator[None]:
+def warm_up_context(index: int) -> Iterator[None]:
     """Unless the block comes to use the context, it is freed again. Failures are left for `probe` to explain."""
     with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         if find_spec("cupy"):

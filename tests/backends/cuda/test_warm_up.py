@@ -5,17 +5,17 @@ import sys
 
 import pytest
 
-from streamseg.backends.cuda import head_start
+from streamseg.backends.cuda import warm_up
 
 UNUSED = """
 import time
 from cuda.bindings import driver
-from streamseg.backends.cuda.head_start import head_start
+from streamseg.backends.cuda.warm_up import warm_up_context
 
 def active():
     return driver.cuDevicePrimaryCtxGetState(0)[2] == 1
 
-with head_start(0):
+with warm_up_context(0):
     while not active():
         time.sleep(0.01)
 print(active())
@@ -23,9 +23,9 @@ print(active())
 
 
 def test_a_missing_driver_is_left_for_the_probe_to_explain(monkeypatch):
-    monkeypatch.setattr(head_start, "DRIVER", "no-such-library")
-    monkeypatch.setattr(head_start, "find_spec", lambda name: name)
-    with pytest.raises(LookupError, match="the probe's"), head_start.head_start(0):
+    monkeypatch.setattr(warm_up, "DRIVER", "no-such-library")
+    monkeypatch.setattr(warm_up, "find_spec", lambda name: name)
+    with pytest.raises(LookupError, match="the probe's"), warm_up.warm_up_context(0):
         raise LookupError("the probe's")
 
 
