@@ -1,4 +1,4 @@
-"""The whole speed table: each piece of work against PyTorch in the same run, then files and start-up.
+"""The whole speed table: each task against PyTorch in the same run, then files and start-up.
 
     python -m benchmarks [--models DIR]
 

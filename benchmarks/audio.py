@@ -1,4 +1,4 @@
-"""What the benchmarks listen to: the bundled speech for speed, and the public corpus for error rates."""
+"""The benchmarks' audio: the bundled speech for speed, and the public corpus for error rates."""
 
 import os
 from pathlib import Path

@@ -85,7 +85,7 @@ def rows(models: Path | None) -> list[Row]:
             ours_ms = float(np.median(times))
             if name == "builtin":
                 note += f"; {ours_ms / campplus_ms[count]:.2f} of CAM++'s time"
-            campplus_ms.setdefault(count, ours_ms)  # it comes first
+            campplus_ms.setdefault(count, ours_ms)  # CAM++ is timed first.
             work = f"{title}, one clip" if count == 1 else f"{title}, {count} clips"
             table.append(Row(work, ours_ms, peer_ms, note))
     return table

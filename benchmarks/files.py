@@ -40,7 +40,7 @@ def to_rttm(path, flags):
 
 
 def high_water_kib(pid):
-    """Not `ru_maxrss`, which a child inherits from this large parent."""
+    """Return the peak memory. `ru_maxrss` would not do, as a child inherits it from this large parent."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next((int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
 

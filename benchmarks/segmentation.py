@@ -27,7 +27,7 @@ LIVE_HOP, FILE_HOP = 1620, 4050
 BATCH = 512
 HOPS = 1000
 
-# Per window: the model's multiply-adds, and the bytes that a kernel must read and write.
+# These are, for each window, the model's multiply-adds and the bytes that a kernel must read and write.
 WORK = {
     "measure_windows": (0, 640_000),
     "unfold": (0, 640_000 + 352_000),
@@ -90,12 +90,12 @@ def cut(audio: Floats, starts: np.ndarray) -> Any:
 
 def live(backend: CudaBackend, audio: Floats, streams: int, hop: int = FILE_HOP) -> Callable[[], object]:
     """Each call is the next hop of every stream, with its upload."""
-    heard = {backend.open_ring(1 << 18): audio[20_000 * stream :] for stream in range(streams)}
-    backend.score([Write(ring, 0, samples[:WINDOW_SAMPLES]) for ring, samples in heard.items()], [])
+    streamed = {backend.open_ring(1 << 18): audio[20_000 * stream :] for stream in range(streams)}
+    backend.score([Write(ring, 0, samples[:WINDOW_SAMPLES]) for ring, samples in streamed.items()], [])
     calls = [
         (
-            [Write(ring, end - hop, samples[end - hop : end]) for ring, samples in heard.items()],
-            [Window(ring, end - WINDOW_SAMPLES, end) for ring in heard],
+            [Write(ring, end - hop, samples[end - hop : end]) for ring, samples in streamed.items()],
+            [Window(ring, end - WINDOW_SAMPLES, end) for ring in streamed],
         )
         for end in range(WINDOW_SAMPLES + hop, WINDOW_SAMPLES + hop * (20 + 2 * HOPS // streams), hop)
     ]

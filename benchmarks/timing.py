@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Row(NamedTuple):
-    """One piece of work, timed for streamseg and for its peer in the same run."""
+    """One task, timed for streamseg and for its peer in the same run."""
 
     work: str
     ours_ms: float

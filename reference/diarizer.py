@@ -17,7 +17,7 @@ class Token(NamedTuple):
     vector: np.ndarray
     """The clip's embedding in the projection, at unit length."""
     mean: np.ndarray
-    """The mean of the embeddings that the encoder's first head attended to. Before the encoder it is `vector`."""
+    """This is the mean of the embeddings that the encoder's first head attended to. Until then it is `vector`."""
 
 
 class Reference:
@@ -25,7 +25,7 @@ class Reference:
         self._tensors = {name: np.asarray(value, np.float64) for name, value in tensors.items()}
 
     def encode(self, clips, embeddings):
-        """A token for each of a channel's clips, which come in order."""
+        """Return a token for each of a channel's clips, which come in order."""
         plain, encoded = list(map(self._token, clips, embeddings)), []
         for index, token in enumerate(plain):
             keys = plain[max(index + 1 - CONTEXT_CLIPS, 0) : index + 1]
@@ -34,7 +34,7 @@ class Reference:
         return encoded
 
     def compare(self, query, keys):
-        """The probability that each key is the query's person, the query's weight, and how likely it is no voice."""
+        """Return how likely each key is the query's person, the query's weight, and how likely it is no voice."""
         state, means = self._attend("decoder", DECODER_LAYERS, query, keys)
         same = [self._dense("same", self._pair("final", query, state, means, key))[0] for key in keys]
         weight, non_speech = self._dense("output", _normalised(state))

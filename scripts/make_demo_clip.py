@@ -49,8 +49,8 @@ def speak(voice: PiperVoice, text: str) -> np.ndarray:
     parts = []
     for sentence in voice.synthesize(text):
         samples = soxr.resample(sentence.audio_float_array, sentence.sample_rate, RATE)
-        heard = np.flatnonzero(np.abs(samples) > 0.01)
-        parts += [samples[heard[0] : heard[-1]], np.zeros(RATE // 5, np.float32)]
+        loud = np.flatnonzero(np.abs(samples) > 0.01)
+        parts += [samples[loud[0] : loud[-1]], np.zeros(RATE // 5, np.float32)]
     samples = np.concatenate(parts[:-1])
     return samples * (0.07 / samples.std())
 
@@ -68,7 +68,7 @@ def write_opus(samples: np.ndarray) -> None:
 
 def main() -> None:
     voices = {name: load(path) for name, path in VOICES.items()}
-    mix = np.random.default_rng(0).normal(0, 0.001, 90 * RATE).astype(np.float32)  # a quiet room
+    mix = np.random.default_rng(0).normal(0, 0.001, 90 * RATE).astype(np.float32)  # This is a quiet room.
     rows, latest = ["start\tend\tvoice\ttext"], 0
     for name, pause_s, text in LINES:
         samples = speak(voices[name], text)

@@ -38,7 +38,7 @@ SPEAKERS = {
     "john-low": ("john", 0.75),
 }
 
-# Speaker, start, end, text. A line is spoken at the pace that fills its time.
+# Each line has a speaker, a start, an end and a text. It is spoken at the pace that fills its time.
 DIALOGUE = [
     ("john", 6.69, 7.12, "Hello?"),
     ("john", 7.55, 8.25, "Good morning."),
@@ -86,7 +86,7 @@ MONOLOGUE = [
     "I still wake up at midnight and count the seconds between the flashes.",
     "Some habits are much harder to switch off than a light.",
 ]
-# Each speaker alone, in the order of SPEAKERS: two long lines and a short one.
+# Each speaker says two long lines and a short one alone. They are in the order of SPEAKERS.
 SOLOS = [
     "The ferry leaves the harbour at seven and reaches the island just before the shops are open.",
     "Most of the passengers bring a bicycle because there are hardly any buses on the other side.",
@@ -134,8 +134,8 @@ def speak(speaker: str, text: str, stretch: float) -> np.ndarray:
         samples, rate = soundfile.read(io.BytesIO(subprocess.check_output(command)), dtype="float32")
     samples = soxr.resample(samples, rate * speed, RATE)
     samples *= 0.06 / samples.std()
-    heard = np.flatnonzero(np.abs(samples) > 0.01)
-    runs = np.split(heard, np.flatnonzero(np.diff(heard) > RATE // 5) + 1)
+    loud = np.flatnonzero(np.abs(samples) > 0.01)
+    runs = np.split(loud, np.flatnonzero(np.diff(loud) > RATE // 5) + 1)
     return np.concatenate([samples[run[0] : run[-1]] for run in runs])
 
 
@@ -150,7 +150,7 @@ def speak_for(speaker: str, text: str, seconds: float) -> np.ndarray:
 
 def write(file: str, seconds: float, lines: list[tuple[str, float, float, str]]) -> None:
     path = FOLDER / file
-    mix = np.random.default_rng(0).normal(0, 0.0005, round(seconds * RATE))  # a quiet room
+    mix = np.random.default_rng(0).normal(0, 0.0005, round(seconds * RATE))  # This is a quiet room.
     turns, rows = [], ["start\tend\tvoice\ttext\n"]
     for speaker, start, end, text in lines:
         first = round(start * RATE)
@@ -162,14 +162,14 @@ def write(file: str, seconds: float, lines: list[tuple[str, float, float, str]])
     if path.suffix == ".flac":
         soundfile.write(path, mix, RATE, "PCM_16", compression_level=1)
     else:
-        soundfile.write(path, mix, RATE, "OPUS", format="OGG", compression_level=0.9)  # about 32 kbit/s
+        soundfile.write(path, mix, RATE, "OPUS", format="OGG", compression_level=0.9)  # This is 32 kbit/s.
     path.with_suffix(".rttm").write_text("".join(turns), encoding="utf-8")
     path.with_suffix(".tsv").write_text("".join(rows), encoding="utf-8")
 
 
 def main() -> None:
     recordings = {
-        "dialogue.flac": (30, DIALOGUE),  # lossless, because the goldens are computed from it
+        "dialogue.flac": (30, DIALOGUE),  # It is lossless, because the goldens are computed from it.
         "meeting.opus": (60, MEETING),
         "monologue.opus": (50, [("john", 5 * n, 5 * n + 4.85, text) for n, text in enumerate(MONOLOGUE)]),
     }

@@ -85,7 +85,7 @@ from streamseg.voices.identity import Candidate, Identity
 from streamseg.voices.people import People
 from streamseg.voices.store import Voices
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CAPTION_FORMATS",
     "FORMATS",

@@ -36,7 +36,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
         return DiarizerWeights({**weights.tensors, "same.bias": bias}, thresholds)
 
     def variations(self) -> Iterator["Calibration"]:
-        """This calibration, and then every other that `tune` tries."""
+        """Give this calibration, and then every other that `tune` tries."""
         yield self
         for bias, shift in itertools.product(BIASES, NEWCOMER_SHIFTS):
             if (other := msgspec.structs.replace(self, same_speaker=bias, new_speaker=shift)) != self:
@@ -47,7 +47,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def load_calibration(settings: Settings) -> Calibration:
-    """That of the `calibration` file of `settings`. Without one, it changes nothing."""
+    """Read the `calibration` file of `settings`. Without one, return a calibration that changes nothing."""
     neutral, path = (
         Calibration(format="streamseg-calibration", version=2, embedder=settings.embedder),
         settings.calibration,

@@ -48,7 +48,7 @@ def load_settings(config: str | os.PathLike[str] | None = None, /, **overrides: 
 
 
 def override(settings: Settings, overrides: Mapping[str, object]) -> Settings:
-    """`settings` with some of them replaced, checked as if they had been loaded."""
+    """Return `settings` with some of them replaced, checked as if they had been loaded."""
     return Settings(**msgspec.structs.asdict(settings) | _convert_all(overrides, "as given"))
 
 
@@ -85,7 +85,7 @@ def _convert(key: str, value: object, origin: str) -> Any:
         remedy = f"Did you mean {near[0]}?" if near else "docs/reference/settings.md lists them all."
         raise SettingsError(f"There is no setting {key!r} ({origin}).", remedy)
     kind = _FIELDS[key]
-    if isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print a long one
+    if isinstance(value, int) and value.bit_length() > 64:  # Python refuses to print a very long integer.
         raise SettingsError(f"The value of {key} {origin} has too many digits.", "Correct it.")
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
@@ -109,7 +109,7 @@ def _convert(key: str, value: object, origin: str) -> Any:
 
 
 def _number(text: str) -> float | str:
-    """People write `.5`, which JSON's grammar refuses."""
+    """Parse a number. People write `.5`, which JSON's grammar refuses."""
     try:
         return float(text)
     except ValueError:

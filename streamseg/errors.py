@@ -2,7 +2,7 @@
 
 
 class StreamsegError(Exception):
-    """Base of every error that streamseg raises on purpose.
+    """This is the base of every error that streamseg raises on purpose.
 
     `reason` says what happened and `remedy` what to do, each in whole sentences. The message is the two together, so
     a caller whose users have other means, such as a query instead of flags, can give its own remedy.

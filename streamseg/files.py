@@ -1,4 +1,4 @@
-"""Writing a user's file: whole, so that a kill or a full disk leaves the old one, and never over something else."""
+"""Writes a user's file whole, so that a kill or a full disk leaves the old one, and never over something else."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ def write_file(path: str | os.PathLike[str], data: bytes, *, overwrite: bool = T
     check_overwrite(path, overwrite=overwrite)
     place = Path(os.path.expanduser(path))
     try:
-        if place.exists() and not place.is_file():  # a pipe or a device cannot be replaced
+        if place.exists() and not place.is_file():  # A pipe or a device cannot be replaced.
             place.write_bytes(data)
         else:
             place = Path(os.path.realpath(place))

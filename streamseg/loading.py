@@ -24,7 +24,7 @@ def open_pipeline(settings: Settings) -> "Pipeline":
 
 
 def assemble(backend: Backend, network: Network, weights: DiarizerWeights, embedder: str) -> "Pipeline":
-    """A pipeline whose loops are all compiled, so that no stream has to wait for that."""
+    """Return a pipeline whose loops are all compiled, so that no stream has to wait for that."""
     from streamseg.audio.polyphase import Decimator
     from streamseg.diarization.pipeline import Pipeline
     from streamseg.diarization.warm_up import warm_up

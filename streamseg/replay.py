@@ -36,7 +36,7 @@ def observe(pipeline: Pipeline, audio: Floats, options: StreamOptions | None = N
 def replay_live(
     pipeline: Pipeline, recordings: Sequence[Observations], options: StreamOptions, gallery: Gallery | None = None
 ) -> list[list[Decision]]:
-    """The decisions of a live stream for each recording. All are played at once."""
+    """Return the decisions of a live stream for each recording. All are played at once."""
     live = pipeline.live
     shares = [(live.add(options, each.channels), len(each.rows) // each.channels, gallery) for each in recordings]
     try:
@@ -53,7 +53,7 @@ def replay_offline(
 
 
 def events_of(pipeline: Pipeline, decisions: Sequence[Decision]) -> list[Event]:
-    """What a stream would have published of a whole recording's decisions. It ends with its last whole frame."""
+    """Return the events that a stream would publish for a recording's decisions, up to its last whole frame."""
     builder = EventBuilder(pipeline.geometry)
     events = [event for decision in decisions[:-1] for event in builder.build(decision)]
     for last in decisions[-1:]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 def retry_delays(first_s: float, longest_s: float) -> Iterator[float]:
-    """Waits in seconds, without end: they double from `first_s` up to `longest_s`.
+    """Yield waits in seconds, without end. They double from `first_s` up to `longest_s`.
 
     Each is cut by up to a half at random, so that clients that lost the same server do not all return at once.
     """

@@ -22,7 +22,7 @@ _SECRETS = {"token", "mqtt", "mqtt_password", "sources", "asr_url", "asr_key"}
 
 
 class _Default(IntEnum):
-    """Reads as its number, and can still be told from the same number given by the user."""
+    """A default that reads as its number, and can still be told from the same number given by the user."""
 
     MAX_SPEAKERS = MAX_SPEAKERS
 
@@ -31,7 +31,7 @@ class _Default(IntEnum):
 
 
 class _DefaultText(StrEnum):
-    """The same, for text."""
+    """A default that reads as its text, and can still be told from the same text given by the user."""
 
     ASR_MODEL = "base"
 
@@ -40,12 +40,12 @@ class _DefaultText(StrEnum):
 
 
 def _require_range(key: str, value: float | None, least: float, most: float) -> None:
-    if value is not None and not least <= value <= most:  # NaN fails too
+    if value is not None and not least <= value <= most:  # NaN fails too.
         raise SettingsError(f"{key} is {value}.", f"Give a value from {least:g} to {most:g}.")
 
 
 def frames_of(hop_s: float, latency_s: float, geometry: Geometry = PYANNOTE) -> tuple[int, int]:
-    """The hop and the latency in whole frames. The hop is rounded; the latency is never exceeded."""
+    """Return the hop and the latency in whole frames. The hop is rounded; the latency is never exceeded."""
     hop_frames = max(1, round(hop_s / geometry.frame_s))
     latency_frames = math.floor(latency_s / geometry.frame_s + 1e-6)
     if latency_frames < hop_frames + geometry.blind_frames:
@@ -69,7 +69,7 @@ def card_index(settings: "Settings") -> int:
 
 
 def remote_model(settings: "Settings") -> str:
-    """The model that `asr_url` is asked for. Our own default would mean nothing there."""
+    """Return the model that `asr_url` is asked for. Our own default would mean nothing there."""
     return "whisper-1" if isinstance(settings.asr_model, _DefaultText) else settings.asr_model
 
 
@@ -202,7 +202,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
                 )
 
     def with_node(self, suffix: object) -> "Settings":
-        """These settings, with `node` as the host's name plus `suffix` unless it is set."""
+        """Return these settings, with `node` as the host's name plus `suffix` unless it is set."""
         host = fit_stream_name(socket.gethostname().partition(".")[0])
         return msgspec.structs.replace(self, node=self.node or f"{host}-{suffix}")
 

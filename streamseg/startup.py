@@ -14,7 +14,7 @@ _is_command = (
     os.path.basename(sys.argv[0] if sys.argv else "") == "streamseg" or "streamseg.apps.cli" in sys.orig_argv[:3]
 )
 if _is_command:
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # the power of two of the cycles that they wait
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # They wait for 2 to this power of cycles.
     # Numba and the other imports leave many lasting objects. Searching them for cycles slows the start and the exit.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)

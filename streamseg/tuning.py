@@ -42,7 +42,7 @@ class Tuner:
         self._recordings.append(observe(self._pipeline, audio, self._options))
 
     def trials(self) -> Iterator[tuple[str, list[list[tuple[str, float, float]]]]]:
-        """The text of a calibration file, and the (speaker, start, end) that it gives for each recording.
+        """Yield the text of a calibration file, and the (speaker, start, end) that it gives for each recording.
 
         The first trial has the calibration that is in use.
         """

@@ -17,7 +17,7 @@ from tests.support import ROOT
 pytest_plugins = ["tests.support.skips"]
 
 CORPUS = os.environ.get("STREAMSEG_CORPUS")
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # whichever test imports ONNX Runtime first
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Any test may be the first to import ONNX Runtime.
 # The diarizer's machine code stays where `make test` has put it, also for a test that has a home folder of its own.
 os.environ.setdefault("NUMBA_CACHE_DIR", str(platformdirs.user_cache_path("streamseg") / "numba"))
 # A shell's background job ignores Ctrl-C and nohup ignores SIGHUP. The commands that tests stop would inherit that.

@@ -25,7 +25,7 @@ class Job(NamedTuple):
 
 
 async def find_recordings(inputs: list[str]) -> tuple[list[str | Path], bool]:
-    """Each recording once, and whether every folder had some and could be searched."""
+    """Return each recording once, and whether every folder had some and could be searched."""
     found: dict[object, str | Path] = {}
     complete = True
     for given in inputs:
@@ -39,7 +39,7 @@ async def find_recordings(inputs: list[str]) -> tuple[list[str | Path], bool]:
 
 
 async def _recordings_in(folder: Path) -> tuple[list[Path], bool]:
-    """Names all that it passes over. Also returns whether every subfolder could be opened."""
+    """Return the recordings, and whether every subfolder could be opened. The log names what is passed over."""
     (files, others), recordings, passed_over = list_folder(folder), [], defaultdict(list)
     for path in files:
         if await is_recording(path):
@@ -58,14 +58,14 @@ async def _recordings_in(folder: Path) -> tuple[list[Path], bool]:
 def plan(
     args: argparse.Namespace, sources: list[str | Path], settings: streamseg.Settings, *, in_place: bool = False
 ) -> tuple[str, list[Job]]:
-    """The format and the jobs. It refuses them all if any would replace a file that it may not.
+    """Return the format and the jobs. All are refused if any would replace a file that it may not.
 
     With `in_place`, a result in JSON may replace its own source.
     """
     output = output_of(args)
-    several = len(args.inputs) > 1 or os.path.isdir(args.inputs[0])
+    is_batch = len(args.inputs) > 1 or os.path.isdir(args.inputs[0])
     is_folder = output is not None and (os.path.isdir(output) or output.endswith(os.sep))
-    if output and several and not is_folder:
+    if output and is_batch and not is_folder:
         if os.path.exists(output) or output.lower().endswith(tuple(each.suffix for each in streamseg.FORMATS.values())):
             raise streamseg.SettingsError(
                 "Each input gets a file of its own.", f"Give --output a folder, not {output}."

@@ -69,10 +69,10 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
                 if job.target:
                     check_writable("--output", job.target)
                 source = streamseg.Source(job.source, **audio)
-                if engine is None:  # only now, so that a mistyped name is told at once
+                if engine is None:  # The models load only now, so that a mistyped name is reported at once.
                     loading = True
                     engine, loading = await stack.enter_async_context(streamseg.Engine(settings)), False
-                meeting = await _hear(engine, source, args, words, transcriber, f"{number}/{len(jobs)} {name}")
+                meeting = await _diarize(engine, source, args, words, transcriber, f"{number}/{len(jobs)} {name}")
                 if format == "text" and job.target is None and len(jobs) > 1:
                     print("\n" * (number > 1) + streamseg.printable(f"==> {name} <=="), flush=True)
                 write_result(meeting, format, job.title, job.target, overwrite=args.overwrite)
@@ -95,7 +95,7 @@ def _check_counts(args: argparse.Namespace) -> None:
         )
 
 
-async def _hear(
+async def _diarize(
     engine: streamseg.Engine,
     source: streamseg.Source,
     args: argparse.Namespace,

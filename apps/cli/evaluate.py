@@ -76,7 +76,7 @@ class _Evaluation:
 
     def __init__(self, engine: streamseg.Engine, report: Report, *, offline: bool) -> None:
         self._engine, self._report = engine, report
-        self._hear = self._diarize if offline else self._play
+        self._label = self._diarize if offline else self._play
         self._stopped = False
 
     def stop(self) -> None:
@@ -85,21 +85,21 @@ class _Evaluation:
     async def run(self, references: dict[Pair, tuple[list[Turn], Scope]]) -> None:
         for number, (pair, (reference, scope)) in enumerate(references.items(), 1):
             try:
-                heard = None if self._stopped else await self._hear(pair, f"{number}/{len(references)} {pair.name}")
+                labels = None if self._stopped else await self._label(pair, f"{number}/{len(references)} {pair.name}")
             except streamseg.SourceError as error:
                 log.error("Leaving out %s: %s", pair.name, error)
                 self._report.skipped[pair.name] = str(error)
                 continue
-            if heard is None or self._stopped:
+            if labels is None or self._stopped:
                 self._report.skipped[pair.name] = "the evaluation was interrupted"
                 continue
             labelled_s = max((turn.end for turn in reference), default=0)
             if scope.regions:
                 labelled_s = min(labelled_s, max(end for _, end in scope.regions))
-            if labelled_s > heard.decided_s + OVERRUN_S:
+            if labelled_s > labels.decided_s + OVERRUN_S:
                 message = "%s ends at %.1f s, but its labels go on to %.1f s. That speech counts as missed."
-                log.warning(message, pair.name, heard.decided_s, labelled_s)
-            self._report.scores[pair.name] = score(reference, heard.turns, heard.ids, scope)
+                log.warning(message, pair.name, labels.decided_s, labelled_s)
+            self._report.scores[pair.name] = score(reference, labels.turns, labels.ids, scope)
 
     async def _diarize(self, pair: Pair, label: str) -> LiveLabels:
         engine, source = self._engine, streamseg.Source(pair.recording)
@@ -123,12 +123,12 @@ class _Evaluation:
         return LiveLabels(turns, set(), meeting.duration - offset)
 
     async def _play(self, pair: Pair, label: str) -> LiveLabels:
-        heard, source, warnings = LiveLabels(), streamseg.Source(pair.recording), []
+        labels, source, warnings = LiveLabels(), streamseg.Source(pair.recording), []
         with progress(label) as show:
             async with self._engine.play(source) as stream:
                 async for event in stream:
-                    heard.add(event)
-                    show(heard.decided_s, source.duration)
+                    labels.add(event)
+                    show(labels.decided_s, source.duration)
                     if self._stopped:
                         stream.end("interrupted")
                     if message := trouble(event):
@@ -138,4 +138,4 @@ class _Evaluation:
                         self._report.settings = {**used, "embedder": self._engine.embedder}
         for message in warnings:  # Printed earlier, they would tear the bar.
             log.warning("%s: %s", pair.name, message)
-        return heard
+        return labels

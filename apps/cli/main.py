@@ -53,7 +53,7 @@ class _Parser(argparse.ArgumentParser):
         return f"example: {self.example}\n\n{super().format_help()}"
 
     def error(self, message: str) -> NoReturn:
-        """It quotes arguments that it does not know, and a misspelt `--mqtt` is followed by a password."""
+        """argparse quotes arguments that it does not know, and a misspelt `--mqtt` is followed by a password."""
         super().error(streamseg.printable(streamseg.redact(message)))
 
 
@@ -108,7 +108,7 @@ def _mend_standard_streams() -> None:
 
 
 def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
-    """Only the command that `arguments` name gets its flags."""
+    """Return the parser, in which only the command that `arguments` name has its flags."""
     parser = _Parser(prog="streamseg", description="Who is speaking right now.")
     parser.add_argument("--version", action="version", version=f"streamseg {streamseg.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

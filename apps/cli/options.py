@@ -1,4 +1,4 @@
-"""Flags and habits that subcommands share."""
+"""Flags and signal handling that subcommands share."""
 
 import argparse
 import asyncio
@@ -44,13 +44,13 @@ def add_mqtt(parser: argparse.ArgumentParser) -> None:
 
 def check_mqtt(settings: streamseg.Settings) -> None:
     if settings.home_assistant and not settings.mqtt:
-        log.warning("Home Assistant will hear nothing, as no broker is set. Give --mqtt URL.")
+        log.warning("Home Assistant will receive nothing, as no broker is set. Give --mqtt URL.")
 
 
 def add_source(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
     help = (
         "mic, mic:NAME, system (what the computer plays), a media file, a URL (rtsp, rtp, http, https, tcp, udp), "
-        "or - for stdin. Several are heard apart, in one stream"
+        "or - for stdin. Several become the channels of one stream"
     )
     parser.add_argument("source", metavar="SOURCE", nargs="*" if optional else "+", help=help)
     group = add_audio_format(parser)
@@ -68,7 +68,7 @@ def add_audio_format(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
     group.add_argument("--rate", type=int, metavar="HZ", help="its sample rate (default: 16000)")
     group.add_argument("--channels", type=int, metavar="N", help="its number of channels (default: 1)")
     group.add_argument("--channel", type=int, metavar="N", help="use this channel, from 1, instead of mixing all")
-    group.add_argument("--split-channels", action="store_true", help="hear each channel and track apart")
+    group.add_argument("--split-channels", action="store_true", help="diarize each channel and track separately")
     group.add_argument("--track", type=int, metavar="N", help="use this sound track of a file, from 1")
     return group
 

@@ -67,7 +67,7 @@ class _Stdout(io.RawIOBase):
 
 
 async def _write_all(stream: streamseg.Stream, format: str, file_id: str) -> bool:
-    """Write the events to stdout; a signal ends the stream. False means that stdout was stuck after one."""
+    """Write the events to stdout; a signal ends the stream. Return False if stdout was stuck after a signal."""
     stdout, signalled_at = _Stdout(), None
 
     def stop() -> None:

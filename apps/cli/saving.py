@@ -60,7 +60,7 @@ class MeetingFile:
 
 
 def _numbered(path: Path) -> Path:
-    """The first free one of `meeting-1.json`, `meeting-2.json` and so on."""
+    """Return the first free one of `meeting-1.json`, `meeting-2.json` and so on."""
     paths = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
     return next(each for each in paths if not os.path.lexists(each))
 
@@ -97,7 +97,7 @@ class Saver:
             self.recorder.started = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
             def see(event: streamseg.Event) -> None:
-                self.recorder.offset = source.offset  # a pipe tells it only with its first audio
+                self.recorder.offset = source.offset  # A pipe has an offset only once its first audio has come.
                 self.recorder.add(event)
                 if before:
                     before(event)
@@ -122,7 +122,7 @@ class Saver:
         file, recorder = self._file, self.recorder.copy()
         assert file
         try:
-            if recorder.decided:  # a source that fails at once leaves an earlier meeting where it is
+            if recorder.decided:  # A source that fails at once leaves an earlier meeting where it is.
                 await asyncio.to_thread(lambda: file.write(recorder.meeting().to_json()))
         except streamseg.StreamsegError as error:
             return error

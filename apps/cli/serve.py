@@ -1,4 +1,4 @@
-"""Serve many streams: WebSockets, telephone calls, standing sources and a page for the browser's microphone."""
+"""Serve many streams: WebSockets, telephone calls, configured sources and a page for the browser's microphone."""
 
 import argparse
 import asyncio

@@ -36,22 +36,22 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
     inputs = [args.uem, *(path for pair in references for path in (pair.recording, pair.rttm))]
     check_targets("--output", [target], inputs, settings, overwrite=args.overwrite)
 
-    heard = []
+    added = []
     with streamseg.Tuner(settings) as tuner:
         for number, (pair, reference) in enumerate(references.items(), 1):
-            log.info("Hearing %s (%d of %d).", pair.name, number, len(references))
+            log.info("Processing %s (%d of %d).", pair.name, number, len(references))
             try:
                 tuner.add(await _read(pair.recording))
-                heard.append(reference)
+                added.append(reference)
             except streamseg.SourceError as error:
                 log.error("Leaving out %s: %s", pair.name, error)
-        if not heard:
+        if not added:
             return 1
         log.info("Trying other thresholds.")
         texts, scores = [], []
         for text, found in tuner.trials():
             texts.append(text)
-            pairs = zip(heard, found, strict=True)
+            pairs = zip(added, found, strict=True)
             scores.append([score(truth, list(map(Turn._make, turns)), scope=scope) for (truth, scope), turns in pairs])
 
     choice = choose(scores)
@@ -63,22 +63,22 @@ async def run(args: argparse.Namespace, settings: streamseg.Settings) -> int:
         streamseg.write_file(target, texts[choice.trial].encode(), overwrite=args.overwrite)
         outcome = f"{target} holds the thresholds as they were."
     print(streamseg.printable(f"{choice.doubt} {outcome}" if choice.doubt else f"Use --calibration {target}"))
-    return 0 if len(heard) == len(references) else 1
+    return 0 if len(added) == len(references) else 1
 
 
 async def _read(path: Path) -> NDArray[np.float32]:
-    pieces, samples = [np.zeros(0, np.float32)], 0
+    chunks, samples = [np.zeros(0, np.float32)], 0
     async with streamseg.Source(path) as source:
-        async for piece in source:
-            if isinstance(piece, streamseg.Notice):
-                log.warning("%s: %s", path, piece.message)
+        async for item in source:
+            if isinstance(item, streamseg.Notice):
+                log.warning("%s: %s", path, item.message)
                 continue
-            if isinstance(piece, streamseg.Loss):
-                gap = streamseg.Gap(start=samples / RATE, end=(samples + piece.samples) / RATE, reason=piece.reason)
+            if isinstance(item, streamseg.Loss):
+                gap = streamseg.Gap(start=samples / RATE, end=(samples + item.samples) / RATE, reason=item.reason)
                 log.warning("%s: %s", path, trouble(gap))
-                piece = np.zeros(min(piece.samples, MAX_RECORDING_S * RATE + 1), np.float32)
-            pieces.append(piece)
-            samples += len(pieces[-1])
+                item = np.zeros(min(item.samples, MAX_RECORDING_S * RATE + 1), np.float32)
+            chunks.append(item)
+            samples += len(chunks[-1])
             if samples > MAX_RECORDING_S * RATE:
                 raise streamseg.SourceError(f"It is longer than {MAX_RECORDING_S // 3600} hours.", "Cut it into parts.")
-    return np.concatenate(pieces)
+    return np.concatenate(chunks)

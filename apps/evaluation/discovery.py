@@ -30,8 +30,8 @@ async def is_recording(path: Path) -> bool:
     if os.path.isfile(path) and not (source := streamseg.Source(path)).live:  # An SDP file would wait for a call.
         with contextlib.suppress(streamseg.SourceError):
             async with source:
-                async for piece in source:
-                    if not isinstance(piece, streamseg.Notice):
+                async for item in source:
+                    if not isinstance(item, streamseg.Notice):
                         return True
     return False
 

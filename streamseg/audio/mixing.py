@@ -1,4 +1,4 @@
-"""Channels to mono, without losing the talk.
+"""Mixes channels to mono without losing the talk.
 
 This does no I/O, and the result does not depend on how the input is cut.
 """

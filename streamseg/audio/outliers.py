@@ -24,7 +24,7 @@ class OutlierFilter:
         self._held = self._before[:0]
 
     def clean(self, samples: NDArray[Any], *, last: bool = False) -> tuple[Floats, int | None]:
-        """Return the `[samples, channels]` that are settled, and the index of the first that was bad.
+        """Return the `[samples, channels]` that are final, and the index of the first that was bad.
 
         With `last`, the samples are empty, and what was held back is returned.
         """

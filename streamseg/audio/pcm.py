@@ -1,4 +1,4 @@
-"""Headerless audio in, 16 kHz out. This does no I/O, and the result does not depend on how the input is cut."""
+"""Converts headerless audio to 16 kHz. This does no I/O, and the result does not depend on how the input is cut."""
 
 from dataclasses import dataclass
 from typing import Any

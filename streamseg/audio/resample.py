@@ -1,4 +1,4 @@
-"""Any rate to 16 kHz, with the band just under 8 kHz kept.
+"""Resamples any rate to 16 kHz, and keeps the band just under 8 kHz.
 
 Segmentation has two filters from 7.5 to 8 kHz, and without that band it ends speech sooner at pauses. soxr's own
 filter is 10 dB down at 7.7 kHz and cannot be widened, so the usual higher rates go through our polyphase filter, and

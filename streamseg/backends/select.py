@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def open_backend(settings: Settings) -> Backend:
-    """The backend that `settings.device` asks for. `auto` says what it chose and why; `cuda` never falls back."""
+    """Open the backend that `settings.device` asks for. `auto` logs what it chose and why; `cuda` never falls back."""
     if settings.device == "cpu":
         return _open(settings)
     from streamseg.backends.cuda.warm_up import warm_up_context

@@ -18,7 +18,7 @@ _STORAGES = {"HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8"
 
 
 class _Placeholder:
-    """Takes whatever a pickle does to an object, and keeps none of it."""
+    """It takes whatever a pickle does to an object, and keeps none of it."""
 
     def __init__(self, *args: object, **kwargs: object) -> None: ...
     def __call__(self, *args: object) -> None: ...

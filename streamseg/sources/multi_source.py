@@ -32,7 +32,7 @@ class _Input:
         self.end = 0  # This is the place of its next sample in the joint stream.
         self.width: int | None = None
         self.ended = self.lost = False
-        self.starts: deque[tuple[float, int]] = deque()  # When items came, and where they put its first sample.
+        self.starts: deque[tuple[float, int]] = deque()  # Each entry is an item's arrival and the start it implies.
         self.received = 0
 
 

@@ -153,7 +153,7 @@ class Source:
         return self._items
 
     def _gather(self, specs: "Sequence[Spec | Source]", live: bool | None) -> tuple[str, bool]:
-        """Make a part of each spec. Returns a name for them all, and whether they are lined up by the clock."""
+        """Make a part of each spec. Return a name for them all, and whether they are lined up by the clock."""
         if not 0 < len(specs) <= MAX_SPLIT_CHANNELS:
             raise SettingsError(f"There are {len(specs)} sources.", f"Give 1 to {MAX_SPLIT_CHANNELS}.")
         if specs.count("-") > 1:
@@ -181,7 +181,7 @@ class Source:
                 yield item
 
     def _interpret(self, spec: object, live: bool) -> tuple[str, bool]:
-        """Choose how to read `spec`. Returns a name for it, and whether its audio comes whether or not it is read."""
+        """Choose how to read `spec`. Return a name for it, and whether its audio comes whether or not it is read."""
         if isinstance(spec, AsyncIterable):
             self._chunks = spec
             if self._format is not None and self._format.encoding == "container":
@@ -243,10 +243,7 @@ def _read_network(place: Address | Path, request: Request, live: bool, worker: W
             plain = sockets.connect_tcp if place.scheme == "tcp" else sockets.connect_udp
             return plain(place, request, worker, attempt)
 
-        from streamseg.sources.network import (
-            rtp_listener,  # This loads PyAV.
-            rtsp,
-        )
+        from streamseg.sources.network import rtp_listener, rtsp  # This loads PyAV.
 
         if isinstance(place, Path):
             return rtp_listener.connect_sdp(place, request, worker, attempt)

@@ -49,7 +49,7 @@ class Worker:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, args=(work,), name=THREAD_NAME, daemon=True)
 
-    # On the loop.
+    # These methods are called on the loop.
 
     def start(self) -> None:
         self._thread.start()
@@ -101,7 +101,7 @@ class Worker:
             self._changed.clear()
             await self._changed.wait()
 
-    # On the thread.
+    # These methods are called on the thread.
 
     @property
     def is_open(self) -> bool:

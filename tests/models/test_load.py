@@ -90,9 +90,8 @@ def test_the_published_onnx_file_has_finished_sinc_filters(models, tensors, tmp_
 def test_generated_names_count_by_their_numbers_not_their_spelling(models, tensors, tmp_path):
     def renumbered(name):
         prefix, _, number = name.rpartition("_")
-        return (
-            f"{prefix}_{int(number) + 84}" if name.startswith("onnx::") else name
-        )  # They go from three digits to four.
+        # The numbers go from three digits to four.
+        return f"{prefix}_{int(number) + 84}" if name.startswith("onnx::") else name
 
     (tmp_path / ONNX).write_bytes(as_onnx({renumbered(name): tensors[name] for name in reversed(tensors)}))
     assert all(map(np.array_equal, arrays(load_segmentation(tmp_path)), arrays(load_segmentation(models))))

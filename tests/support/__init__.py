@@ -47,7 +47,7 @@ def lines(name="dialogue"):
 def _on_the_tests_own_stack():
     try:
         task = asyncio.current_task()
-    except RuntimeError:  # no event loop
+    except RuntimeError:  # No event loop is running.
         task = None
     coroutine = task.get_coro().__qualname__ if task else "test_"
     is_test_or_fixture = (coroutine.startswith("test_") and "<locals>" not in coroutine) or "_fixture" in coroutine
@@ -56,7 +56,7 @@ def _on_the_tests_own_stack():
 
 def program(name):
     """The path of a system program; the test skips without it."""
-    if not _on_the_tests_own_stack():  # a skip there would not reach pytest, and the test could hang
+    if not _on_the_tests_own_stack():  # Elsewhere a skip would not reach pytest, and the test could hang.
         raise RuntimeError(f"Ask for {name} in a fixture or in the test itself, not in a task or a thread.")
     return shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin") or pytest.skip(f"needs {name}")
 

@@ -6,7 +6,7 @@ from scipy.special import expit, log_softmax
 
 
 def normalise(x, norm):
-    """Over the time axis of `[windows, time, channels]`."""
+    """Normalise over the time axis of `[windows, time, channels]`."""
     return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * norm.scale + norm.shift
 
 

@@ -56,7 +56,7 @@ class Pulse:
             process.wait()
 
     def play(self, path, sink="mic"):
-        """Start to play a WAV file into the microphone, or into `speakers`, which `system` hears."""
+        """Start to play a WAV file into the microphone, or into `speakers`, which `system` records."""
         return self._start("paplay", "-d", sink, str(path))
 
     def _start(self, name, *arguments):

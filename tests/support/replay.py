@@ -56,7 +56,7 @@ def turns(events):
 
 def merged_turns(events):
     """The turns under the ids that their speakers have in the end."""
-    heard = LiveLabels()
+    labels = LiveLabels()
     for event in events:
-        heard.add(event)
-    return heard.merged_turns
+        labels.add(event)
+    return labels.merged_turns

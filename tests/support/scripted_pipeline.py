@@ -78,7 +78,7 @@ class ScriptedBackend:
         length, ring = min(end - start, len(samples)), self.rings[ring]
         first = ring[(end - length) % len(ring) :][:length]
         samples[len(samples) - length :] = np.concatenate([first, ring[: length - len(first)]])
-        early = min(LIVE.early_frames, self.geometry.blind_frames)  # as the real network is
+        early = min(LIVE.early_frames, self.geometry.blind_frames)  # The real network is early by as much.
         return 0.9 * self._voices(samples.reshape(-1, size)[early : early + frames])
 
     def _voices(self, audio):
@@ -86,11 +86,11 @@ class ScriptedBackend:
         power = np.einsum("fs,fs->f", audio, audio) / size
         tone_power = np.square(np.einsum("fs,ws->fw", audio, self._waves.T.copy())).reshape(-1, 2, 3).sum(axis=1) / 2
         tonal = tone_power.sum(axis=1) > 0.85 * power
-        heard = ((tonal | np.roll(tonal, 1)) & (tone_power.T > AMPLITUDE**2 / 8)).astype(np.float32)
+        active = ((tonal | np.roll(tonal, 1)) & (tone_power.T > AMPLITUDE**2 / 8)).astype(np.float32)
         other = ~tonal & (power > QUIETEST_RMS**2)
-        lasting = np.convolve(other, np.ones(5))[:frames] > 4  # the edge of a tone is no other sound
-        heard[0, np.convolve(lasting, np.ones(HOLD_FRAMES))[:frames] > 0] = 1
-        return heard
+        lasting = np.convolve(other, np.ones(5))[:frames] > 4  # The edge of a tone is no other sound.
+        active[0, np.convolve(lasting, np.ones(HOLD_FRAMES))[:frames] > 0] = 1
+        return active
 
 
 def scripted(settings=None, *, embedder="none", geometry=PYANNOTE):

@@ -1,4 +1,4 @@
-"""From a reader's bytes to items. Headerless audio and plain WAV are read here; the rest goes to FFmpeg."""
+"""Decodes a reader's bytes. Headerless audio and plain WAV are read here; the rest goes to FFmpeg."""
 
 from collections.abc import Iterator
 

@@ -20,7 +20,7 @@ from streamseg.timebase import SAMPLE_RATE, seconds
 
 
 class HlsPlayer:
-    """Outlasts connections: after an outage it goes on from the next segment, so only what is gone counts as lost."""
+    """It outlasts connections. After an outage it goes on from the next segment, so only what is gone is lost."""
 
     def __init__(self, client: HttpClient, request: Request) -> None:
         self._worker, self._request = client.worker, replace(request, format=None)

@@ -19,7 +19,7 @@ _USUAL_START = re.compile(rb"G.{187}G|\xff[\xe0-\xff]|\x0b\x77|\0...[a-z]{4}", r
 
 
 class SegmentFetcher:
-    """Keeps the last key and the last initialization section, which as a rule serve many segments."""
+    """It keeps the last key and the last initialization section, which as a rule serve many segments."""
 
     def __init__(self, client: HttpClient) -> None:
         self._client = client

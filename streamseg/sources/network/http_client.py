@@ -42,7 +42,7 @@ class Refused(OSError):
 
 
 class HttpClient:
-    """Keeps cookies and credentials between requests. Failures are OSError, with a reason that quotes no URL."""
+    """It keeps cookies and credentials between requests. Failures are OSError, with a reason that quotes no URL."""
 
     def __init__(self, worker: Worker, timeout_s: float) -> None:
         self.worker, self.timeout_s = worker, timeout_s

@@ -37,7 +37,7 @@ def read_http(address: Address, request: Request, live: bool, worker: Worker) ->
 
 
 class _Player:
-    """Outlasts connections, so that a new one goes on from where the last one stopped.
+    """It outlasts connections, so that a new one goes on from where the last one stopped.
 
     A `place` says where a URL was found: its number in each of the lists that led to it.
     """

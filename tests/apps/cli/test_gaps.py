@@ -23,7 +23,7 @@ def talk(tmp_path, monkeypatch, no_networks):
 
 @pytest.fixture
 def holed(talk):
-    """The same without its packets from 4 to 8 s, and with its sound starting 2 s after its picture."""
+    """The talk without its packets from 4 to 8 s, and with its sound starting 2 s after its picture."""
     picture = ["-f", "lavfi", "-i", "color=s=16x16:r=2:d=14", "-c:v", "mpeg4"]
     hole = ["-af", "aselect='not(between(t,4,8))',asetpts=PTS+2/TB", "-c:a", "flac"]
     Path("in").mkdir()

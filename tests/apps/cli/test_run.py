@@ -148,7 +148,7 @@ def test_auto_says_why_it_chose_the_cpu_and_cuda_never_falls_back(wav, models):
 
 @pytest.mark.slow
 def test_an_hour_takes_no_more_memory_than_six_minutes(pcm, models):
-    """Mostly digital silence, to be quick. benchmarks.files does this with speech."""
+    """The audio is mostly digital silence, to be quick. benchmarks.files does this with speech."""
     two_minutes = pcm.tobytes().ljust(2 * 16000 * 120, b"\0")
     with start("-", "--format", "rttm") as process:
         used = []
@@ -161,7 +161,7 @@ def test_an_hour_takes_no_more_memory_than_six_minutes(pcm, models):
 
 
 def test_a_signal_ends_a_run_whose_stdout_nobody_reads(tmp_path, no_networks):
-    soundfile.write(tmp_path / "quiet.wav", np.zeros(16000 * 300, np.int16), 16000)  # far more than a pipe of events
+    soundfile.write(tmp_path / "quiet.wav", np.zeros(16000 * 300, np.int16), 16000)  # Its events overfill a pipe.
     reading, writing = os.pipe()
     command = [*STREAMSEG, "run", tmp_path / "quiet.wav", *QUICK]
     with subprocess.Popen(command, stdout=writing, stderr=subprocess.PIPE) as process, open(reading), open(writing):

@@ -185,7 +185,7 @@ def test_closing_the_terminal_saves_the_meeting(command):
             shown += os.read(terminal, 1 << 16)
         os.close(terminal)
         deadline = time.monotonic() + 20
-        while process.poll() is None:  # a shell passes the signal on, too
+        while process.poll() is None:  # A shell passes the signal on, too.
             process.send_signal(signal.SIGHUP if time.monotonic() < deadline else signal.SIGKILL)
             time.sleep(0.02)
     assert process.returncode >= 0

@@ -4,7 +4,7 @@ from streamseg.sources.containers.timestamps import GapDetector
 
 
 def gaps(frames, **options):
-    """For frames of 0.1 s, given as (timestamp, time of arrival)."""
+    """Return the gaps before frames of 0.1 s, which are given as (timestamp, time of arrival)."""
     finder = GapDetector(**options)
     return [round(finder.before(start_s, 0.1, arrived_at), 3) for start_s, arrived_at in frames]
 

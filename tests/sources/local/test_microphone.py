@@ -33,7 +33,7 @@ def recorders():
     return [child for child in psutil.Process().children() if any("capture.py" in word for word in child.cmdline())]
 
 
-async def hears_speech(pulse, received, tmp_path):
+async def has_speech(pulse, received, tmp_path):
     start = len(received.items)
     player = pulse.play(encode(talk(1.5), tmp_path / "speech.wav", "-ar 44100 -ac 2"))
     await received.until(lambda: player.poll() is not None)
@@ -47,7 +47,7 @@ async def test_it_is_opened_at_its_own_rate_and_mixed_and_resampled(pulse, tmp_p
     caplog.set_level(logging.INFO)
     source = Source("mic")
     async with BackgroundReader(source) as received:
-        assert await hears_speech(pulse, received, tmp_path)
+        assert await has_speech(pulse, received, tmp_path)
         (recorder,) = recorders()
     assert "44100 Hz, 2 channel" in caplog.text
     assert (source.name, source.live) == ("mic", True)
@@ -73,7 +73,7 @@ async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_g
             lambda: received.after_loss().seconds and any(x.reason == "source_lost" for x in received.losses)
         )
         back = time.monotonic()
-        assert await hears_speech(pulse, received, tmp_path)
+        assert await has_speech(pulse, received, tmp_path)
     ((code, message, outage),) = (
         notice for notice in received.notices if notice.code != "no_signal"
     )  # A null sink is silent.
