@@ -1,5 +1,6 @@
 """A meeting as one HTML page that needs nothing else."""
 
+import re
 from html import escape
 
 from streamseg.formats.captions import UNKNOWN, clock
@@ -44,6 +45,8 @@ def page(meeting: MeetingView, title: str) -> str:
         name = escape(labels[row.speaker] if row.speaker else UNKNOWN)
         rows.append(f'<tr><td>{when}</td><th scope="row"><bdi>{name}</bdi></th>{said}</tr>\n')
     facts = [clock(meeting.duration)[:-4], f"{len(labels)} speaker{'s' * (len(labels) != 1)}"]
+    if meeting.started:
+        facts.insert(0, escape(printable(re.sub(r"T(\d\d:\d\d):[\d.]+Z$", r" \1 UTC", meeting.started))))
     if meeting.gaps:
         facts.append(gaps_summary(meeting.gaps))
     return f"""<!DOCTYPE html>

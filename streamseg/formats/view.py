@@ -11,6 +11,7 @@ class MeetingView(Protocol):
     """`Meeting` is one. It saves itself in these formats, so they cannot import it."""
 
     duration: float
+    started: str | None
     turns: list[Turn]
     words: list[Word]
     gaps: list[Gap]

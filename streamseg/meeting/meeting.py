@@ -24,7 +24,7 @@ from streamseg.meeting.spans import assigned, find_words, joined_gaps, joined_tu
 from streamseg.meeting.timeline import Timeline
 from streamseg.text import check_speaker_name, is_visible, printable
 from streamseg.transcript.speakers import CONTEXT_WORDS
-from streamseg.transcript.text import trimmed
+from streamseg.transcript.text import split_words, trimmed
 from streamseg.transcript.words import MAX_TIME_S, Word
 
 MAX_TITLE_CHARACTERS = 500
@@ -195,7 +195,7 @@ class Meeting:
         With `was`, only the words in the span that read so are replaced, and it is an error if none do.
         """
         start, end = self._span(start, end)
-        texts = _one_line("correction", text, MAX_CORRECTION_CHARACTERS).split()
+        texts = split_words(_one_line("correction", text, MAX_CORRECTION_CHARACTERS))
         if places := find_words(self.words, start, end, was):
             first, new = places[0], retimed([self.words[at] for at in places], texts)
         else:

@@ -143,7 +143,12 @@ class Archive:
     async def _keep_writing(self) -> None:
         while True:
             await asyncio.sleep(WRITE_EVERY_S)
-            await self._write(self._records.values())
+            try:
+                await self._write(self._records.values())
+            except Exception as error:  # Writing must be tried again, and the fault must show in `/healthz`.
+                if not self.trouble:
+                    logger.exception("Meetings are not being stored")
+                self.trouble = Refusal("store", f"The archive cannot be written: {error}")
 
     async def _write(self, records: Iterable[Record]) -> None:
         """It is never cut short, or what has been stored would be stored again."""

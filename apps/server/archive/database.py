@@ -53,6 +53,7 @@ CREATE TABLE IF NOT EXISTS links (stream TEXT PRIMARY KEY, key TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 """
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _OTHER_PATH = "Give --meetings another path."
 _DISK_FULL = "full", "The archive's disk is full.", "Delete meetings, or make room on it."
 
@@ -62,6 +63,8 @@ class Database:
 
     def __init__(self, path: Path, most_bytes: int) -> None:
         self.path, self._most_bytes = path, most_bytes
+        self.log_has_deleted_rows = False
+        """Whether `erase_log` has to be tried again, because another process was using the log."""
         self._open: sqlite3.Connection | None = None  # While it lasts, SQLite keeps its log between transactions.
 
     def open(self) -> None:
@@ -104,14 +107,15 @@ class Database:
 
     def erase_log(self) -> None:
         """Deleted rows are overwritten in the file, but their earlier pages stay in SQLite's log until this."""
+        self.log_has_deleted_rows = True
         with self._connection() as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self.log_has_deleted_rows = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"])
 
     def check_room(self, more_bytes: int = 0) -> None:
         with self.reading() as connection:
-            (size,) = connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+            (size,) = connection.execute(_SIZE).fetchone()
             free = shutil.disk_usage(self.path.parent).free
-        if size[0] + more_bytes >= self._most_bytes:
+        if size + more_bytes >= self._most_bytes:
             full = f"The archive is full: max_archive_bytes is {self._most_bytes}."
             raise Refusal("full", full, "Delete meetings, or raise that.")
         if free < DISK_RESERVE_BYTES + 2 * more_bytes:  # A write goes to the log first, and then to the file.
@@ -128,7 +132,7 @@ class Database:
             self.path.chmod(0o600)
             connection.executescript(f"PRAGMA auto_vacuum = FULL; BEGIN IMMEDIATE; {_TABLES} COMMIT;")
         connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute(marks).fetchone()
+        connection.execute(marks).fetchone()  # Only a connection that has read keeps the log open.
 
     def _connect(self) -> sqlite3.Connection:
         address = f"{self.path.absolute().as_uri()}?mode=rw"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from streamseg import Meeting, SettingsError
 
 MAX_EDITS_AT_ONCE = 100
-Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.-]{1,64}\Z")]
+Id: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-][A-Za-z0-9_.-]{0,63}\Z")]
 
 
 class _Operation(msgspec.Struct, frozen=True, tag_field="op", tag=str.lower, forbid_unknown_fields=True):

@@ -121,7 +121,7 @@ class Journal:
         expired = f"SELECT number FROM meetings WHERE expires <= ? LIMIT {DELETED_AT_ONCE}"
         with self._database.writing() as connection:
             deleted = connection.execute(f"DELETE FROM meetings WHERE number IN ({expired})", [time.time()]).rowcount
-        if deleted:
+        if deleted or self._database.log_has_deleted_rows:
             self._database.erase_log()
         return deleted > 0
 

@@ -19,6 +19,7 @@ from .edits import Edit, Keep, Patch, Undo, apply, replay
 
 MAX_PATCHES = 10_000
 """A meeting takes this many requests to edit it."""
+LISTED_TITLE_CHARACTERS = 500
 SOUND_CHUNK_BYTES = 256 << 10
 _ROWS = "SELECT *, EXISTS (SELECT 1 FROM sound WHERE meeting = number) AS audio FROM meetings"
 
@@ -228,9 +229,10 @@ def _terms(meeting: Meeting, stream: str | None) -> set[str]:
 
 def _describe(connection: sqlite3.Connection, row: sqlite3.Row, meeting: Meeting, terms: set[str]) -> None:
     """Bring the list and the search up to date. A journal may be ahead of `meeting`, so its terms stay."""
+    title = meeting.title and meeting.title[:LISTED_TITLE_CHARACTERS]
     connection.execute(
         "UPDATE meetings SET title = ?, duration = max(duration, ?), speakers = ? WHERE number = ?",
-        [meeting.title, meeting.duration, msgspec.json.encode(labels_of(meeting)).decode(), row["number"]],
+        [title, meeting.duration, msgspec.json.encode(labels_of(meeting)).decode(), row["number"]],
     )
     search.add_terms(connection, row["number"], terms, replace=not row["writer"])
 

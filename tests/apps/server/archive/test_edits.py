@@ -23,6 +23,7 @@ async def test_edits_change_every_format_the_list_and_the_search_and_they_last()
     async with serving() as server:
         assert await transcript(server, id) == ["Ada: Good evening, all", "S2: Café", "Bo: zebracorn."]
         assert "<h1>Board &lt;3</h1>" in (await server.get(f"/v1/meetings/{id}?format=html")).text
+        assert " UTC, 00:00:06" in (await server.get(f"/v1/meetings/{id}?format=html")).text
         (summary,) = await listed(server, "q=evening bo board ada")
         assert (summary["title"], summary["speakers"], summary["version"]) == ("Board <3", ["Ada", "S2", "Bo"], 1)
         await eventually(lambda: _finds_nothing(server, "q=mornings"))

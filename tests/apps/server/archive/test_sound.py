@@ -11,7 +11,7 @@ import soundfile
 
 from streamseg.apps.server.archive import sound
 from tests.support.meetings import TURNS, hold_meeting, listed
-from tests.support.server import WAIT_S, flac, tones, until
+from tests.support.server import WAIT_S, flac, serving, tones, until
 
 
 def loud_spans(ogg):
@@ -70,3 +70,19 @@ async def test_an_upload_reports_its_wait_its_stages_and_its_end(server, stalled
     assert {each[-1]["id"] for each in seen} == {summary["id"] for summary in await listed(server)}
     assert [(each[-1]["stage"], len(each[-1]["meeting"]["turns"])) for each in seen] == [("done", 2)] * 3
     assert (bad[-1]["stage"], bad[-1]["status"]) == ("failed", 415)
+
+
+@pytest.mark.parametrize("query", ["record=1", "keep=1"])
+async def test_a_voice_is_remembered_after_the_end_from_the_sound_or_the_recording(known_tones, query):
+    recording = flac((1, 0, 7), (2, 8, 15))
+    async with serving(embedder="builtin", voices=known_tones) as server:
+        id = (await server.request("POST", f"/v1/diarize?{query}", recording)).headers["Streamseg-Run"]
+        address = f"/v1/meetings/{id}/remember?name=Ada&speaker="
+        if query == "keep=1":
+            assert (await server.request("POST", f"{address}S2")).status_code == 404
+        body = recording if query == "keep=1" else None
+        assert (await server.request("POST", f"{address}S2", body)).json()["name"] == "Ada"
+        assert (await server.request("POST", f"{address}S1", body)).headers["Streamseg-Cause"] == "name_taken"
+        assert (await server.request("POST", f"{address}S9", body)).status_code == 400
+        assert (await listed(server))[0]["speakers"] == ["S1", "Ada"]
+        assert (await server.request("POST", "/v1/identify", flac((2, 0, 3)))).json()["name"] == "Ada"
