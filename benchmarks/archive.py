@@ -2,32 +2,36 @@
 
 `requests` fills an archive with meetings of an hour, each with 9,000 made-up words in a Zipf distribution, and times
 requests to a server on it. Twenty are added as uploads are, and the rest are copies of those, made in SQL.
-`streams` gives the archive the events of many streams at a GPU's hop, in real time, and takes the CPU time.
+`streams` gives the archive the events of many streams at a GPU's hop, as fast as it takes them, and has it write as
+often as a server does. It reports the CPU time for one hop of one stream, and the bytes written.
 `sound` takes the CPU time of recording speech as Opus.
 """
 
 import argparse
 import asyncio
 import contextlib
+import random
+import secrets
 import sqlite3
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import httpx
 import numpy as np
+import psutil
 
 import streamseg
-from streamseg import Event, Frames, Meeting, Turn, TurnEnded, TurnStarted, Word
-from streamseg.apps.server.archive.archive import Archive
+from streamseg import Event, Frames, Meeting, StreamEnded, Turn, TurnEnded, TurnStarted, Word
+from streamseg.apps.server.archive.archive import WRITE_EVERY_S, Archive
 from streamseg.apps.server.archive.sound import RATE, OpusEncoder
 from streamseg.apps.server.process.daemon import listening
 
 ORIGINALS = 20
+ENDED = 10
 HOP_S = 0.1
 HOPS_PER_TURN = 30
 SPEECH = Path(__file__).parent.parent / "tests/speech/meeting.opus"
@@ -98,40 +102,56 @@ async def requests(path: Path, count: int) -> None:
 
 def events_of(hop: int) -> list[Event]:
     """Final and provisional frames, and every three seconds a change of speaker."""
-    at, speaker = hop * HOP_S, f"S{hop // HOPS_PER_TURN % 4 + 1}"
-    frames = [Frames(start=at, end=at + HOP_S, step=0.017, final=final, speakers={}) for final in (True, False)]
-    turns = {0: TurnStarted(speaker=speaker, start=at), 28: TurnEnded(speaker=speaker, start=max(at - 2.8, 0), end=at)}
+    at, speaker = round(hop * HOP_S, 3), f"S{hop // HOPS_PER_TURN % 4 + 1}"
+    common: dict[str, Any] = {"stream": "room1234", "run": "0123456789abcdef", "seq": hop + 1}
+    frames = [Frames(start=at, end=at, step=0.017, final=final, speakers={}, **common) for final in (True, False)]
+    turns = {
+        0: TurnStarted(speaker=speaker, start=at, **common),
+        28: TurnEnded(speaker=speaker, start=round(max(at - 2.8, 0), 3), end=at, **common),
+    }
     return [*frames, *filter(None, [turns.get(hop % HOPS_PER_TURN)])]
 
 
-async def play(readers: list[Callable[[Event], None]], seconds: float) -> np.ndarray:
-    """Microseconds of CPU time for a hop: on the loop's thread, and in the whole process."""
-    hops = round(seconds / HOP_S)
+def spent() -> np.ndarray:
+    """The CPU seconds of this thread and of all, and the bytes that the process has written."""
+    return np.array([time.thread_time(), time.process_time(), psutil.Process().io_counters().write_chars])
+
+
+async def streams(path: Path, count: int, minutes: float, *, keep: bool) -> None:
+    hops, hops_per_write = round(minutes * 60 / HOP_S), round(WRITE_EVERY_S / HOP_S)
     events = [events_of(hop) for hop in range(hops + HOPS_PER_TURN)]
-    before, began = np.array([time.thread_time(), time.process_time()]), time.monotonic()
-    for hop in range(hops):
-        for number, read in enumerate(readers):
-            for event in events[hop + number % HOPS_PER_TURN]:
-                read(event)
-        await asyncio.sleep(began + (hop + 1) * HOP_S - time.monotonic())
-    spent: np.ndarray = np.array([time.thread_time(), time.process_time()]) - before
-    return spent / hops / len(readers) * 1e6
-
-
-async def streams(path: Path, count: int, seconds: float) -> None:
-    idle = await play([lambda _: None] * count, seconds / 4)
-    in_memory = await play([streamseg.MeetingRecorder().add for _ in range(count)], seconds / 4) - idle
     state = SimpleNamespace(names={}, talk_time=dict.fromkeys(["S1", "S2", "S3", "S4"], 1.0))
+    runs: list[Any] = [SimpleNamespace(run=secrets.token_hex(8), name=f"room{n}", state=state) for n in range(count)]
+    costs = {part: np.zeros(3) for part in ("Taking the events", "Writing", "Ending and deleting")}
     async with (archive := Archive(streamseg.Settings(meetings=str(path)))).running():
-        runs: list[Any] = [SimpleNamespace(run=f"{n:016x}", name=f"room{n}", state=state) for n in range(count)]
-        records = [archive.start(run, stored=True, keep=False, sound=False) for run in runs]
-        await archive.catch_up()
-        stored = await play([record.add for record in records], seconds) - idle
-        behind_s = records[-1].duration - archive.meetings.read(records[-1].id).summary.duration
-    print(f"At the end, the file was {behind_s:.1f} s behind.")
-    print(f"{count} streams, CPU time for a hop\n\n| | The loop | All threads |\n|---|---|---|")
-    for name, (loop_us, all_us) in (("A recorder in memory", in_memory), ("The archive", stored)):
-        print(f"| {name} | {loop_us:.2f} µs | {all_us:.2f} µs |")
+        records = [archive.start(run, stored=True, keep=keep, sound=False) for run in runs]
+        for first in range(0, hops, hops_per_write):
+            calls = [
+                (record.add, event)
+                for hop in range(first, first + hops_per_write)
+                for number, record in enumerate(records)
+                for event in events[hop + number % HOPS_PER_TURN]
+            ]
+            before = spent()
+            for add, event in calls:
+                add(event)
+            costs["Taking the events"] += (taken := spent()) - before
+            await archive.write()
+            costs["Writing"] += spent() - taken
+        size, sample = path.stat().st_size, random.Random(0).sample(records, ENDED)
+        before = spent()
+        for record in sample:  # Meetings end one by one among those that go on.
+            record.add(StreamEnded(duration=record.duration, reason="end", talk_time={}))
+            await archive.catch_up()
+            await archive.tidy()
+            await archive.delete(record.id)
+        costs["Ending and deleting"] = (spent() - before) * count / ENDED
+    stream_hours = count * minutes / 60
+    print(f"{count} streams of {minutes:g} minutes. Each grows by {size / stream_hours / 1e6:.2f} MB an hour.\n")
+    print("| | A hop, on the loop | A hop, on all threads | Written in a stream-hour |\n|---|---|---|---|")
+    for part, (loop_s, all_s, written) in (costs | {"In all": sum(costs.values(), np.zeros(3))}).items():
+        loop_us, all_us = (seconds / hops / count * 1e6 for seconds in (loop_s, all_s))
+        print(f"| {part} | {loop_us:.2f} µs | {all_us:.2f} µs | {written / stream_hours / 1e6:.2f} MB |")
 
 
 async def sound() -> None:
@@ -150,15 +170,18 @@ def main() -> None:
     parser.add_argument("part", choices=["requests", "streams", "sound"])
     parser.add_argument("--meetings", type=int, default=10_000)
     parser.add_argument("--archive", type=Path, help="keep the archive of `requests` here, and use it again")
-    parser.add_argument("--streams", type=int, default=3000)
-    parser.add_argument("--seconds", type=float, default=30.0)
+    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--minutes", type=float, default=20.0)
+    parser.add_argument("--keep", action="store_true", help="keep the meetings of `streams`")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "meetings.db")
         if args.part == "requests":
             asyncio.run(requests(args.archive or path, args.meetings))
+        elif args.part == "streams":
+            asyncio.run(streams(path, args.streams, args.minutes, keep=args.keep))
         else:
-            asyncio.run(streams(path, args.streams, args.seconds) if args.part == "streams" else sound())
+            asyncio.run(sound())
 
 
 if __name__ == "__main__":

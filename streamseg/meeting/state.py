@@ -100,7 +100,8 @@ class StreamState:
                 return False
         self._seq = max(self._seq, event.seq)
         for table in (self.turns, self.names, self._talked, self.merged, self._active):
-            self._trim(table)
+            if len(table) > MOST_KEPT:
+                self._trim(table)
         return True
 
     def _count_overlap(self, until: float) -> None:
@@ -119,9 +120,8 @@ class StreamState:
         def rank(speaker: str) -> tuple[bool, bool, float]:
             return speaker in self.turns or speaker == self.floor, speaker in self.names, self._active.get(speaker, 0.0)
 
-        if len(table) > MOST_KEPT:
-            for speaker in sorted(table, key=rank)[:-MOST_KEPT]:
-                del table[speaker]
+        for speaker in sorted(table, key=rank)[:-MOST_KEPT]:
+            del table[speaker]
 
     def _add_frames(self, frames: Frames) -> None:
         if frames.final:

@@ -28,7 +28,10 @@ LIFETIME_S = 3600.0
 WRITE_EVERY_S = 2.0
 TIDY_EVERY_S = 5.0
 MOST_WAITING = 200
-"""While the archive is full, this many meetings that have ended wait in memory, each for `LIFETIME_S`."""
+"""While the archive is full, this many meetings that have ended wait in memory for as long as they would be stored.
+
+The first to go are those in which nobody spoke, then those without `keep`, and then the oldest.
+"""
 _Result = TypeVar("_Result")
 logger = logging.getLogger("streamseg.server")
 
@@ -46,7 +49,7 @@ class Archive:
 
     def __init__(self, settings: Settings) -> None:
         path = Path(settings.meetings or platformdirs.user_data_path("streamseg") / "meetings.db")
-        lifetime_s = max(LIFETIME_S, (settings.keep_meetings or 0) * 86_400)
+        self._lifetime_s = lifetime_s = max(LIFETIME_S, (settings.keep_meetings or 0) * 86_400)
         self._database = database = Database(path, settings.max_archive_bytes)
         self.meetings, self.links = Meetings(database, lifetime_s), Links(database)
         self.trouble: Refusal | None = None
@@ -55,6 +58,7 @@ class Archive:
         self._records: dict[str, Record] = {}
         self._urgent: dict[str, Record] = {}  # These have started or ended since they were last written.
         self._abandoned: list[Update] = []
+        self._damaged: set[str] = set()
         self._writing, self._working = asyncio.Lock(), asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="streamseg-archive")
 
@@ -77,7 +81,7 @@ class Archive:
                     record.sound.end()
             await _sound_finished(self._records.values())
             if self._records:
-                await self._write(self._records.values())
+                await self.write()
             await self._on_thread(self._journal.close)
             self._thread.shutdown(wait=False)
 
@@ -93,6 +97,24 @@ class Archive:
         if records:
             await _sound_finished(record for record in records if record.ended_at is not None)
             await self._write(records)
+
+    async def write(self) -> None:
+        """Write what has happened in all meetings since the last time."""
+        await self._write(self._records.values())
+
+    async def tidy(self) -> None:
+        """Delete the meetings that have expired, end those of killed servers, and turn journals into documents."""
+        while await asyncio.to_thread(self._journal.delete_expired):
+            pass
+        await asyncio.to_thread(self._journal.adopt_orphans)
+        for id in set(await asyncio.to_thread(self._journal.ended)) - self._damaged:
+            try:
+                await self.work(partial(self.meetings.compact, id))
+            except Refusal:
+                raise
+            except Exception:  # One meeting must not stop the others from expiring.
+                logger.exception("The journal of the meeting %s cannot be read", id)
+                self._damaged.add(id)
 
     async def live(self, record: Record) -> LiveMeeting:
         recorder, in_archive = record.recorder(), record.in_archive
@@ -144,7 +166,7 @@ class Archive:
         while True:
             await asyncio.sleep(WRITE_EVERY_S)
             try:
-                await self._write(self._records.values())
+                await self.write()
             except Exception as error:  # Writing must be tried again, and the fault must show in `/healthz`.
                 if not self.trouble:
                     logger.exception("Meetings are not being stored")
@@ -195,29 +217,22 @@ class Archive:
                 del self._urgent[record.id]
 
     def _abandon_overdue(self) -> None:
-        waiting = [(record.ended_at, record) for record in self._urgent.values() if record.ended_at is not None]
-        for place, (ended_at, record) in enumerate(sorted(waiting, key=lambda pair: -pair[0])):
-            if place >= MOST_WAITING or ended_at < time.monotonic() - LIFETIME_S:
+        def worth(record: Record) -> tuple[bool, bool, float]:
+            return record.has_speech, record.keep, record.ended_at or 0.0
+
+        waiting = (record for record in self._urgent.values() if record.ended_at is not None)
+        for place, record in enumerate(sorted(waiting, key=worth, reverse=True)):
+            is_expired = not record.keep and (record.ended_at or 0.0) < time.monotonic() - self._lifetime_s
+            if place >= MOST_WAITING or is_expired:
                 logger.warning("The meeting %s of the stream %s was not stored to its end.", record.id, record.name)
                 if record.in_archive:
                     self._abandoned.append(Update(record.id, record.written_duration, ended=True))
                 self._forget(record)
 
     async def _keep_tidy(self) -> None:
-        damaged: set[str] = set()
         while True:
             with contextlib.suppress(Refusal):  # The writer reports it.
-                while await asyncio.to_thread(self._journal.delete_expired):
-                    pass
-                await asyncio.to_thread(self._journal.adopt_orphans)
-                for id in set(await asyncio.to_thread(self._journal.ended)) - damaged:
-                    try:
-                        await self.work(partial(self.meetings.compact, id))
-                    except Refusal:
-                        raise
-                    except Exception:  # One meeting must not stop the others from expiring.
-                        logger.exception("The journal of the meeting %s cannot be read", id)
-                        damaged.add(id)
+                await self.tidy()
             await asyncio.sleep(TIDY_EVERY_S)
 
 

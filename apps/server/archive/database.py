@@ -39,6 +39,9 @@ CREATE INDEX IF NOT EXISTS meetings_by_stream ON meetings (stream, started);
 CREATE INDEX IF NOT EXISTS meetings_by_expiry ON meetings (expires) WHERE expires NOT NULL;
 CREATE INDEX IF NOT EXISTS meetings_by_writer ON meetings (writer, running) WHERE writer NOT NULL;
 CREATE TABLE IF NOT EXISTS writers (writer TEXT PRIMARY KEY);
+-- A journal's newest entries are in `recent`. Its older ones are in `journal`, many to a row with commas between.
+CREATE TABLE IF NOT EXISTS recent (number INTEGER PRIMARY KEY, {_OF_A_MEETING}, entry TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS recent_by_meeting ON recent (meeting);
 CREATE TABLE IF NOT EXISTS journal (number INTEGER PRIMARY KEY, {_OF_A_MEETING}, entry TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS journal_by_meeting ON journal (meeting);
 CREATE TABLE IF NOT EXISTS documents ({_OF_A_MEETING} PRIMARY KEY, edited BLOB, original BLOB NOT NULL);
@@ -64,7 +67,7 @@ class Database:
     def __init__(self, path: Path, most_bytes: int) -> None:
         self.path, self._most_bytes = path, most_bytes
         self.log_has_deleted_rows = False
-        """Whether `erase_log` has to be tried again, because another process was using the log."""
+        """Whether `erase_log` is due. It stays so if another process was using the log."""
         self._open: sqlite3.Connection | None = None  # While it lasts, SQLite keeps its log between transactions.
 
     def open(self) -> None:

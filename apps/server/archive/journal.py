@@ -16,6 +16,8 @@ from .database import Database
 from .documents import searchable
 
 DELETED_AT_ONCE = 10
+ENTRIES_PER_ROW = 40
+"""Entries are gathered into rows of about this many. In a long journal, each row costs two pages of writing."""
 _END = "running = FALSE, expires = iif(keep, NULL, :now + lifetime)"
 
 _WRITE = f"""
@@ -26,13 +28,18 @@ CREATE INDEX temp.news_by_id ON news (id);
 INSERT INTO meetings (id, stream, started, keep, running, lifetime, writer)
     SELECT id, json_extract(opening, '$.stream'), json_extract(opening, '$.started'), json_extract(opening, '$.keep'),
     TRUE, :lifetime, :writer FROM news WHERE opening NOT NULL;
-INSERT INTO journal (meeting, entry) SELECT number, entry FROM news CROSS JOIN meetings USING (id) WHERE entry NOT NULL;
+INSERT INTO recent (meeting, entry) SELECT number, entry FROM news CROSS JOIN meetings USING (id) WHERE entry NOT NULL;
 UPDATE meetings SET (duration, speakers) = (
     SELECT news.duration, coalesce(news.speakers, meetings.speakers) FROM news WHERE news.id = meetings.id
 ) WHERE id IN (SELECT id FROM news);
 UPDATE meetings SET {_END} WHERE id IN (SELECT id FROM news WHERE ended);
 INSERT OR IGNORE INTO terms SELECT term.value, number FROM json_each(:terms) AS found
     CROSS JOIN meetings ON meetings.id = found.key CROSS JOIN json_each(found.value) AS term
+"""
+_IS_TIME_TO_GATHER = "SELECT max(number) >= ? * (SELECT count(*) FROM meetings WHERE writer NOT NULL) FROM recent"
+_GATHER = """
+INSERT INTO journal (meeting, entry)
+    SELECT meeting, group_concat(entry) FROM (SELECT * FROM recent ORDER BY meeting, number) GROUP BY meeting
 """
 
 
@@ -93,6 +100,9 @@ class Journal:
         with self._database.writing() as connection:
             for statement in _WRITE.split(";"):
                 connection.execute(statement, values)
+            if connection.execute(_IS_TIME_TO_GATHER, [ENTRIES_PER_ROW]).fetchone()[0]:
+                connection.execute(_GATHER)
+                connection.execute("DELETE FROM recent")
             connection.executemany("INSERT INTO sound SELECT number, ?2, ?3 FROM meetings WHERE id = ?1", sounds)
             return [id for (id,) in connection.execute("SELECT id FROM news WHERE id NOT IN (SELECT id FROM meetings)")]
 
@@ -117,13 +127,14 @@ class Journal:
             return [id for (id,) in rows]
 
     def delete_expired(self) -> bool:
-        """Delete a few meetings whose time is over. Returns whether there were any."""
+        """Delete a few meetings whose time is over. Returns whether there may be more."""
         expired = f"SELECT number FROM meetings WHERE expires <= ? LIMIT {DELETED_AT_ONCE}"
         with self._database.writing() as connection:
             deleted = connection.execute(f"DELETE FROM meetings WHERE number IN ({expired})", [time.time()]).rowcount
-        if deleted or self._database.log_has_deleted_rows:
+        self._database.log_has_deleted_rows |= deleted > 0
+        if deleted < DELETED_AT_ONCE and self._database.log_has_deleted_rows:
             self._database.erase_log()
-        return deleted > 0
+        return deleted == DELETED_AT_ONCE
 
     def _lock_of(self, writer: str) -> filelock.BaseFileLock:
         return filelock.FileLock(f"{self._database.path.resolve()}-{writer}.lock", mode=0o600, thread_local=False)

@@ -21,6 +21,7 @@ MAX_PATCHES = 10_000
 """A meeting takes this many requests to edit it."""
 LISTED_TITLE_CHARACTERS = 500
 SOUND_CHUNK_BYTES = 256 << 10
+_JOURNAL_TABLES = "journal", "recent"
 _ROWS = "SELECT *, EXISTS (SELECT 1 FROM sound WHERE meeting = number) AS audio FROM meetings"
 
 
@@ -136,7 +137,8 @@ class Meetings:
         documents = [Document.of(meeting).pack() if any(versions.log.values()) else None, versions.original.pack()]
         with self._if_unchanged(row) as connection:
             if connection and row["writer"]:
-                connection.execute("DELETE FROM journal WHERE meeting = ?", [row["number"]])
+                for table in _JOURNAL_TABLES:
+                    connection.execute(f"DELETE FROM {table} WHERE meeting = ?", [row["number"]])
                 connection.execute("INSERT INTO documents VALUES (?, ?, ?)", [row["number"], *documents])
                 connection.execute("UPDATE meetings SET writer = NULL WHERE id = ?", [id])
                 _describe(connection, _row(connection, id), meeting, terms)
@@ -177,9 +179,9 @@ class Meetings:
             if live:
                 return _Versions(row, live, log, None)
             # One row for all entries, because each row hands the interpreter's lock back and forth.
-            entries = "SELECT entry FROM journal WHERE meeting = ? ORDER BY number"
-            (journal,) = connection.execute(f"SELECT group_concat(entry) FROM ({entries})", values).fetchone()
-        return _Versions(row, Document.of(replay_journal(f"[{journal or ''}]", row)), log, None)
+            entries = "SELECT group_concat(entry) FROM (SELECT entry FROM {} WHERE meeting = ? ORDER BY number)"
+            parts = [connection.execute(entries.format(table), values).fetchone()[0] for table in _JOURNAL_TABLES]
+        return _Versions(row, Document.of(replay_journal(f"[{','.join(filter(None, parts))}]", row)), log, None)
 
     @contextlib.contextmanager
     def _if_unchanged(self, row: sqlite3.Row) -> Iterator[sqlite3.Connection | None]:

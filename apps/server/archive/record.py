@@ -44,10 +44,10 @@ class Record:
         self.sound = SoundRecorder(lambda message: stream.warn("sound_lost", message)) if sound and stored else None
         self.duration = self.written_duration = 0.0
         self.ended_at: float | None = None
-        self.in_archive = self.warned = False
+        self.in_archive = self.warned = self.has_speech = False
         self._recorder = MeetingRecorder(HISTORY_S, word_bytes=WORD_BYTES)
         self._recorder.started = self.started
-        self._on_end, self._keep = on_end, keep
+        self._on_end, self.keep = on_end, keep
         self._events: list[Event] = []
         self._words: list[Word] = []
         self._items = self._sound_bytes = 0
@@ -64,6 +64,7 @@ class Record:
             if self._has_room(1 + (len(event.turns) if type(event) is Revised else 0)):
                 self._events.append(event)
             if type(event) is TurnStarted:
+                self.has_speech = True
                 self._speakers_changed |= event.speaker not in self._speakers
             elif type(event) is StreamEnded:
                 self.duration, self.ended_at = event.duration, time.monotonic()
@@ -89,7 +90,7 @@ class Record:
         """All that is not yet written. It stays so until `written` is called."""
         update = Update(self.id, self.duration if self._items <= MAX_ITEMS else self.written_duration)
         if not self.in_archive:
-            update.opening = Opening(self.name, self.started, self._keep)
+            update.opening = Opening(self.name, self.started, self.keep)
         if self._events or self._words:
             update.entry = Entry(self._events.copy(), self._words.copy())
         if self._speakers_changed:

@@ -24,7 +24,6 @@ class OpusEncoder:
     """`add` and `close` block. They append to `data`, which is a playable file wherever it is cut."""
 
     def __init__(self) -> None:
-
         self.data = bytearray()
         self._samples = 0
         self._file = av.open(self, "w", "ogg", {"page_duration": "500000", "flush_packets": "1"})
@@ -56,7 +55,6 @@ class OpusEncoder:
         self._file.close()
 
     def _encode(self, pieces: list[np.ndarray]) -> None:
-
         if any(map(len, pieces)):
             frame = av.AudioFrame.from_ndarray(np.concatenate(pieces, dtype=np.float32)[None], "flt", "mono")
             frame.rate, frame.pts = RATE, self._samples

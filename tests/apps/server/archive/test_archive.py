@@ -78,7 +78,7 @@ async def test_a_later_merge_and_revision_reach_the_stored_meeting(server, path)
     meeting = (await server.get(f"/v1/meetings/{id}")).json()
     assert [turn["end"] for turn in meeting["turns"]] == [round(turn["end"], 3) for turn in revised["turns"]]
     assert await transcript(server, id) == ["Bo: Good mornings Café zebracorn."]
-    assert count(path, "journal") == 0
+    assert count(path, "journal") == count(path, "recent") == 0
 
 
 @pytest.mark.slow
@@ -195,6 +195,19 @@ async def test_a_meeting_that_waits_too_long_for_a_full_disk_keeps_its_beginning
         await client.finish()
         await eventually(lambda: _has_ended(server))
     assert await transcript(server, id) == SAID
+
+
+async def test_later_streams_do_not_push_out_a_kept_meeting_that_waits_for_room(server, path, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setattr(database, "DISK_RESERVE_BYTES", shutil.disk_usage(path).total)
+        full.setattr(archive, "MOST_WAITING", 2)
+        await eventually(lambda: is_full(server))
+        kept, _, newest = [await hold_meeting(server, query=query) for query in ("keep=1", "", "")]
+        for _ in range(2):
+            await server.stream("room", b"", "keep=1")
+        assert await ids(server) == []
+    assert await ids(server) == [newest, kept]
+    assert await transcript(server, kept) == SAID
 
 
 async def test_a_file_that_is_no_archive_of_this_version_is_refused_and_left_alone(tmp_path, path):
