@@ -13,18 +13,20 @@ TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= $(if $(GPU_EXTRA),,OPENBLAS_NUM_THR
 comma := ,
 TEST_EXTRAS := test,captions,ray$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))
 
-.PHONY: demo test test-all lint docs benchmark
+.PHONY: demo test test-all prepare-tests lint docs benchmark
 
 demo: .venv/installed
 	@$(BIN)/streamseg demo
 
 test: SELECT := --skip-slow
-test: .venv/installed-test
-test-all: .venv/installed-clients
+test: prepare-tests
+test-all: .venv/installed-clients prepare-tests
 test test-all:
+	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
+
+prepare-tests: .venv/installed-test
 	$(BIN)/python -m tests.support.model_files
 	$(BIN)/python -m tests.support.machine_code
-	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
 
 benchmark: .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)
