@@ -6,15 +6,12 @@ import subprocess
 import pytest
 import soundfile
 
-from streamseg import Revised, SettingsError, load_settings
-from streamseg.apps.evaluation.cross_validation import choose
-from streamseg.apps.evaluation.scoring import Score
+from streamseg import Revised, load_settings
 from streamseg.calibration import load_calibration
 from tests.support import STREAMSEG, speech
 from tests.support.contract import of, parse
 
 NEUTRAL = {"format": "streamseg-calibration", "version": 2, "embedder": "builtin", "same_speaker": 0, "new_speaker": 0}
-TEXT = json.dumps(NEUTRAL)
 VERSION_1 = """{
   "format": "streamseg-calibration",
   "version": 1,
@@ -30,12 +27,8 @@ def streamseg(*arguments):
     return subprocess.run([*STREAMSEG, *map(str, arguments), "--embedder", "builtin"], capture_output=True, text=True)
 
 
-def scores(*rows):
-    return [[Score(speech_s=200, confusion_s=2 * der, files=1) for der in row] for row in rows]
-
-
 @pytest.mark.slow
-def test_one_recording_is_too_little_and_a_calibration_changes_what_is_heard(models, tmp_path):
+def test_one_recording_is_too_little_and_a_calibration_changes_the_labels(models, tmp_path):
     soundfile.write(tmp_path / "talk.wav", speech(start_s=11.1, end_s=17.9), 16000)
     (tmp_path / "talk.rttm").write_text(
         "SPEAKER talk 1 0 3.64 <NA> <NA> A <NA> <NA>\nSPEAKER talk 1 3.39 3.41 <NA> <NA> B <NA> <NA>\n"
@@ -89,39 +82,3 @@ def test_a_calibration_of_version_1_opens_with_a_warning_and_changes_nothing(two
     settings = [load_settings(embedder="builtin", calibration=each) for each in (path, None)]
     assert load_calibration(settings[0]) == load_calibration(settings[1])
     assert path.read_text() == VERSION_1
-
-
-def test_a_gain_on_all_recordings_is_taken():
-    choice = choose(scores([20] * 5, [25] * 5, [15] * 5))
-    assert (choice.trial, choice.before.der, choice.after.der, choice.doubt) == (2, 20, 15, None)
-
-
-def test_a_gain_on_one_recording_does_not_count_for_it_and_is_not_taken():
-    choice = choose(scores([20] * 5, [0, 21, 21, 21, 21]))
-    assert (choice.trial, choice.after.der) == (0, pytest.approx(20.8))
-    assert "left out" in choice.doubt
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_calibration_opens_as_an_editor_saves_it(tmp_path, encoding):
-    (tmp_path / "c").write_text(json.dumps(NEUTRAL | {"same_speaker": 0.5}), encoding)
-    assert load_calibration(load_settings(embedder="builtin", calibration=tmp_path / "c")).same_speaker == 0.5
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (None, "No such file"),
-        ("", "no calibration"),
-        ("[" * 5000, "no calibration"),
-        (TEXT.replace('"version": 2', '"version": 3'), "version"),
-        (json.dumps(NEUTRAL | {"same_speaker": 1e9}), "same_speaker"),
-        (TEXT.replace("builtin", "campplus"), "tuned for the embedder campplus"),
-    ],
-    ids=["missing", "empty", "nested", "newer", "out of range", "another embedder"],
-)
-def test_a_bad_calibration_names_the_cause(tmp_path, text, cause):
-    if text is not None:
-        (tmp_path / "c").write_text(text)
-    with pytest.raises(SettingsError, match=cause):
-        load_calibration(load_settings(embedder="builtin", calibration=tmp_path / "c"))

@@ -74,9 +74,8 @@ async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_g
         )
         back = time.monotonic()
         assert await has_speech(pulse, received, tmp_path)
-    ((code, message, outage),) = (
-        notice for notice in received.notices if notice.code != "no_signal"
-    )  # A null sink is silent.
+    # A null sink is silent, which may draw a warning of its own.
+    ((code, message, outage),) = (notice for notice in received.notices if notice.code != "no_signal")
     assert (code, outage) == ("source_lost", True)
     assert "DESK" in message
     (loss,) = (loss for loss in received.losses if loss.reason != "overflow")
