@@ -48,14 +48,15 @@ nav:
       - docs/reference/sources.md
       - docs/reference/formats.md
       - docs/reference/voices.md
+      - docs/reference/transcription.md
       - docs/reference/mqtt.md
       - docs/reference/models.md
   - docs/figures.md
   - docs/limits.md
   - Contributing:
-      - docs/architecture.md
+      - docs/contributing/architecture.md
       - docs/contributing/diarizer.md
-      - docs/kernels.md
+      - docs/contributing/kernels.md
       - training/README.md
       - docs/contributing/testing.md
   - CHANGELOG.md

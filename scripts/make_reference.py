@@ -1,19 +1,22 @@
 """Rewrite config.toml and the generated parts of docs/reference from the code: python -m scripts.make_reference"""
 
-import argparse
+import contextlib
 import inspect
+import io
 import json
+import os
 import re
 import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import get_args
+from unittest import mock
 
 import msgspec
 
 from streamseg import Event, Settings, StandingSource
 from streamseg.apps.cli.main import COMMANDS, build_parser
-from streamseg.apps.cli.setting_help import SECTIONS
+from streamseg.apps.cli.setting_help import HELP, SECTIONS, flag_help
 from streamseg.meeting.events import KnownEvent
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,8 +24,8 @@ SHARED_FROM = 4
 """An argument that so many commands take is listed once."""
 CONFIG_START = """\
 # streamseg's settings, each shown at its default or with an example. Uncomment what you change.
-# A flag (--max-speakers) beats a variable (STREAMSEG_MAX_SPEAKERS), which beats this file.
-# Times are seconds. Relative paths start at this file's folder."""
+# A flag (--max-speakers) overrides a variable (STREAMSEG_MAX_SPEAKERS), which overrides this file.
+# Times are in seconds. Relative paths start at this file's folder."""
 CONFIG_END = """
 # [[sources]]
 # name = "lobby"
@@ -30,9 +33,15 @@ CONFIG_END = """
 """
 
 
-def command_parser(name):
-    (commands,) = (action for action in build_parser([name])._actions if isinstance(action, argparse._SubParsersAction))
-    return commands.choices[name]
+def help_of(command):
+    """Return what `--help` prints, on a terminal so wide that no line wraps."""
+    with (
+        mock.patch.dict(os.environ, COLUMNS="1000", PYTHON_COLORS="0"),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        contextlib.suppress(SystemExit),
+    ):
+        build_parser([command]).parse_args([command, "--help"])
+    return printed.getvalue()
 
 
 def _row(*cells):
@@ -43,45 +52,47 @@ def _table(heads, rows):
     return "\n".join([_row(*heads), "|" + "---|" * len(heads), *(_row(*row) for row in rows)])
 
 
-def _arguments(name):
-    """The lines for those of a command's arguments that are no settings."""
-    for action in command_parser(name)._actions:
-        if action.dest not in (*Settings.__struct_fields__, "help", "config"):
-            value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
-            usage = " ".join([*action.option_strings, *([] if action.nargs == 0 else [value])])
-            yield f"- `{usage}`: {action.help}"
+def _is_setting(usage, help):
+    flag = usage.split()[0]
+    keys = [key for key in HELP if flag == f"--{key.removeprefix('server_').replace('_', '-')}"]
+    return any(help == flag_help(key) for key in keys)
 
 
-def _settings_taken(name):
-    actions = command_parser(name)._actions
-    return [action.option_strings[0] for action in actions if action.dest in Settings.__struct_fields__]
+def _line(usage, help):
+    usage = re.sub(r"\{(.*)\}", lambda choices: choices[1].replace(",", "|"), usage)
+    return f"- `{usage}`: {help}"
 
 
 def commands():
-    arguments = {name: list(_arguments(name)) for name in COMMANDS}
-    takers = Counter(line for lines in arguments.values() for line in lines)
+    sections, setting_flags = {}, {}
+    for name in COMMANDS:
+        example, _, description, listing = help_of(name).split("\n\n", 3)
+        lines = []
+        for usage, help in re.findall(r"(?m)^  (\S+(?: \S+)?)\s{2,}(.*)$", listing):
+            if _is_setting(usage, help):
+                setting_flags[f"`{usage.split()[0]}`"] = None
+            elif usage not in ("-h, --help", "--config FILE"):
+                lines.append(_line(usage, help))
+        sections[name] = f"{description} Example: `{example.removeprefix('example: ')}`", lines
+    takers = Counter(line for _, lines in sections.values() for line in lines)
     shared = [line for line, count in takers.items() if count >= SHARED_FROM]
     parts = []
-    for name, lines in arguments.items():
-        parser, own = command_parser(name), "\n".join(line for line in lines if line not in shared)
-        flags = ", ".join(f"`{flag}`" for flag in _settings_taken(name))
-        parts += [f"## {name}", parser.description, f"```sh\n{parser.example}\n```", own]
-        parts.append(flags and f"[Settings](settings.md): {flags}.")
+    for name, (introduction, lines) in sections.items():
+        parts += [f"## {name}", introduction, "\n".join(line for line in lines if line not in shared)]
     parts += ["## Audio arguments", "The commands that take audio share these.", "\n".join(shared)]
+    flags = ", ".join(setting_flags)
+    parts += ["## Settings as flags", f"A command takes those of these [settings](settings.md) that it uses: {flags}."]
     return "\n\n".join(filter(None, parts))
 
 
-def _meaning(help):
-    return f"{help.text}; unset: {help.unset}" if help.unset else help.text
+def _value(default):
+    return "" if default in (None, (), []) else f"`{json.dumps(default)}`"
 
 
 def settings():
     defaults, parts = msgspec.to_builtins(Settings()), []
     for title, section in SECTIONS.items():
-        rows = [
-            (f"`{key}`", "" if defaults[key] in (None, (), []) else f"`{json.dumps(defaults[key])}`", _meaning(help))
-            for key, help in section.items()
-        ]
+        rows = [(f"`{key}`", help.unset or _value(defaults[key]), help.text) for key, help in section.items()]
         parts += [f"## {title}", _table(["Setting", "Default", "Meaning"], rows)]
     return "\n\n".join(parts)
 
@@ -93,7 +104,7 @@ def config_file():
         for key, help in section.items():
             setting = f"# {key} = {help.example or json.dumps(defaults[key])}"
             lines += textwrap.wrap(
-                _meaning(help),
+                f"{help.text} (default: {help.unset})" if help.unset else help.text,
                 120,
                 initial_indent=f"{setting:32}  # ",
                 subsequent_indent=f"{'#':34}# ",

@@ -19,43 +19,38 @@ SECTIONS = {
     "Engine": {
         "device": Help("where the networks run: auto, cpu, cuda or cuda:N; only auto falls back to the CPU", "NAME"),
         "hop": Help(
-            "the time between decisions; half the hop costs twice as much",
+            "the time between decisions; halving it doubles the work",
             "SECONDS",
             "0.25",
             "0.25 on the CPU, 0.1 on a GPU",
         ),
-        "latency": Help("how long a label may still change: from a hop plus 0.034, up to 5", "SECONDS"),
-        "embedder": Help(
-            "the voiceprint model: campplus, builtin, resnet34 (which the diarizer is not trained for), or none for "
-            "three reused ids and no names; auto takes that of the known voices, else campplus if it can be had, "
-            "else builtin",
-            "NAME",
-        ),
+        "latency": Help("how long a label may still change; at least the hop plus 0.034, and at most 5", "SECONDS"),
+        "embedder": Help("the voiceprint model: auto, campplus, builtin, resnet34 or none", "NAME"),
         "max_speakers": Help(
-            "the most people to tell apart, up to 64; a further voice joins the nearest, with a warning",
+            "the most people to tell apart, up to 64; a further voice gets the most similar speaker's id",
             "N",
-            unset="beyond 64, the longest silent is forgotten",
+            unset="the 64 most recent",
         ),
         "speakers": Help("how many people will speak, if you know", "N", "2"),
-        "revise": Help("also correct the past with hindsight, and send `revised` events"),
+        "revise": Help("also correct the stream's past, with `revised` events"),
         "calibration": Help("the corrections that `streamseg tune` wrote", "FILE", '"tuned.json"'),
         "models": Help(
-            "a folder of model files; with it, only a missing Whisper model is downloaded",
+            "a folder of model files; only a missing Whisper model is then downloaded",
             "DIR",
             '"models"',
             "downloaded on first use",
         ),
         "voices": Help("the store of known voices", "PATH", '"voices.json"', "in your data folder"),
-        "optional_voices": Help("go on without names if another embedder made that store, as auto always does"),
+        "optional_voices": Help("continue without names if another embedder made the store of voices"),
         "threads": Help("CPU threads for the networks; 0 takes every core, up to eight", "N"),
-        "whole_windows": Help("on the CPU, do twice the work for whole windows and exact voiceprints, as on a GPU"),
-        "eager": Help("launch GPU kernels one by one instead of replaying graphs, for debugging"),
+        "whole_windows": Help("turn off the CPU's shortcuts, which doubles its work"),
+        "eager": Help("launch GPU kernels one by one, for debugging"),
         "max_lag": Help("how far a live stream may fall behind before it skips with a gap: 0.5 to 60", "SECONDS"),
         "node": Help(
             "this process's name on MQTT and in `state` events",
             "NAME",
             '"office-1"',
-            "the host's name plus the stream's name or the port",
+            "made from the host's name",
         ),
     },
     "MQTT": {
@@ -72,13 +67,13 @@ SECTIONS = {
         "home_assistant_prefix": Help("Home Assistant's discovery topic"),
     },
     "Captions": {
-        "asr_model": Help("a Whisper size, repository or folder; the server has its own setting", "NAME|DIR"),
+        "asr_model": Help("a Whisper size, repository or folder, for every command but serve", "NAME|DIR"),
         "asr_device": Help("where Whisper runs: cpu, cuda or cuda:N; auto follows `device`", "NAME"),
         "asr_url": Help(
-            "send speech to this server of OpenAI's transcriptions instead, with the key in STREAMSEG_ASR_KEY",
+            "transcribe on this OpenAI-compatible server, with the key in STREAMSEG_ASR_KEY",
             "URL",
             '"http://localhost:8000/v1"',
-            "no audio leaves",
+            "on this machine",
         ),
         "asr_key": Help("that server's key", example='"change me"'),
         "language": Help(
@@ -103,13 +98,13 @@ SECTIONS = {
         "idle_timeout": Help("end a stream that sends nothing for this long", "SECONDS"),
         "resume_grace": Help("keep a dropped stream for its client this long", "SECONDS"),
         "server_asr_model": Help(
-            "transcribe for clients that ask, with the Whisper model of `serve --asr-model`",
+            "the server's Whisper model, which `serve --asr-model` sets",
             "NAME|DIR",
             '"tiny"',
             "no transcription",
         ),
         "max_transcriptions": Help(
-            "how many streams each worker transcribes at a time", "N", "4", "as many as its device keeps up with"
+            "how many streams each worker transcribes at a time", "N", "4", "depends on the device"
         ),
         "meetings": Help("the archive of meetings", "PATH", '"meetings.db"', "in your data folder"),
         "keep_meetings": Help("keep every meeting for this many days after its end", "DAYS", "30", "an hour"),

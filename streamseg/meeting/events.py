@@ -19,9 +19,9 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", gc=Fals
 
 
 class StreamStarted(Event, frozen=True, kw_only=True, tag="stream_started"):
-    """Always first. `time` is UTC in ISO 8601. `embedder` is absent only from logs of the first release.
+    """This is always the first event. `time` is UTC in ISO 8601.
 
-    `offset` is there if the sound begins that many seconds into its file: add it to times for a player's clock.
+    If the sound begins late in its file, add `offset` to all times to match a player's clock.
     """
 
     version: int = 1
@@ -34,9 +34,9 @@ class StreamStarted(Event, frozen=True, kw_only=True, tag="stream_started"):
 
 
 class Frames(Event, frozen=True, kw_only=True, tag="frames"):
-    """One probability per frame of `step` seconds for each speaker who is not silent.
+    """Each speaker who is not silent has a probability of speech for every frame of `step` seconds.
 
-    Final events tile the stream exactly once. A provisional one covers all that follows and replaces the last.
+    Final events cover the stream exactly once. A provisional event covers the rest, and replaces the last one.
     """
 
     start: float
@@ -47,10 +47,7 @@ class Frames(Event, frozen=True, kw_only=True, tag="frames"):
 
 
 class TurnStarted(Event, frozen=True, kw_only=True, tag="turn_started"):
-    """A speaker began, by the final frames. Turns of different speakers may overlap.
-
-    `channel` is there if the stream's channels are split, and counts from 1.
-    """
+    """A speaker began to talk. Turns may overlap. If the channels are split, `channel` counts from 1."""
 
     speaker: str
     start: float
@@ -58,10 +55,7 @@ class TurnStarted(Event, frozen=True, kw_only=True, tag="turn_started"):
 
 
 class TurnEnded(Event, frozen=True, kw_only=True, tag="turn_ended"):
-    """Every started turn ends. `confidence` is the probability that the turn is that speaker's.
-
-    It is absent from older logs, and where a fault of the device ended the turn.
-    """
+    """Every started turn ends. The optional `confidence` is the probability that the turn is that speaker's."""
 
     speaker: str
     start: float
@@ -70,14 +64,14 @@ class TurnEnded(Event, frozen=True, kw_only=True, tag="turn_ended"):
 
 
 class FloorChanged(Event, frozen=True, kw_only=True, tag="floor_changed"):
-    """Who holds the floor: steady through pauses and backchannels."""
+    """A speaker took the floor. They keep it through pauses and other people's short remarks."""
 
     speaker: str
     at: float
 
 
 class SpeakerNamed(Event, frozen=True, kw_only=True, tag="speaker_named"):
-    """An enrolled voice was recognised, with the probability `score`, or a client gave a name (then `score` is 1)."""
+    """A known voice was recognised with the probability `score`. If a client gave the name, `score` is 1."""
 
     speaker: str
     name: str
@@ -85,10 +79,7 @@ class SpeakerNamed(Event, frozen=True, kw_only=True, tag="speaker_named"):
 
 
 class SpeakerUnnamed(Event, frozen=True, kw_only=True, tag="speaker_unnamed"):
-    """A name was taken back, because the speaker turned out to be someone else, or by a client.
-
-    After a client has done so, only a client can name this speaker.
-    """
+    """A name was taken back. If a client did that, only a client can name this speaker again."""
 
     speaker: str
 
@@ -109,7 +100,7 @@ class RevisedTurn(msgspec.Struct, frozen=True, gc=False):
 
 
 class Revised(Event, frozen=True, kw_only=True, tag="revised"):
-    """Replaces every turn between `start` and `end`. `talk_change` is what that adds to each speaker's talk time."""
+    """`turns` replace all turns between `start` and `end`. `talk_change` is what that adds to each talk time."""
 
     start: float
     end: float
@@ -126,17 +117,17 @@ class Gap(Event, frozen=True, kw_only=True, tag="gap"):
 
 
 class StreamWarning(Event, frozen=True, kw_only=True, tag="warning"):
-    """Something that an operator should know."""
+    """Something happened that an operator should know of."""
 
     code: str
     message: str
 
 
 class State(Event, frozen=True, kw_only=True, tag="state"):
-    """A snapshot for late joiners, decided up to `at`. It repeats the `seq` of the last event that it reflects.
+    """This is a snapshot at the time `at`, with the `seq` of the last event before it.
 
-    `outage` is there, and true, while the stream's source is down. Over MQTT, `recent` is how many people spoke in the
-    last five minutes, and `last_known` is the name of the last speaker who has one.
+    `outage` is true while the source is down. Over MQTT, `recent` counts the speakers of the last five minutes, and
+    `last_known` is the last named speaker.
     """
 
     at: float
@@ -152,7 +143,7 @@ class State(Event, frozen=True, kw_only=True, tag="state"):
 
 
 class StreamEnded(Event, frozen=True, kw_only=True, tag="stream_ended"):
-    """Always last. `talk_time` is in seconds per speaker."""
+    """This is always the last event. `talk_time` has each speaker's seconds."""
 
     duration: float
     reason: str
@@ -160,9 +151,9 @@ class StreamEnded(Event, frozen=True, kw_only=True, tag="stream_ended"):
 
 
 class Caption(Event, frozen=True, kw_only=True, tag="caption"):
-    """Words of one speaker. `speaker` is null where nobody was heard, `name` where the speaker has none.
+    """These are one speaker's words. `speaker` and `name` are null if they are unknown.
 
-    `language` is a code such as `en`. It is absent if the words came from your own recogniser.
+    `language` is a code such as `en`, and is absent if the words came from your own recogniser.
     """
 
     start: float
@@ -174,10 +165,7 @@ class Caption(Event, frozen=True, kw_only=True, tag="caption"):
 
 
 class CaptionDraft(Event, frozen=True, kw_only=True, tag="caption_draft"):
-    """The newest words, which have no caption yet and may still change. Each draft replaces the last.
-
-    An empty `text` takes the last draft back. Drafts are sent only for a stream that asks for them.
-    """
+    """These are the newest words, which may still change. Each draft replaces the last, and may be empty."""
 
     start: float
     end: float

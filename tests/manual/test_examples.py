@@ -1,13 +1,13 @@
 """Each page's `console` and `python` blocks run in order, and print what the page shows.
 
-A block with a title is saved as that file. To save time, recordings are cut after their first two speakers, a file
-stands for the microphone, and Whisper is `tiny`. So numbers, case and punctuation may differ; `...` is any text.
+A block with a title is saved as that file. To save time, the demo's clip is cut after its first two speakers, a file
+stands for the microphone, and Whisper is `tiny`. So case and punctuation may differ, and `...` stands for any text.
+Words and counts must be equal, and measured numbers must be close.
 """
 
 import contextlib
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -18,13 +18,18 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from tests.support import ROOT, SPEECH, free_port, program, speech, whisper
+from tests.support import ROOT, free_port, program, whisper
 from tests.support.broker import Broker
 from tests.support.manual import PAGES, blocks, title
 from tests.support.scripted_pipeline import scripted_environment, voices
 
+TOLERANCE = 0.3
+"""A measured number may be off by this much, because another Whisper model or processor moves it a little."""
+SEQ_TOLERANCE = 2
 CUT_S = 11.1
-WITHOUT_NETWORKS = {"docs/how-to/mqtt.md", "docs/how-to/video-call.md", "docs/reference/python.md"}
+WHOLE = {"docs/tutorial.md"}
+"""These pages show numbers that depend on the whole of the demo's clip."""
+WITHOUT_NETWORKS = {"docs/how-to/mqtt.md", "docs/how-to/video-call.md"}
 """These get the scripted pipeline, and tones for speech."""
 ENDLESS = "mosquitto_sub"
 
@@ -41,42 +46,66 @@ def examples(page):
             yield from (("shell", *step) for step in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text))
 
 
-def matches(shown, printed):
-    def plain(text):
-        text = re.sub(r'"run":"\w+"|(?<![\w.])\d[\d.:]*', " 0 ", text)
-        return " ".join(re.findall(r"\w+", text.lower()))
+def tokens(text):
+    """Split an output into words and measured numbers. Those have a decimal point, and may be times such as 1:02.5."""
+    found = re.findall(r"\.\.\.|(?<![\w.])\d[\d:]*\.\d+|\w+", re.sub(r'"run":"[0-9a-f]{16}"', "run", text).lower())
+    return [seconds(token) if re.match(r"[\d:]+\.", token) else token for token in found]
 
-    return re.fullmatch(".*".join(re.escape(plain(part)) for part in shown.split("...")), plain(printed)) is not None
+
+def seconds(text):
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+
+
+def is_close(wanted, found, before):
+    if isinstance(wanted, float):
+        return isinstance(found, float) and abs(wanted - found) <= TOLERANCE
+    if before == "seq" and str(found).isdigit():
+        return abs(int(wanted) - int(found)) <= SEQ_TOLERANCE
+    return wanted == found
+
+
+def matches(shown, printed):
+    wanted, found = tokens(shown), tokens(printed)
+    ends = {0}  # What was wanted so far can end at these places in `found`.
+    for before, token in zip([None, *wanted], wanted, strict=False):
+        if token == "..." and ends:
+            ends = set(range(min(ends), len(found) + 1))
+        else:
+            ends = {end + 1 for end in ends if end < len(found) and is_close(token, found[end], before)}
+    return len(found) in ends
 
 
 @pytest.mark.parametrize(
     ("shown", "printed", "same"),
     [
-        ("0.4 S1: Hello.", "1.25 S1: hello", True),
-        ("S1 0.4\n...\n", "S1 0.5\nS2 3\n", True),
+        ("0.4 S1: Hello.", "0.61 S1: hello", True),
+        ("0.4 S1: Hello.", "1.25 S1: Hello.", False),
         ("0.4 S1: Hello.", "0.4 S2: Hello.", False),
+        ("00:00:59.9 S1", "00:01:00.1 S1", True),
+        ("00:00:04.7 S1", "00:01:04.7 S1", False),
+        ("2 speakers", "3 speakers", False),
+        ('"seq":15,"at":0.4', '"seq":16,"at":0.4', True),
+        ('"seq":15,"at":0.4', '"seq":51,"at":0.4', False),
+        ("S1 0.4\n...\nS1 9.0\n", "S1 0.5\nS1 3.0\nS1 9.1\n", True),
         ("S1 0.4", "S1 0.4\nS2 3", False),
         ("S1\n...\n", "", False),
     ],
 )
-def test_outputs_are_compared_by_their_words(shown, printed, same):
+def test_outputs_are_compared_by_their_words_and_numbers(shown, printed, same):
     assert matches(shown, printed) == same
 
 
-def fill(folder, models, *, tones):
-    """The files that the pages name."""
-    talk = (
-        voices((1, 0.4, 2), (2, 2.5, 4), seconds=4.5) if tones else soundfile.read(ROOT / "apps/monitor/demo.opus")[0]
-    )
-    recordings = dict.fromkeys(("mic", "talk.opus", "apps/monitor/demo.opus"), talk)
-    recordings |= {"system": 0 * talk, "john.flac": speech("solo-john", 0, 6)}
-    recordings["tests/speech/dialogue.flac"] = speech("dialogue", 0, CUT_S)
+def fill(folder, models, *, tones, whole):
+    """Make the files that the pages name."""
+    demo = soundfile.read(ROOT / "apps/monitor/demo.opus", frames=-1 if whole else round(CUT_S * 16000))[0]
+    talk = voices((1, 0.4, 2), (2, 2.5, 4), seconds=4.5) if tones else demo
+    recordings = dict.fromkeys(("mic", "talk.opus", "apps/monitor/demo.opus"), talk) | {"system": 0 * talk}
     for name, audio in recordings.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(folder / name, audio[: round(CUT_S * 16000)], 16000, format="FLAC")
-    shutil.copy(SPEECH / "dialogue.rttm", folder / "tests/speech")
+        soundfile.write(folder / name, audio, 16000, format="FLAC")
     (folder / "models").symlink_to(models)
-    (folder / "examples").symlink_to(ROOT / "examples")
+    for name in ("examples", "tests"):
+        (folder / name).symlink_to(ROOT / name)
 
 
 @contextlib.contextmanager
@@ -104,18 +133,17 @@ def test_a_page_prints_what_it_shows(page, models, tmp_path):
     script = "\n".join(code for _, code, _ in steps)
     for name in set(re.findall(r"\b(curl|jq|mosquitto_sub)\b", script)):
         program(name)
-    fill(tmp_path, models, tones=tones)
+    fill(tmp_path, models, tones=tones, whole=title(page) in WHOLE)
     environment = os.environ | (scripted_environment() if tones else {})
     environment |= {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "STREAMSEG_EMBEDDER": "builtin",
         "STREAMSEG_PORT": str(port),
         "STREAMSEG_VOICES": str(tmp_path / "streamseg/voices.json"),
         "STREAMSEG_LANGUAGE": "en",
         "no_proxy": "127.0.0.1",
     }
-    stand_ins = {"enroll John mic": "enroll John john.flac", "captions mic": "captions ./mic", "run mic": "run ./mic"}
-    stand_ins |= {'"mic"': '"./mic"', ":8765": f":{port}"}
+    stand_ins = {"enroll John mic": "enroll John tests/speech/solo-john.opus"}
+    stand_ins |= {"captions mic": "captions ./mic", "run mic": "run ./mic", ":8765": f":{port}"}
     if re.search("captions|--transcribe|--asr-model", script):
         environment["STREAMSEG_ASR_MODEL"] = str(whisper.fetch())
         stand_ins["--asr-model tiny"] = f"--asr-model {whisper.fetch()}"

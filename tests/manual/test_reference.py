@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 import streamseg
-from scripts.make_reference import command_parser, pages
-from streamseg.apps.cli.main import COMMANDS, build_parser, main
+from scripts.make_reference import help_of, pages
+from streamseg.apps.cli.main import COMMANDS, build_parser
 from streamseg.apps.server.app import create_app
 from tests.support import ROOT
 from tests.support.manual import PAGES, blocks, title
@@ -31,11 +31,11 @@ def test_every_setting_is_explained():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_starts_with_an_example(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    assert capsys.readouterr().out.startswith(f"example: {command_parser(command).example}\n")
-    assert command_parser(command).example.split()[:2] == ["streamseg", command]
+def test_help_starts_with_an_example_and_the_manual_has_all_its_flags(command):
+    help = help_of(command)
+    assert help.split()[:3] == ["example:", "streamseg", command]
+    flags = set(re.findall(r"(?m)^  (--[\w-]+)", help)) - {"--config"}
+    assert flags <= set(re.findall(r"`(--[\w-]+)", (ROOT / "docs/reference/commands.md").read_text()))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=title)
@@ -44,7 +44,8 @@ def test_commands_parse(page):
     text = page.read_text()
     shell = "\n".join(code for kind, _, code in blocks(page) if kind == "sh")
     commands = re.findall(r"(?m)(?:^|\| )streamseg ([^|>&#\n]*)", shell)
-    for command in commands + re.findall(r"`streamseg ([a-z]+ [^`]*(?:--|mic )[^`]* [^`]*)`", text):
+    commands += re.findall(r"Example: `streamseg ([^>`]*)", text)
+    for command in commands + re.findall(r"`streamseg ([a-z]+ [^`>]*(?:--|mic )[^`>]* [^`>]*)`", text):
         arguments = shlex.split(command)
         build_parser(arguments).parse_args(arguments)
 
@@ -67,8 +68,8 @@ def test_a_class_has_the_methods_and_arguments_of_its_table(kind):
 
 def test_every_route_is_listed():
     paths = {route.path.replace(":any_text", "") for route in create_app(streamseg.Settings()).routes}
-    served = {path for path in paths if not re.match(r"/($|page/|\{path)", path)}
-    assert served == set(re.findall(r"`(?:[A-Z]+ )?(/[\w/{}]+)`", "".join(re.findall(r"(?m)^\|.*?\|", ROUTES))))
+    public = {path for path in paths if not re.match(r"/($|page/|\{path)", path)}
+    assert public == set(re.findall(r"`(?:[A-Z]+ )?(/[\w/{}]+)`", "".join(re.findall(r"(?m)^\|.*?\|", ROUTES))))
 
 
 async def test_every_metric_is_listed(no_networks):
@@ -88,6 +89,10 @@ def test_links_stay_in_the_repository(page):
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text()
     assert [title(page) for page in PAGES[1:] if f"({title(page)})" not in readme] == []
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 20_000
 
 
 def test_the_code_names_pages_that_exist():

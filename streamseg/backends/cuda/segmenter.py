@@ -1,4 +1,4 @@
-"""The segmentation network as a chain of kernel launches. docs/kernels.md walks through it."""
+"""The segmentation network as a chain of kernel launches. docs/contributing/kernels.md walks through it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
