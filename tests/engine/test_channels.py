@@ -90,7 +90,7 @@ def test_bleed_is_found_from_the_first_word_and_a_channels_own_speech_is_not(con
     alone, talks = np.zeros((2, 2, frames), bool)
     for end in range(15, frames + 1, 15):
         bleed.add(heard[(end - 15) * 270 : end * 270], (end - 15) * 270)
-        alone[:, max(end - 59, 0) : end] = bleed.judge(max(end - 59, 0), end).alone
+        alone[:, max(end - 59, 0) : end] = bleed.find(max(end - 59, 0), end).alone
     for name, start, end in truth:
         talks[int(name == "cori"), round(start / 0.016875) : round(end / 0.016875)] = True
     for origin, leak in enumerate(leaks):
@@ -148,4 +148,4 @@ def test_a_leak_that_stops_is_forgotten(leak_s):
     near[11 * 16000 :] = 0.2 * speech("solo-cori", 0, 5.2)
     bleed = Bleed(2, PYANNOTE)
     bleed.add(leaked(np.column_stack([far, near]), (None, None)), 0)
-    assert not bleed.judge(660, 960).alone.any()
+    assert not bleed.find(660, 960).alone.any()

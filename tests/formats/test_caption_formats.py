@@ -1,4 +1,3 @@
-import html
 import json
 import math
 import re
@@ -43,7 +42,7 @@ def test_every_webvtt_cue_has_a_voice():
 
 def test_webvtt_text_and_names_stay_text():
     (cue,) = webvtt.from_string(render("vtt", caption(text=MARKUP, name=NAME)))
-    assert (html.unescape(cue.voice), html.unescape(cue.text)) == ("<i>Eve</i> & co [31m", MARKUP)
+    assert (cue.voice, cue.text) == ("<i>Eve</i> & co [31m", MARKUP)
 
 
 def test_srt_text_and_names_stay_text_and_a_plain_ampersand_stays_readable():

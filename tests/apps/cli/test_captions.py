@@ -4,7 +4,6 @@ Where the words are given, the scripted pipeline hears two tones instead.
 """
 
 import asyncio
-import html
 import json
 import os
 import re
@@ -105,7 +104,7 @@ def by_speaker(pairs):
 
 READERS = {
     "text": lambda out: re.findall(r"^\d\d:\d\d:\d\d\.\d  (\w+): (.*)$", out, re.MULTILINE),
-    "vtt": lambda out: [(cue.voice, html.unescape(cue.text)) for cue in webvtt.from_string(out)],
+    "vtt": lambda out: [(cue.voice, cue.text) for cue in webvtt.from_string(out)],
     "srt": lambda out: [cue.content.replace("\u2060", "").split(": ", 1) for cue in srt.parse(out)],
     "jsonl": lambda out: [(cue["speaker"], cue["text"]) for cue in map(json.loads, out.splitlines())],
 }
