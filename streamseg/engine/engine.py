@@ -273,7 +273,7 @@ class Engine:
         `known` has a sample of one person for each name. For this call alone, they replace the stored voices.
         With the same `people` for several recordings, a person has one id in all of them.
         `on_audio(start, samples)` sees the audio as it is read, and may raise to stop the work. `on_channels` is
-        the same, but has a column for each split channel.
+        the same, but is on the meeting's clock and has a column for each split channel.
         """
         if speakers is min_speakers is max_speakers is None:
             speakers = self.settings.speakers
@@ -286,7 +286,7 @@ class Engine:
             if on_audio:
                 on_audio(start_s, samples if samples.ndim == 1 else samples.mean(axis=1))
             if on_channels:
-                on_channels(start_s, samples)
+                on_channels(start_s + source.offset, samples)
 
         scheduler, on_piece = self._context.scheduler, tap if on_audio or on_channels else None
         return await diarize_source(source, counts, gallery, scheduler, on_piece, on_warning, people or People())

@@ -4,7 +4,7 @@ import copy
 import math
 from collections import deque
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -21,6 +21,8 @@ WORDS_PER_CALL = 100
 MAX_GAPS = 100_000
 """Beyond this many, the oldest go. A call that loses one packet in a hundred takes two days to get there."""
 _WORD_OVERHEAD = 150
+_LAG_S = 10.0
+"""Words are labelled for good only after this long, because a hop's turn events come after its frames."""
 _REACH_S = 2.0  # a word near a revision may get another speaker by it
 
 
@@ -58,7 +60,7 @@ class MeetingRecorder(Timeline):
         elif type(event) is Revised:
             while self._labelled and self._labelled[-1].end > event.start - _REACH_S:
                 self._unlabelled.appendleft(self._labelled.pop())
-        if self._unlabelled:
+        if type(event) is not Frames:
             self._label_decided()
 
     def add_words(self, words: Iterable[Any]) -> None:
@@ -112,8 +114,10 @@ class MeetingRecorder(Timeline):
             self._gaps.popleft()
 
     def _label_decided(self) -> None:
-        if self._unlabelled and self._unlabelled[0].end <= self.decided:
-            for word, who in list(islice(self.label_final(self._unlabelled, self._last_labelled()), WORDS_PER_CALL)):
+        until_s = self.decided - min(_LAG_S, self._history_s / 2)
+        if self._unlabelled and self._unlabelled[0].end <= until_s:
+            words = takewhile(lambda word: word.end <= until_s, self._unlabelled)
+            for word, who in list(islice(self.label_final(words, self._last_labelled()), WORDS_PER_CALL)):
                 self._unlabelled.popleft()
                 self._labelled.append(replace(word, speaker=who.speaker))
 

@@ -14,8 +14,7 @@ from streamseg.errors import StreamsegError
 from streamseg.meeting.events import StreamEnded
 from streamseg.meeting.meeting import Meeting, as_word
 from streamseg.settings import Settings
-from streamseg.sources.audio import Audio, as_source
-from streamseg.timebase import Floats
+from streamseg.sources.audio import Audio
 from streamseg.transcript.audio import AudioFile
 from streamseg.transcript.captions import Captions, OnWords
 from streamseg.transcript.languages import Hints, checked_hints
@@ -100,13 +99,12 @@ class Transcriber:
         source: Audio,
         hints: Hints | None = None,
         *,
-        rate: int | None = None,
         on_words: OnWords | None = None,
         on_progress: Callable[[float, float], None] | None = None,
         **options: Any,
     ) -> Meeting:
         """As `engine.diarize`, and then the words. `on_progress` gets the seconds transcribed and the duration."""
-        source, done = as_source(source, rate), asyncio.Future[StreamsegError | None]()
+        done = asyncio.Future[StreamsegError | None]()
         with ExitStack() as stack:
             transcription = Transcription(
                 *self._context,
@@ -115,9 +113,6 @@ class Transcriber:
                 new_store=lambda: stack.enter_context(closing(AudioFile())),
             )
             stack.callback(transcription.close)
-
-            def keep(start_s: float, samples: Floats) -> None:
-                transcription.add_audio(start_s + source.offset, samples)
 
             def take(report: Report) -> None:
                 if isinstance(report, Transcript):
@@ -132,7 +127,7 @@ class Transcriber:
                 if not done.done():
                     done.set_result(error)
 
-            meeting = await engine.diarize(source, rate=rate, on_channels=keep, **options)
+            meeting = await engine.diarize(source, on_channels=transcription.add_audio, **options)
             transcription.timeline, transcription.on_failure = meeting.timeline(), end
             transcription.readers.append(take)
             transcription.see(StreamEnded(duration=meeting.duration, reason="end", talk_time={}))

@@ -180,11 +180,11 @@ def test_bad_words_are_refused_before_anything_is_written(tones, words, no_netwo
 
 
 def test_whisper_transcribes_a_file_and_finds_its_language(clip, tiny, models):
-    out, errors = run(clip, *tiny, "--format", "vtt")
-    said = by_speaker(READERS["vtt"](out))
+    out, _ = run(clip, *tiny, "--format", "jsonl")
+    said = by_speaker(READERS["jsonl"](out))
     assert re.match(r"good morning.*observatory", said["S1"].lower())
     assert re.search(r"we expected.*clouds cleared.*five good hours", said["S2"].lower())
-    assert "language seems to be en" in errors
+    assert {json.loads(line)["language"] for line in out.splitlines()} == {"en"}
 
 
 def test_whisper_captions_live_audio_before_it_ends_and_ctrl_c_flushes_the_rest(pcm, tiny, no_networks):

@@ -5,10 +5,11 @@ import re
 
 import pytest
 
+from streamseg import SettingsError, StandingSource
 from streamseg.transcript import transcription
 from tests.support import whisper
 from tests.support.scripted_recogniser import words_between
-from tests.support.server import daemon, of_type, pcm, serving, silence, tones, transcode, until
+from tests.support.server import daemon, flac, of_type, pcm, serving, silence, tones, transcode, until
 
 TALK = tones((1, 0.5, 2.5), (2, 3.5, 15))
 WORDS = words_between(0.5, 2.5) + words_between(3.5, 15)
@@ -120,6 +121,58 @@ async def test_the_last_words_survive_a_drop_and_a_shutdown(transcribing):
     await other.read("frames", lambda frames: frames["end"] > 1.7)
     await transcribing.service.drain()
     assert said(await other.rest()) == words_between(0, 2)
+
+
+async def test_drafts_are_for_a_stream_that_asks_and_its_hints_reach_the_recogniser(transcribing, recogniser):
+    client = await transcribing.connect("/v1/streams/a?captions=1&drafts=1&language=es,en&vocabulary=Ada%2C+Numba")
+    await client.play(tones((1, 0, 2)))
+    draft = await client.read("caption_draft")
+    assert (draft["text"][:3], draft["speaker"], draft["language"]) == ("w0.", "S1", "es")
+    events = await client.finish()
+    assert (of_type(events, "caption")[0]["language"], of_type(events, "caption_draft")[-1]["text"]) == ("es", "")
+    assert {request.hints for request in recogniser.requests} == {(("es", "en"), "Ada, Numba")}
+    assert of_type(await transcribing.stream("b", TALK, "captions=1"), "caption_draft") == []
+
+
+async def test_late_captions_show_in_a_warning_the_health_and_the_metrics(transcribing, recogniser):
+    async def late():
+        return (await transcribing.get("/healthz")).json()["captions_late"], await transcribing.metric(
+            "streamseg_captions_late"
+        )
+
+    client = await transcribing.connect("/v1/streams/a?captions=1&live=1")
+    assert await late() == (0, 0)
+    with recogniser.busy:
+        for second in range(0, 12, 4):
+            await client.play(tones((1, 0, 4)))
+            await client.read("frames", lambda frames, end_s=second + 3: frames["end"] > end_s)
+        await until(lambda: transcribing.service.recognition.late)
+        assert await late() == (1, 1)
+    await until(lambda: not transcribing.service.recognition.late)
+    assert await late() == (0, 0)
+    events = await client.finish()
+    assert [each["code"] for each in of_type(events, "warning") if each["code"] != "pace"] == ["captions_late"]
+    assert said(events) == words_between(0, 12)
+    assert await transcribing.metric("streamseg_caption_delay_seconds_sum") > 1
+
+
+async def test_each_split_channel_takes_a_place(transcribing):
+    path = "/v1/streams/a?captions=1&split_channels=1&channels=5"
+    assert "max_transcriptions is 4" in (await transcribing.refusal(path))[1]
+
+
+async def test_a_configured_source_is_captioned(recogniser, tmp_path):
+    (path := tmp_path / "talk.flac").write_bytes(flac((1, 0, 1)))
+    source = StandingSource(name="hall", source=str(path), captions=True, language="es", vocabulary="Ada")
+    async with serving(server_asr_model="scripted", sources=[source]) as server:
+        await until(lambda: not server.service.streams)
+        assert [word["word"] for word in (await server.get("/v1/streams/hall/meeting")).json()["words"]] == [
+            "W0.",
+            "W1.",
+        ]
+    assert recogniser.requests[0].hints == (("es",), "Ada")
+    with pytest.raises(SettingsError, match=r"source hall cannot be served.*--asr-model"):
+        await serving(sources=[source]).__aenter__()
 
 
 async def test_bad_requests(transcribing):
