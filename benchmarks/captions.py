@@ -2,6 +2,7 @@
 
     python -m benchmarks.captions synthetic    # after python -m scripts.make_conversations
     python -m benchmarks.captions corpus       # the public corpus's composed meetings
+    python -m benchmarks.captions hour         # instead, how long `diarize --transcribe` takes for an hour of speech
 
 A word is lost if the transcript lacks it or has another in its place. Of those that are there, one is wrong if its id,
 as it was written at the time, is not its speaker's; ids are matched to people one to one. The corpus's words are
@@ -16,24 +17,30 @@ import argparse
 import asyncio
 import json
 import re
+import subprocess
+import tempfile
+import time
 from collections import Counter, deque
 from difflib import SequenceMatcher
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import soundfile
 from scipy.optimize import linear_sum_assignment
 
-from benchmarks.audio import corpus
-from streamseg import Captioner, Engine, Frames, StreamEnded, Transcriber, Transcript, Word
+from benchmarks.audio import as_pcm, corpus, joined
+from streamseg import Captioner, Engine, Frames, Hints, Meeting, StreamEnded, Transcriber, Transcript, Word
 from streamseg.apps.evaluation.rttm import read_rttm
 from streamseg.timebase import SAMPLE_RATE
 from streamseg.transcript.spelling import glued
-from streamseg.transcript.transcription import Transcription
-from tests.support import whisper
+from streamseg.transcript.transcriber import open_recogniser
+from streamseg.transcript.transcription import Slots, Transcription
+from tests.support import STREAMSEG, whisper
 
 REACH_S = 0.4
 """A sentence's words are looked for this far beyond its ends."""
+LOOP_TURNS = 6
 
 
 def known_sentences(recording):
@@ -91,9 +98,30 @@ def count(words, sentences):
     return Counter(said=said, lost=said - len(truth), scored=pairs.total(), wrong=wrong, extra=len(words) - len(truth))
 
 
-async def live_words(transcriber, audio, events):
+class WatchedRecogniser:
+    """One stream's calls of a recogniser, which can be waited for."""
+
+    def __init__(self, recogniser):
+        self._recogniser, self._calls, self.slots = recogniser, set(), recogniser.slots
+
+    async def transcribe(self, request):
+        self._calls.add(call := asyncio.create_task(self._recogniser.transcribe(request)))
+        return await call
+
+    async def idle(self):
+        """A transcription takes a few turns of the event loop to make its next call."""
+        while True:
+            for _ in range(LOOP_TURNS):
+                await asyncio.sleep(0)
+            if not self._calls:
+                return
+            self._calls -= (await asyncio.wait(self._calls))[0]
+
+
+async def live_words(recogniser, audio, events):
     """The final words, each with its delay. The stream stands still while the recogniser works."""
-    transcription = Transcription(*transcriber._context, transcriber.hints(), live=True, hop_s=events[0].hop)
+    recogniser = WatchedRecogniser(recogniser)
+    transcription = Transcription(recogniser, Slots(recogniser.slots), Hints(("en",)), live=True, hop_s=events[0].hop)
     timed, finished, given = [], asyncio.Event(), 0
 
     def read(report):
@@ -107,8 +135,8 @@ async def live_words(transcriber, audio, events):
         elif isinstance(event, StreamEnded) and given < len(audio):
             transcription.add_audio(given / SAMPLE_RATE, audio[given : (given := len(audio))])
         transcription.see(event)
-        while isinstance(event, Frames) and not event.final and (transcription._is_due or transcription._tasks):
-            await asyncio.sleep(0.002 * (not transcription._is_due))
+        if isinstance(event, Frames) and not event.final:
+            await recogniser.idle()
     transcription.finish(events[-1].duration, finished.set)
     await finished.wait()
     transcription.close()
@@ -130,11 +158,11 @@ def given_words(words, events):
     return timed
 
 
-async def measure(engine, transcriber, recording):
+async def measure(engine, transcriber, recogniser, recording):
     """By the way in, the words with their delays."""
     events = [event async for event in engine.listen(recording)]
     audio, _ = soundfile.read(recording, dtype="float32")
-    meeting, live = await asyncio.gather(transcriber.diarize(engine, recording), live_words(transcriber, audio, events))
+    meeting, live = await asyncio.gather(transcriber.diarize(engine, recording), live_words(recogniser, audio, events))
     given = given_words(sorted(meeting.words, key=lambda word: word.start), events)
     return {"file": [(word, np.nan) for word in meeting.words], "live": live, "--words": given}
 
@@ -145,12 +173,26 @@ def report(way, totals, delays):
     print(f"{way:8} {wrong};  {lost};  {totals['extra']} not said;  median delay {np.median(delays):.1f} s", flush=True)
 
 
+def time_hour(size):
+    """From the command's start to its exit. The speech is the bundled recordings, joined and repeated."""
+    with tempfile.TemporaryDirectory() as folder:
+        recording, result = Path(folder, "hour.wav"), Path(folder, "hour.json")
+        soundfile.write(recording, np.resize(as_pcm(joined()), 3600 * SAMPLE_RATE), SAMPLE_RATE)
+        command = [*STREAMSEG, "diarize", recording, "--transcribe", "--asr-model", whisper.fetch(size)]
+        began = time.perf_counter()
+        subprocess.run([*command, "--output", result], check=True)
+        print(f"An hour with {size}: {time.perf_counter() - began:.1f} s, {len(Meeting.load(result).words)} words")
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("set", choices=["synthetic", "corpus"])
+    parser.add_argument("set", choices=["synthetic", "corpus", "hour"])
     parser.add_argument("--only", default="*", metavar="GLOB", help="the names of the recordings to take")
     parser.add_argument("--size", default="base", help="the Whisper model")
     args = parser.parse_args()
+    if args.set == "hour":
+        time_hour(args.size)
+        return
     is_synthetic = args.set == "synthetic"
     folder, pattern = (whisper.CACHE / "conversations", "{}.flac") if is_synthetic else (corpus(), "composed-{}.opus")
     if not (recordings := sorted(folder.glob(pattern.format(args.only)))):
@@ -161,7 +203,9 @@ async def main():
     ):
         device = transcriber.device.partition(":")[0]
         truths = [known_sentences(path) if is_synthetic else labelled_sentences(path, device) for path in recordings]
-        results = await asyncio.gather(*(measure(engine, transcriber, path) for path in recordings))
+        recogniser = await open_recogniser(transcriber.settings)
+        results = await asyncio.gather(*(measure(engine, transcriber, recogniser, path) for path in recordings))
+        await recogniser.close()
     for way in results[0]:
         counts = (count([word for word, _ in each[way]], truth) for each, truth in zip(results, truths, strict=True))
         report(way, sum(counts, Counter()), [delay for each in results for _, delay in each[way]])

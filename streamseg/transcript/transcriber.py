@@ -20,7 +20,7 @@ from streamseg.transcript.captions import Captions, OnWords
 from streamseg.transcript.languages import Hints, checked_hints
 from streamseg.transcript.recognisers.base import Recogniser
 from streamseg.transcript.results import Report, Transcript
-from streamseg.transcript.transcription import Transcription, Turns
+from streamseg.transcript.transcription import Slots, Transcription
 
 
 async def open_recogniser(settings: Settings) -> Recogniser:
@@ -38,11 +38,11 @@ class Transcriber:
 
     def __init__(self, settings: Settings | None = None, /, **overrides: object) -> None:
         self.settings = load_settings(**overrides) if settings is None else override(settings, overrides)
-        self._opened: tuple[Recogniser, Turns] | None = None
+        self._opened: tuple[Recogniser, Slots] | None = None
 
     async def __aenter__(self) -> Self:
         recogniser = await open_recogniser(self.settings)
-        self._opened = recogniser, Turns(recogniser.slots)
+        self._opened = recogniser, Slots(recogniser.slots)
         try:
             self.hints()
         except StreamsegError:
@@ -137,7 +137,7 @@ class Transcriber:
         return meeting
 
     @property
-    def _context(self) -> tuple[Recogniser, Turns]:
+    def _context(self) -> tuple[Recogniser, Slots]:
         if self._opened is None:
             raise StreamsegError("The transcriber is not running.", "Use it inside its `async with`.")
         return self._opened

@@ -37,7 +37,7 @@ _SPEAKER_SLACK_S = 0.3
 log = logging.getLogger("streamseg.captions")
 
 
-class Turns:
+class Slots:
     """Shares a recogniser's slots. A channel asks for one at a time, so all get equal shares."""
 
     def __init__(self, slots: int) -> None:
@@ -68,7 +68,7 @@ class Transcription:
     def __init__(
         self,
         recogniser: Recogniser,
-        turns: Turns,
+        slots: Slots,
         hints: Hints,
         *,
         live: bool,
@@ -84,7 +84,7 @@ class Transcription:
         """This is called when `is_late` has changed."""
         self.on_failure: Callable[[StreamsegError], None] = self.warn_of
         """This is called when the words of an utterance are lost. The transcription goes on."""
-        self._recogniser, self._turns, self._live, self._drafts = recogniser, turns, live, drafts
+        self._recogniser, self._slots, self._live, self._drafts = recogniser, slots, live, drafts
         self._new_store, self._tracker = new_store, LanguageTracker()
         self._stores: list[AudioStore] = []
         self._channels: list[_Channel] = []
@@ -231,7 +231,7 @@ class Transcription:
         return None if can_wait and not is_decided else call.words
 
     async def _call(self, channel: _Channel) -> None:
-        async with contextlib.nullcontext() if self._live else self._turns.bulk, self._turns.any:
+        async with contextlib.nullcontext() if self._live else self._slots.bulk, self._slots.any:
             channel.is_queued = False
             self._wake()
             if not (job := channel.segmenter.take()):  # It is chosen only now, so that it has the newest audio.

@@ -57,8 +57,8 @@ def test_a_word_is_settled_once_no_later_one_can_change_its_speaker():
     for event in until(script([("S1", 0, 3), ("S2", 0.5, 6)], 9), 8):
         timeline.add(event)
     words = spoken("Is it?", 0, 0.2) + spoken("I would wait until Friday or so.", 1.5, 0.5)
-    assert [word.word for word, _ in timeline.settle(words[:4])] == ["Is", "it?"]
-    assert [who.speaker for _, who in timeline.settle(words)] == ["S1"] * 2 + ["S2"] * 7
+    assert [word.word for word, _ in timeline.label_final(words[:4])] == ["Is", "it?"]
+    assert [who.speaker for _, who in timeline.label_final(words)] == ["S1"] * 2 + ["S2"] * 7
 
 
 def test_a_word_stays_on_its_channel_through_a_revision():
