@@ -9,7 +9,6 @@ same recording first. With the corpora of training/README.md, it is also tried w
 
 import argparse
 import asyncio
-import pickle
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 import streamseg
-from benchmarks.audio import corpus
 from benchmarks.copies import phone
-from benchmarks.naming import RATE, read
+from benchmarks.speakers import RATE, Player, cached, enrolled_voices, recordings_of
 from streamseg.diarization.gallery import Gallery
 from streamseg.models.diarizer import DiarizerWeights
-from streamseg.sources.audio import as_source
 from streamseg.voices.identity import identity_of
+from streamseg.voices.nearest import nearest_voice
 from training import corpora as training_corpora
 
 SAMPLE_S, HOUSEHOLD, CROWD = 10, 5, 1000
@@ -73,28 +71,32 @@ def clips(rests, kind, seconds, effect, count):
         yield audio, who, set(recording.talks), presenter
 
 
-async def voiceprints(embedder, trials, corpora):
-    """Those of the enrolled people, of the crowd, and of each condition's clips. They hardly depend on the diarizer."""
-    recordings = [read(rttm) for rttm in sorted(corpus().glob("*.rttm")) if not rttm.name.startswith("loose")]
-    samples, rests = people_of(recordings)
+async def enrol(samples, **settings):
     with tempfile.TemporaryDirectory() as folder:
-        async with streamseg.Engine(device="cpu", embedder=embedder, voices=folder) as engine:
-            maker, enrolled, crowd, heard = engine._samples(print), {}, {}, {}
-            for who, sample in samples.items():
-                try:
-                    enrolled[who], _ = await maker.of_one_person(as_source(sample, RATE))
-                except streamseg.VoiceError as error:
-                    print(f"{who} was not enrolled. {error}")
-            for each in training_corpora.speech(corpora, shards=4) if corpora else ():
-                is_wanted = len(crowd) < CROWD and each.speaker not in crowd and len(each.audio) > 2 * RATE
-                if is_wanted and (voiceprint := await maker.of_nearest(as_source(each.audio[: 5 * RATE], RATE))):
-                    crowd[each.speaker] = voiceprint
-            for title, condition in CONDITIONS.items():
-                heard[title] = [
-                    (await maker.of_nearest(as_source(audio, RATE)), *about)
-                    for audio, *about in clips({who: rests[who] for who in enrolled}, *condition, trials)
-                ]
-    return enrolled, crowd, heard
+        async with streamseg.Engine(voices=folder, **settings) as engine:
+            return await enrolled_voices(engine, samples)
+
+
+def voiceprints(trials, corpora, **settings):
+    """Those of the enrolled people, of the crowd, and of each condition's clips. They hardly depend on the diarizer."""
+    samples, rests = people_of(recordings_of(["composed", "real", "field"]))
+    enrolled, crowd, backend = asyncio.run(enrol(samples, **settings)), {}, Player(**settings).pipeline.backend
+    print(f"Accepted {len(enrolled)} of {len(samples)} samples.")
+
+    def of_nearest(audio):
+        nearest = nearest_voice(backend, audio.astype(np.float32))
+        return nearest and nearest.voiceprint
+
+    for each in training_corpora.speech(corpora, shards=4) if corpora else ():
+        is_wanted = len(crowd) < CROWD and each.speaker not in crowd and len(each.audio) > 2 * RATE
+        if is_wanted and (voiceprint := of_nearest(each.audio[: 5 * RATE])):
+            crowd[each.speaker] = voiceprint
+    rests = {who: rests[who] for who in enrolled}
+    tried = {
+        title: [(of_nearest(audio), *about) for audio, *about in clips(rests, *condition, trials)]
+        for title, condition in CONDITIONS.items()
+    }
+    return enrolled, crowd, tried
 
 
 class Part(NamedTuple):
@@ -108,11 +110,11 @@ class Part(NamedTuple):
         return np.array([odds[name] for name in self.names], np.float32)
 
 
-def report(weights, enrolled, crowd, heard):
+def report(weights, enrolled, crowd, tried):
     print("| Clips | Known voices | Trials | Named | Given another's name | Strangers named |\n" + "|---" * 6 + "|")
     random, guesses, everyone = np.random.default_rng(0), [], Gallery(weights, enrolled | crowd)
     for count in (HOUSEHOLD, CROWD) if crowd else (HOUSEHOLD,):
-        for title, trials in heard.items():
+        for title, trials in tried.items():
             peers, results = sorted({who for _, who, _, _ in trials}), []
             for voiceprint, who, present, presenter in trials:
                 others = sorted(random.permutation(peers).tolist(), key=lambda other: other not in present)
@@ -131,15 +133,11 @@ def report(weights, enrolled, crowd, heard):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--embedder", default="campplus")
     parser.add_argument("--trials", type=int, default=300, help="clips for each row, if the recordings hold so many")
     parser.add_argument("--corpora", type=Path, help="the training corpora, whose speakers make up 1,000 voices")
     parser.add_argument("--cache", type=Path, help="keep the voiceprints in this file, or take them from it")
-    args = parser.parse_args()
-    if args.cache and args.cache.exists():
-        made = pickle.loads(args.cache.read_bytes())
-    else:
-        made = asyncio.run(voiceprints(args.embedder, args.trials, args.corpora))
-        if args.cache:
-            args.cache.write_bytes(pickle.dumps(made))
-    report(DiarizerWeights.of(args.embedder), *made)
+    arguments = vars(parser.parse_args())
+    made = cached(arguments.pop("cache"), lambda: voiceprints(**arguments))
+    report(DiarizerWeights.of(arguments["embedder"]), *made)

@@ -1,6 +1,6 @@
 """How often a stranger's one-second remark goes out under the name of the enrolled user, and how often the user's does.
 
-    python -m benchmarks.remarks [--device cpu] [--embedder builtin] [--sets composed real field]
+    python -m benchmarks.remarks [--device cpu] [--embedder builtin] [--sets composed real field] [--cache FILE]
 
 The user is enrolled from the last 5 s that they speak alone in a recording. In each trial they speak for 6 s, someone
 of the same recording makes a remark, and they go on for 2 s. Half a second of silence lies between the turns.
@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import streamseg
-from benchmarks.audio import corpus
-from benchmarks.naming import RATE, enroll, read
+from benchmarks.speakers import RATE, Player, cached, enrolled_voices, recordings_of
 
 SAMPLE_S, BEFORE_S, AFTER_S, PAUSE_S = 5, 6, 2, 0.5
 REMARK = BEFORE_S + PAUSE_S, BEFORE_S + PAUSE_S + 1
@@ -34,8 +33,8 @@ def trials(recording, user):
             yield who == user, np.concatenate([recording.audio[before], pause, remark, pause, recording.audio[after]])
 
 
-def users(kind):
-    for recording in map(read, sorted(corpus().glob(f"{kind}-*.rttm"))):
+def users(sets):
+    for recording in recordings_of(sets):
         for user in recording.talks:
             if len(at := recording.alone(user)) > (SAMPLE_S + BEFORE_S + AFTER_S) * RATE:
                 yield recording, user, recording.audio[at[-SAMPLE_S * RATE :]]
@@ -56,17 +55,31 @@ def is_named(events):
     return seconds[True] > seconds[False]
 
 
-async def measure(sets, folder, **settings):
+async def prepare(player, sets, **settings):
+    """For each user whose sample is accepted: their set, their known voice, and their trials' observations."""
+    prepared = []
+    with tempfile.TemporaryDirectory() as folder:
+        async with streamseg.Engine(voices=folder, **settings) as engine:
+            for recording, user, sample in users(sets):
+                if known := await enrolled_voices(engine, {"User": sample}):
+                    observed = [(own, player.observe(audio / 32768)) for own, audio in trials(recording, user)]
+                    prepared.append((recording.kind, known, observed))
+    return prepared
+
+
+def report(player, prepared):
     print("| | Strangers' remarks | Named | The user's remarks | Named |\n" + "|---" * 5 + "|")
-    store = Path(folder, "voices.json")
-    async with streamseg.Engine(voices=store, **settings) as engine:
-        for kind in sets:
-            named = {False: [], True: []}
-            for recording, user, sample in users(kind):
-                if await enroll(engine, "User", sample):
-                    for own, audio in trials(recording, user):
-                        named[own].append(is_named([event async for event in engine.listen(audio, rate=RATE)]))
-            print(f"| {kind} |", " | ".join(f"{len(each)} | {sum(each)}" for each in named.values()), "|", flush=True)
+    named = {kind: {False: [], True: []} for kind, _, _ in prepared}
+    for kind, known, observed in prepared:
+        for own, observations in observed:
+            named[kind][own].append(is_named(player.events(observations, known)))
+    for kind, results in named.items():
+        print(f"| {kind} |", " | ".join(f"{len(each)} | {sum(each)}" for each in results.values()), "|")
+
+
+def measure(sets, cache, **settings):
+    player = Player(**settings)
+    report(player, cached(cache, lambda: asyncio.run(prepare(player, sets, **settings))))
 
 
 if __name__ == "__main__":
@@ -76,5 +89,5 @@ if __name__ == "__main__":
     parser.add_argument(
         "--sets", nargs="+", choices=["composed", "real", "field"], default=["composed", "real", "field"]
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(measure(folder=scratch, **vars(parser.parse_args())))
+    parser.add_argument("--cache", type=Path, help="keep the voiceprints and observations in this file, or use it")
+    measure(**vars(parser.parse_args()))

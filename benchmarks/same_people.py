@@ -11,13 +11,12 @@ import tempfile
 from collections import Counter
 
 import streamseg
-from benchmarks.audio import corpus
-from benchmarks.naming import RATE, read
+from benchmarks.speakers import RATE, recordings_of
 
 
 def measure(sets, **settings):
     people, first_ids, owners, counts = streamseg.People(), {}, {}, Counter()
-    for recording in (read(rttm) for rttm in sorted(corpus().glob("*.rttm")) if rttm.name.startswith(sets)):
+    for recording in recordings_of(sets):
         shared = Counter()
         for turn in streamseg.diarize(recording.audio, rate=RATE, people=people, **settings).turns:
             for who, talks in recording.talks.items():

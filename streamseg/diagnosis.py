@@ -13,8 +13,9 @@ from streamseg.mqtt.sink import MqttSink
 from streamseg.settings import Settings, card_index, models_folder
 from streamseg.sources.local.microphone import microphones
 from streamseg.voices.choice import wanted_embedders
+from streamseg.voices.file import OtherModelError
 from streamseg.voices.naming import open_voices
-from streamseg.voices.store import OtherModelError, Voices
+from streamseg.voices.store import Voices
 
 Status: TypeAlias = Literal["ok", "note", "failed"]
 

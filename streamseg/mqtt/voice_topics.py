@@ -15,15 +15,15 @@ from streamseg.mqtt.household import Household, Presence
 from streamseg.mqtt.outbox import Message
 from streamseg.mqtt.topics import name_in_topic, voice_topic
 from streamseg.settings import Settings
+from streamseg.voices.file import VoiceFile
 from streamseg.voices.naming import REFRESH_S
-from streamseg.voices.store import Voices
 
 
 class VoiceTopics:
     """`put` queues a message for the broker."""
 
     def __init__(self, settings: Settings, put: Callable[[Message], None]) -> None:
-        self._settings, self._put, self._store = settings, put, Voices(settings.voices)
+        self._settings, self._put, self._store = settings, put, VoiceFile(settings.voices)
         self.household = Household(
             hashlib.sha256(repr((socket.gethostname(), self._store.path)).encode()).hexdigest()[:16]
         )
@@ -36,7 +36,8 @@ class VoiceTopics:
             return []
         self._stamp, self._is_readable = stamp, False
         with contextlib.suppress(VoiceError):  # The engine reports that.
-            new, gone = self.household.set_names([voice.name for voice in await asyncio.to_thread(list, self._store)])
+            entries = await asyncio.to_thread(self._store.all_entries)
+            new, gone = self.household.set_names([entry.name for entry in entries])
             self._is_readable = True
             for name in gone:
                 self._withdraw(name)

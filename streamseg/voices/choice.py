@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from streamseg.errors import VoiceError
 from streamseg.settings import Settings, models_folder
-from streamseg.voices.store import Voices
+from streamseg.voices.file import VoiceFile
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ def wanted_embedders(settings: Settings) -> list[str]:
     if settings.embedder != "auto":
         return [settings.embedder]
     wanted = ["campplus", "builtin"]
-    with contextlib.suppress(VoiceError):  # opening the store reports that
-        if (model := Voices(settings.voices)._model()) and model.embedder in (*wanted, "resnet34"):
+    with contextlib.suppress(VoiceError):  # Opening the store reports that.
+        if (model := VoiceFile(settings.voices).model()) and model.embedder in (*wanted, "resnet34"):
             wanted.insert(0, model.embedder)
     return list(dict.fromkeys(wanted[: wanted.index("builtin") + 1]))
 
@@ -37,7 +37,7 @@ def settle_embedder(settings: Settings) -> Settings:
     from streamseg.models.catalogue import MissingModelError, file_names
     from streamseg.models.load import obtain
 
-    obtain("segmentation", models_folder(settings))  # without it nothing runs, and its error should stand alone
+    obtain("segmentation", models_folder(settings))  # Nothing runs without it, so its error should stand alone.
     notice = f"The known voices were made with it. {BACK_TO_CAMPPLUS}"
     for embedder in wanted_embedders(settings):
         if embedder == "builtin":

@@ -12,7 +12,7 @@ from streamseg.models.diarizer import DiarizerWeights
 from streamseg.settings import Settings, models_folder
 from streamseg.voices.choice import BACK_TO_CAMPPLUS, BUILTIN
 from streamseg.voices.conflicts import check_conflicts
-from streamseg.voices.store import Entry, Model, OtherModelError, Voices
+from streamseg.voices.file import Entry, Model, OtherModelError, VoiceFile
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,9 @@ class KnownVoices:
     If they are `optional`, another embedder's voices are no error: nobody is named, and nobody can be enrolled.
     """
 
-    def __init__(self, store: Voices, model: Model | None, weights: DiarizerWeights, *, optional: bool = False) -> None:
+    def __init__(
+        self, store: VoiceFile, model: Model | None, weights: DiarizerWeights, *, optional: bool = False
+    ) -> None:
         self._store, self._model, self._weights, self._optional = store, model, weights, optional
         self._stamp: object = None
         self._checked_at = time.monotonic()
@@ -52,7 +54,7 @@ class KnownVoices:
         """Refuse a store that is damaged or another embedder's, before anyone has to speak."""
         model = self.require_embedder()
         if not self._gallery:
-            self._store._entries(model)
+            self._store.entries(model)
         return model
 
     def save(self, name: str, voiceprint: Voiceprint, *, add: bool = False, replace: bool = False) -> None:
@@ -61,9 +63,9 @@ class KnownVoices:
         def check(entries: list[Entry]) -> None:
             nonlocal is_first
             is_first = not entries
-            check_conflicts(name, voiceprint, _voiceprints(entries), self._weights, add=add, replace=replace)
+            check_conflicts(name, voiceprint, voiceprints_of(entries), self._weights, add=add, replace=replace)
 
-        self._store._save(model, name, voiceprint.vector.tolist(), voiceprint.seconds, add=add, check=check)
+        self._store.save(model, name, voiceprint.vector.tolist(), voiceprint.seconds, add=add, check=check)
         self._load()
         if is_first and self._optional and model.embedder == "builtin":
             log.warning(
@@ -85,12 +87,12 @@ class KnownVoices:
         if self._model and stamp != self._stamp:
             self._stamp, entries = stamp, []
             try:
-                entries = self._store._entries(self._model)
+                entries = self._store.entries(self._model)
             finally:
-                self._gallery = Gallery(self._weights, _voiceprints(entries)) if entries else None
+                self._gallery = Gallery(self._weights, voiceprints_of(entries)) if entries else None
 
 
-def _voiceprints(entries: list[Entry]) -> dict[str, Voiceprint]:
+def voiceprints_of(entries: list[Entry]) -> dict[str, Voiceprint]:
     return {each.name: Voiceprint(np.array(each.vector, np.float32), each.seconds) for each in entries}
 
 
@@ -100,5 +102,5 @@ def open_voices(settings: Settings, embedder: str, weights: DiarizerWeights) -> 
 
     model = None if embedder == "none" else Model(embedder, embedder_digest(embedder, models_folder(settings)))
     return KnownVoices(
-        Voices(settings.voices), model, weights, optional=settings.optional_voices or settings.embedder == "auto"
+        VoiceFile(settings.voices), model, weights, optional=settings.optional_voices or settings.embedder == "auto"
     )

@@ -17,7 +17,7 @@ from streamseg import (
     Voices,
 )
 from streamseg.mqtt.home_assistant import discovery, voice_discovery
-from streamseg.voices.store import Model
+from streamseg.voices.file import Model, VoiceFile
 from tests.support.scripted_pipeline import voices
 
 CONFIG = "homeassistant/device/streamseg_room/config"
@@ -118,7 +118,7 @@ DEVICE = voice_discovery(Settings(), NAME).topic
 def store_with(folder, *names):
     folder.mkdir(exist_ok=True)
     for name in names:
-        Voices(folder)._save(Model("campplus", "abc"), name, [1.0] + [0.0] * 191, 5.0)
+        VoiceFile(folder).save(Model("campplus", "abc"), name, [1.0] + [0.0] * 191, 5.0)
     return folder
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from streamseg import Engine, ModelError, SpeakerNamed, VoiceError, Voices, diagnose, load_settings, settle_embedder
 from streamseg.models import builtin
-from streamseg.voices.store import Model
+from streamseg.voices.file import Model, VoiceFile
 from tests.support import free_port, recording
 from tests.support.model_files import SAFETENSORS
 
@@ -76,7 +76,7 @@ async def test_a_store_keeps_the_embedder_that_made_it_when_a_better_one_arrives
 )
 async def test_a_store_whose_embedder_cannot_be_had_is_left_alone(without_campplus, tmp_path, caplog, made_by):
     store = Voices(tmp_path)
-    store._save(made_by, "Ann", [0.0] * 191 + [1.0], 5.0)
+    VoiceFile(store.path).save(made_by, "Ann", [0.0] * 191 + [1.0], 5.0)
     before = store.path.read_bytes()
     settings = load_settings(models=without_campplus, voices=tmp_path)
     for each in settings, settle_embedder(settings):

@@ -4,8 +4,8 @@ import pytest
 from streamseg import VoiceError, Voices
 from streamseg.diarization.base import Voiceprint
 from streamseg.voices import naming
+from streamseg.voices.file import Model, VoiceFile
 from streamseg.voices.naming import KnownVoices
-from streamseg.voices.store import Model
 from tests.support.scripted_speech import WEIGHTS
 
 
@@ -16,7 +16,7 @@ def voiceprint(*voice, seconds=5.0):
 
 @pytest.fixture
 def known(tmp_path):
-    voices = KnownVoices(Voices(tmp_path), Model("campplus", "abc"), WEIGHTS)
+    voices = KnownVoices(VoiceFile(tmp_path), Model("campplus", "abc"), WEIGHTS)
     voices.save("Ann", voiceprint(1, 0, 0))
     voices.save("Bo", voiceprint(0, 1, 0))
     return voices

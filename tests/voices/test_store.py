@@ -8,15 +8,15 @@ import sys
 import pytest
 
 from streamseg import VoiceError, Voices
-from streamseg.voices.store import Model
+from streamseg.voices.file import Model, VoiceFile
 from tests.support import ROOT
 
 MODEL = Model("campplus", "abc")
 WRITER = """
 import sys
-from streamseg.voices.store import Model, Voices
+from streamseg.voices.file import Model, VoiceFile
 for n in range(int(sys.argv[3])):
-    Voices(sys.argv[1])._save(Model("campplus", "abc"), f"{sys.argv[2]}{n}", [0.0] * 191 + [1.0], 5.0)
+    VoiceFile(sys.argv[1]).save(Model("campplus", "abc"), f"{sys.argv[2]}{n}", [0.0] * 191 + [1.0], 5.0)
     print(flush=True)
 """
 
@@ -44,7 +44,7 @@ def test_reading_stores_nothing(tmp_path):
 def test_the_store_is_its_owners_alone(tmp_path):
     before = os.umask(0)
     try:
-        Voices(tmp_path / "new/voices.json")._save(MODEL, "Ann", vector(1), 5.0)
+        VoiceFile(tmp_path / "new/voices.json").save(MODEL, "Ann", vector(1), 5.0)
     finally:
         os.umask(before)
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in tmp_path.rglob("*")} == {0}
@@ -52,8 +52,8 @@ def test_the_store_is_its_owners_alone(tmp_path):
 
 def test_removal_leaves_no_trace(tmp_path):
     store = Voices(tmp_path)
-    store._save(MODEL, "Annabel", vector(0.28, 0.96), 5.0)
-    store._save(MODEL, "Bo", vector(1), 5.0)
+    VoiceFile(store.path).save(MODEL, "Annabel", vector(0.28, 0.96), 5.0)
+    VoiceFile(store.path).save(MODEL, "Bo", vector(1), 5.0)
     (tmp_path / "voices.json.new").write_bytes(store.path.read_bytes())  # as a killed writer leaves it
     store.remove("Annabel")
     left = b"".join(path.read_bytes() for path in tmp_path.iterdir())
@@ -67,8 +67,8 @@ def test_removal_leaves_no_trace(tmp_path):
 @pytest.mark.parametrize("name", ["李雷", "../../x", 'O"Brien\\', "a\nb", "👩\u200d💻", "مريم", "<b>&"])
 def test_names_are_any_text_and_a_second_enrolment_replaces_the_first(tmp_path, name):
     store = Voices(tmp_path / "v")
-    store._save(MODEL, name, vector(1), 5.0)
-    store._save(MODEL, name, vector(1), 7.0)
+    VoiceFile(store.path).save(MODEL, name, vector(1), 5.0)
+    VoiceFile(store.path).save(MODEL, name, vector(1), 7.0)
     assert [(voice.name, voice.seconds) for voice in Voices(tmp_path / "v")] == [(name, 7.0)]
 
 
@@ -77,9 +77,9 @@ def test_names_are_any_text_and_a_second_enrolment_replaces_the_first(tmp_path, 
 )
 def test_another_model_is_refused(tmp_path, model, message):
     store = Voices(tmp_path / "v")
-    store._save(MODEL, "Ann", vector(1), 5.0)
+    VoiceFile(store.path).save(MODEL, "Ann", vector(1), 5.0)
     with pytest.raises(VoiceError, match=f"made by campplus.*{message}"):
-        store._save(model, "Bo", vector(1), 5.0)
+        VoiceFile(store.path).save(model, "Bo", vector(1), 5.0)
     assert names(store) == ["Ann"]
 
 
@@ -95,7 +95,7 @@ def test_another_model_is_refused(tmp_path, model, message):
 def test_a_file_that_cannot_be_read_is_never_overwritten(tmp_path, data, message):
     (tmp_path / "v").write_bytes(data)
     with pytest.raises(VoiceError, match=message):
-        Voices(tmp_path / "v")._save(MODEL, "Ann", vector(1), 5.0)
+        VoiceFile(tmp_path / "v").save(MODEL, "Ann", vector(1), 5.0)
     assert (tmp_path / "v").read_bytes() == data
 
 
@@ -106,7 +106,7 @@ def test_format_1_opens(tmp_path):
         encoding="utf-8",
     )
     assert list(Voices(tmp_path / "v")) == [("Zoë", 6.5, "2026-12-25T09:00:00Z")]
-    assert Voices(tmp_path / "v")._entries(MODEL)[0].vector == vector(0.6, 0.8)
+    assert VoiceFile(tmp_path / "v").entries(MODEL)[0].vector == vector(0.6, 0.8)
 
 
 def test_two_writers_at_once_lose_nothing(tmp_path):
@@ -128,12 +128,12 @@ def test_a_kill_during_writes_keeps_all_that_was_saved(tmp_path):
 
 def test_a_failed_write_leaves_the_old_store_and_no_draft(tmp_path):
     store = Voices(tmp_path)
-    store._save(MODEL, "Ann", vector(1), 5.0)
+    VoiceFile(store.path).save(MODEL, "Ann", vector(1), 5.0)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size, limits[1]))
     try:
         with pytest.raises(VoiceError, match="Cannot write"):
-            store._save(MODEL, "Bo", vector(0, 1), 5.0)
+            VoiceFile(store.path).save(MODEL, "Bo", vector(0, 1), 5.0)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not (tmp_path / "voices.json.new").exists()
@@ -150,17 +150,17 @@ def test_root_leaves_the_store_to_its_owner(tmp_path):
     owner = (4321, 4321) if os.geteuid() == 0 else (os.getuid(), os.getgid())
     os.chown(tmp_path, *owner)
     for name in ("Ann", "Bo"):
-        Voices(tmp_path / "new/voices.json")._save(MODEL, name, vector(1), 5.0)
+        VoiceFile(tmp_path / "new/voices.json").save(MODEL, name, vector(1), 5.0)
         assert {(path.stat().st_uid, path.stat().st_gid) for path in tmp_path.rglob("*")} == {owner}
 
 
 def test_vectors_of_the_wrong_length_are_refused_and_can_be_removed(tmp_path):
     store = Voices(tmp_path)
-    store._save(MODEL, "Ann", [0.6, 0.8], 5.0)
+    VoiceFile(store.path).save(MODEL, "Ann", [0.6, 0.8], 5.0)
     with pytest.raises(VoiceError, match="its vectors have 2 numbers, and those of campplus have 192"):
-        store._entries(MODEL)
+        VoiceFile(store.path).entries(MODEL)
     store.remove("Ann")
-    assert store._entries(MODEL) == []
+    assert VoiceFile(store.path).entries(MODEL) == []
 
 
 def test_a_store_has_a_limit_in_bytes():
@@ -171,7 +171,7 @@ def test_a_store_has_a_limit_in_bytes():
 @pytest.mark.parametrize(("name", "typed"), [("\u200b", "\u200b"), ("\x00\x1b", r"\x00\x1b"), ("Zoë", " Zoe\u0308")])
 def test_a_stored_name_can_be_removed_even_if_it_shows_nothing(tmp_path, name, typed):
     store = Voices(tmp_path)
-    store._save(MODEL, name, vector(1), 5.0)
+    VoiceFile(store.path).save(MODEL, name, vector(1), 5.0)
     assert names(store) == [name]
     store.remove(typed)
     assert names(store) == []
@@ -179,8 +179,8 @@ def test_a_stored_name_can_be_removed_even_if_it_shows_nothing(tmp_path, name, t
 
 def test_added_samples_count_alike(tmp_path):
     store = Voices(tmp_path)
-    store._save(MODEL, "Ann", vector(1), 100.0, add=True)
-    store._save(MODEL, "Ann", vector(0, 1), 5.0, add=True)
-    (entry,) = store._entries(MODEL)
+    VoiceFile(store.path).save(MODEL, "Ann", vector(1), 100.0, add=True)
+    VoiceFile(store.path).save(MODEL, "Ann", vector(0, 1), 5.0, add=True)
+    (entry,) = VoiceFile(store.path).entries(MODEL)
     assert (entry.seconds, entry.samples) == (105, 2)
     assert entry.vector == pytest.approx(vector(0.5**0.5, 0.5**0.5))

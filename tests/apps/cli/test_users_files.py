@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from streamseg import Meeting, Settings, SettingsError, Turn, Voices, write_file
+from streamseg import Meeting, Settings, SettingsError, Turn, write_file
 from streamseg.apps.cli.main import main
 from streamseg.apps.cli.saving import MeetingFile
-from streamseg.voices.store import Model
+from streamseg.voices.file import Model, VoiceFile
 from tests.support import STREAMSEG, program
 from tests.support.scripted_pipeline import voices
 from tests.support.server import tones
@@ -94,7 +94,7 @@ def test_a_mistake_is_refused_before_the_work_and_nothing_changes(here, run, mon
     os.symlink("m.json", "to-m.txt")
     os.mkdir("twins")
     os.symlink("a.txt", "twins/hard.txt")
-    Voices("voices.json")._save(Model("campplus", "abc"), "Ann", [0.0] * 191 + [1.0], 5.0)
+    VoiceFile("voices.json").save(Model("campplus", "abc"), "Ann", [0.0] * 191 + [1.0], 5.0)
     monkeypatch.setattr("streamseg.Engine", None)
     monkeypatch.setattr("streamseg.Tuner", None)
     before = contents(here)

@@ -9,9 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from streamseg import Voices
 from streamseg.apps.server.streams.connection import MAX_MESSAGE_BYTES
-from streamseg.voices.store import Model
+from streamseg.voices.file import Model, VoiceFile
 from tests.support.model_files import SAFETENSORS
 from tests.support.server import daemon, of_type, pcm, silence, until
 
@@ -75,7 +74,7 @@ async def test_two_workers_keep_the_contract(tmp_path):
 async def test_under_auto_all_workers_take_one_embedder_and_its_notices_come_once(models, tmp_path):
     (folder := tmp_path / "models").mkdir()
     (folder / SAFETENSORS.name).symlink_to(models / SAFETENSORS.name)
-    Voices(tmp_path / "voices")._save(Model("campplus", "abc"), "Ann", [0.0] * 191 + [1.0], 5.0)
+    VoiceFile(tmp_path / "voices").save(Model("campplus", "abc"), "Ann", [0.0] * 191 + [1.0], 5.0)
     environment = {"STREAMSEG_MODELS": str(folder), "STREAMSEG_VOICES": str(tmp_path / "voices")}
     async with daemon(tmp_path, "--workers", "2", **environment) as server:
         clients = [await server.connect(f"/v1/streams/s{number}") for number in range(TRIES)]
