@@ -34,9 +34,9 @@ class Printer(FrameProcessor):
 
 async def play(recording: str, worker: PipelineWorker) -> None:
     async with streamseg.Source(recording, realtime=True) as source:
-        async for piece in source:
-            if isinstance(piece, np.ndarray):
-                audio = (piece.clip(-1, 1) * 32767).astype("<i2").tobytes()
+        async for chunk in source:
+            if isinstance(chunk, np.ndarray):
+                audio = (chunk.clip(-1, 1) * 32767).astype("<i2").tobytes()
                 await worker.queue_frame(InputAudioRawFrame(audio, sample_rate=16000, num_channels=1))
     await worker.queue_frame(EndFrame())
 

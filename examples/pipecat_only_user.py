@@ -4,7 +4,7 @@ Use `Pipeline([transport.input(), OnlyUser(engine, "Ada"), stt, ...])` after `st
 `sample` of the caller, which is not stored. pipecat_agent.py runs it.
 
 A stream says where each utterance begins and ends, and `identify` says whose it is. Audio is held until then, which is
-at most 1 s after the utterance's end or 1.5 s after its start. A longer utterance is decided piece by piece.
+at most 1 s after the utterance's end or 1.5 s after its start. A longer utterance is decided in segments.
 """
 
 import uuid
@@ -17,7 +17,7 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor, F
 import streamseg
 
 MARGIN_S = 0.15  # An utterance includes this much on both sides, which also bridges short pauses.
-PIECE_S = 1.15
+SEGMENT_S = 1.15
 LATENCY_S = 0.5
 SURE = 0.75  # The gate opens at this probability, and closes when a stranger is as likely, or at a pause.
 
@@ -60,7 +60,7 @@ class OnlyUser(FrameProcessor):
     async def _release(self) -> None:
         async for event in self._stream:
             self._timeline.add(event)
-            while count := self._next_piece():
+            while count := self._next_segment():
                 frames = [frame for _, frame in self._held[:count]]
                 self._is_open = bool(self._speaker(self._held[0][0])) and await self._is_user(frames)
                 del self._held[:count]
@@ -68,8 +68,8 @@ class OnlyUser(FrameProcessor):
                     frame.audio = frame.audio if self._is_open else bytes(len(frame.audio))
                     await self.push_frame(frame)
 
-    def _next_piece(self) -> int:
-        """How many held frames can be decided together: a silent one, or one speaker's up to a change or `PIECE_S`."""
+    def _next_segment(self) -> int:
+        """Count the held frames that can be decided together: a silent one, or up to `SEGMENT_S` of one speaker."""
         if not self._held or not self._is_final(first := self._held[0][0]):
             return 0
         if not (speaker := self._speaker(first)):
@@ -77,7 +77,7 @@ class OnlyUser(FrameProcessor):
         for count, (start, _) in enumerate(self._held):
             if start > self._timeline.decided + LATENCY_S:
                 return 0
-            if start - first >= PIECE_S or (self._is_final(start) and self._speaker(start) != speaker):
+            if start - first >= SEGMENT_S or (self._is_final(start) and self._speaker(start) != speaker):
                 return count
         return len(self._held) if self._timeline.ended else 0
 

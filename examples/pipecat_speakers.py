@@ -22,7 +22,7 @@ class SpeakerLabels(FrameProcessor):
     def __init__(self, engine: streamseg.Engine) -> None:
         super().__init__()
         self._engine, self._timeline = engine, streamseg.Timeline()
-        self._heard_s = self._labelled_s = 0.0
+        self._processed_s = self._labelled_s = 0.0
         self._label = ""
 
     async def setup(self, setup: FrameProcessorSetup) -> None:
@@ -42,10 +42,10 @@ class SpeakerLabels(FrameProcessor):
             await self._stream.write(frame.audio)
         elif isinstance(frame, TranscriptionFrame | InterimTranscriptionFrame):
             now_s = self._stream.received
-            while self._heard_s < now_s - 2 * HOP_S and not self._stream.ended:  # only if the device is behind
+            while self._processed_s < now_s - 2 * HOP_S and not self._stream.ended:  # The device is behind.
                 await asyncio.sleep(0.02)
             who = self._timeline.who(self._labelled_s, now_s)
-            self._label = who.name or who.speaker or self._label  # several transcripts may come at once
+            self._label = who.name or who.speaker or self._label  # Several transcripts may come at once.
             frame.user_id = self._label
             if isinstance(frame, TranscriptionFrame):
                 self._labelled_s = now_s
@@ -54,4 +54,4 @@ class SpeakerLabels(FrameProcessor):
     def _see(self, event: streamseg.Event) -> None:
         self._timeline.add(event)
         if isinstance(event, streamseg.Frames):
-            self._heard_s = event.end
+            self._processed_s = event.end

@@ -158,7 +158,7 @@ class Diarizer:
             audio = format or AudioFormat(rate=rate)
             stream = engine.open(name or free, format=audio, backlog=sys.maxsize, known=known, **tuning)
             try:
-                await stream.write(b"")  # This hears the known voices.
+                await stream.write(b"")  # This makes the voiceprints of the known voices.
             except BaseException:
                 await _last_events(stream, "error")
                 raise

@@ -72,10 +72,14 @@ async def test_a_pipecat_agent_soon_hears_all_of_its_user_and_nobody_else(exampl
             await engine.enroll("Cori", sample, rate=16000)
         gate = Gate(engine, "Cori", None if stored else sample)
         passed, _ = await run_test(gate, frames_to_send=frames, start_timeout=30)
-    heard = b"".join(frame.audio for frame in passed if isinstance(frame, InputAudioRawFrame))
-    assert len(heard) == len(sent) and max(waits) < 1.5
+    passed_on = b"".join(frame.audio for frame in passed if isinstance(frame, InputAudioRawFrame))
+    assert len(passed_on) == len(sent) and max(waits) < 1.5
     for (name, *_), part in zip(turns, parts, strict=True):
-        said, got, heard = np.frombuffer(part, "<i2"), np.frombuffer(heard[: len(part)], "<i2"), heard[len(part) :]
+        said, got, passed_on = (
+            np.frombuffer(part, "<i2"),
+            np.frombuffer(passed_on[: len(part)], "<i2"),
+            passed_on[len(part) :],
+        )
         loud = np.abs(said) > 300
         assert (got[loud] == (said[loud] if name == "cori" else 0)).all()
 
@@ -84,7 +88,7 @@ def test_whisperx_gets_a_table_that_tells_its_sentences_apart(example, models):
     table = example("whisperx_speakers").speaker_table(speech())
     assert list(table.columns) == ["start", "end", "speaker"]
 
-    def speaker(start, end):  # WhisperX takes whoever overlaps longest
+    def speaker(start, end):  # WhisperX takes whoever overlaps longest.
         return (table.end.clip(start, end) - table.start.clip(start, end)).groupby(table.speaker).sum().idxmax()
 
     found = {(voice, speaker(start, end)) for voice, start, end, _ in lines() if end - start > 2}
@@ -123,4 +127,8 @@ def test_the_home_assistant_automations_watch_entities_that_discovery_makes():
     automations = yaml.safe_load((EXAMPLES / "home_assistant.yaml").read_text())
     triggers = [trigger for automation in automations for trigger in automation["triggers"]]
     assert len(triggers) == 3 and {trigger["entity_id"] for trigger in triggers} <= made
-    assert [trigger["to"] for trigger in triggers] == ["on", ["off", "unavailable"], "Ada"]  # unquoted, on is True
+    assert [trigger["to"] for trigger in triggers] == [
+        "on",
+        ["off", "unavailable"],
+        "Ada",
+    ]  # Unquoted, on would be True.

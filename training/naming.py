@@ -47,7 +47,7 @@ def speech_of(examples):
 
 
 def fit_naming(weights, examples):
-    """Everyone is enrolled from the end of each conversation, and heard from the start of each.
+    """Everyone is enrolled from the end of each conversation, and tried with the start of each.
 
     Four kinds of trial count equally: the same voice or a stranger's, from the same conversation or another. The
     strangers of one conversation are alike and share a channel, as the people of one household do.
@@ -64,8 +64,8 @@ def fit_naming(weights, examples):
         together, same = conversations == each.conversation, voices == each.voice
         stranger, sampled = speakers != each.voice.partition("@")[0], random.random(len(voices)) < 30 / len(voices)
         for seconds in (seconds for seconds in SPOKEN_S if seconds <= each.seconds[-1]):
-            unheard = lengths + seconds + 1 < totals  # The sample shares no clip with what has been spoken.
-            chosen = same & together & unheard, same & ~together, stranger & together, stranger & ~together & sampled
+            disjoint = lengths + seconds + 1 < totals  # The sample shares no clip with what has been spoken.
+            chosen = same & together & disjoint, same & ~together, stranger & together, stranger & ~together & sampled
             features = gallery.features(each.first(seconds)).T
             for rows, wanted in zip(kinds, chosen, strict=True):
                 rows.append(features[wanted])

@@ -26,7 +26,7 @@ class Gallery:
         self._tensors = weights.tensors
         self.names, self._places = list(voices), {name: place for place, name in enumerate(voices)}
         self._vectors = np.array([self._project(each) for each in voices.values()], np.float32).reshape(-1, DIMENSIONS)
-        self._lines = self._line(self._vectors)
+        self._telephones = self._telephone(self._vectors)
         self._seconds = np.array([each.seconds for each in voices.values()], np.float32)
 
     def features(self, voiceprint: Voiceprint) -> Floats:
@@ -36,9 +36,10 @@ class Gallery:
         which makes voices less like their other recordings and more like each other.
         """
         vector = self._project(voiceprint)
-        cosines, line, ones = np.einsum("vd,d->v", self._vectors, vector), self._line(vector), np.ones_like(self._lines)
+        cosines, ones = np.einsum("vd,d->v", self._vectors, vector), np.ones_like(self._seconds)
+        own, theirs = self._telephone(vector), self._telephones
         conditions = [ones, ones / np.sqrt(1 + voiceprint.seconds), 1 / np.sqrt(1 + np.abs(self._seconds))]
-        conditions += [line + self._lines, line * self._lines, np.abs(line - self._lines)]
+        conditions += [own + theirs, own * theirs, np.abs(own - theirs)]
         return np.array([*conditions, *(cosines * each for each in conditions)], np.float32)
 
     def probabilities(self, voiceprint: Voiceprint) -> Floats:
@@ -70,6 +71,7 @@ class Gallery:
         unit: Floats = projected / np.sqrt(np.einsum("d,d", projected, projected) + np.float32(1e-12))
         return unit
 
-    def _line(self, vectors: Floats) -> Floats:
-        lines: Floats = np.einsum("...d,d", vectors, self._tensors["probes"][_TELEPHONE])
-        return lines
+    def _telephone(self, vectors: Floats) -> Floats:
+        """The cosine of each vector to the direction of speech over a telephone."""
+        cosines: Floats = np.einsum("...d,d", vectors, self._tensors["probes"][_TELEPHONE])
+        return cosines

@@ -24,7 +24,7 @@ CONNECT_TIMEOUT_S = 5.0
 ANSWER_TIMEOUT_S = 10.0
 FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = 1.0
-"""Short, so that a watcher is back before a publisher sends its backlog."""
+"""It is short, so that a watcher is back before a publisher sends its backlog."""
 KEEPALIVE_S = 10
 INBOX_MESSAGES = 10_000
 
@@ -36,7 +36,7 @@ class BrokerRefused(BrokerError):
 
 
 class Broker:
-    """Raises SettingsError for a URL or a certificate file that is not usable. `label` holds no secret."""
+    """A broker's address and credentials. An unusable URL or certificate is a SettingsError. `label` has no secret."""
 
     def __init__(self, settings: Settings) -> None:
         if not settings.mqtt:
@@ -62,7 +62,7 @@ class Broker:
         if url.scheme == "mqtt" and (settings.mqtt_ca or settings.mqtt_cert or settings.mqtt_key):
             raise SettingsError("Certificates are set, but an mqtt:// URL does not use TLS.", "Write mqtts://.")
         self._tls = _tls_context(settings) if url.scheme == "mqtts" else None
-        # The same for every connection, so that the broker drops a stale one, and sends its will, before the next.
+        # Every connection has this id, so the broker drops a stale one, and sends its will, before the next.
         self._identifier = f"streamseg{os.urandom(6).hex()}"
         self.label = printable(f"{url.scheme}://{url.netloc.rpartition('@')[2]}")
 
@@ -71,13 +71,13 @@ class Broker:
 
     @contextlib.asynccontextmanager
     async def connect(self, will: Message | None = None, wake: asyncio.Event | None = None) -> AsyncIterator["Link"]:
-        """Raises BrokerError, also from inside the block. Unless the block ends normally, the will is sent.
+        """Connect, or raise BrokerError, also from inside the block. Unless the block ends normally, the will is sent.
 
         Setting `wake` makes `Link.until` check its condition again.
         """
         client = Client(CallbackAPIVersion.VERSION2, self._identifier, reconnect_on_failure=False)
         client.connect_timeout = CONNECT_TIMEOUT_S
-        client.max_inflight_messages = 0  # no limit: `Link.send` waits for each round
+        client.max_inflight_messages = 0  # It needs no limit, because `Link.send` waits for each round.
         client.username_pw_set(self._username, self._password)
         if self._tls:
             client.tls_set_context(self._tls)
@@ -94,7 +94,7 @@ class Broker:
             link.close()
 
     def _check_answer(self, code: ReasonCode | None) -> None:
-        if code is None and self._tls:  # TLS 1.3 checks a client's certificate after the handshake
+        if code is None and self._tls:  # TLS 1.3 checks a client's certificate after the handshake.
             raise BrokerRefused(
                 f"The broker {self.label} refuses our certificate, or wants one.", "Check mqtt_cert and mqtt_key."
             )
@@ -134,12 +134,12 @@ class Link:
         self._client, self._wake = client, wake
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
-        self._writing = False  # whether the loop watches for room to write
-        self._codes: list[ReasonCode] = []  # the broker's answer to the last CONNECT or SUBSCRIBE
+        self._writing = False  # It is set while the loop watches for room to write.
+        self._codes: list[ReasonCode] = []  # They are the broker's answer to the last CONNECT or SUBSCRIBE.
         client.on_connect = lambda _client, _data, _flags, code, _properties: self._codes.append(code)
         client.on_subscribe = lambda _client, _data, _id, codes, _properties: self._codes.extend(codes)
         client.on_message = lambda _client, _data, message: None if self.is_full else self.inbox.append(message)
-        client.on_socket_register_write = lambda *_: None  # with any callback here, paho leaves the writing to us
+        client.on_socket_register_write = lambda *_: None  # With any callback here, paho leaves writing to us.
         client.on_socket_close = lambda *_: self.close()
 
     @property
@@ -147,7 +147,7 @@ class Link:
         return len(self.inbox) >= INBOX_MESSAGES
 
     async def open(self, host: str, port: int) -> ReasonCode | None:
-        """The broker's answer, or None if it hangs up without one.
+        """Connect, and return the broker's answer, or None if it hangs up without one.
 
         The thread only makes the socket. Nothing is sent or watched until it is done, so it cannot race with the loop.
         """
@@ -168,10 +168,10 @@ class Link:
         """Publish in order, with one wait for all: a broker acknowledges in order. If any has QoS 1, the last must."""
         *_, last = [self._client.publish(*message) for message in messages]
         await self.until(lambda: not last.rc and last.is_published(), ANSWER_TIMEOUT_S)
-        await asyncio.sleep(0)  # QoS 0 needs no wait, and a long backlog of it must not hold up the streams
+        await asyncio.sleep(0)  # QoS 0 needs no wait, and a long backlog of it must not hold up the streams.
 
     async def subscribe(self, *topics: str) -> bool:
-        """Whether the broker allows all of them."""
+        """Subscribe, and return whether the broker allows all the topics."""
         self._codes.clear()
         self._client.subscribe([(topic, 0) for topic in topics])
         await self.until(lambda: self._codes, CONNECT_TIMEOUT_S)
@@ -212,9 +212,10 @@ class Link:
     def _step(self, work: Callable[[], object]) -> None:
         try:
             work()
-            while isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():  # the loop cannot see these bytes
+            # The loop cannot see bytes that TLS has decrypted already.
+            while isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
                 self._client.loop_read()
-        except Exception:  # paho raises whatever a malformed packet leads to
+        except Exception:  # A malformed packet can make paho raise anything.
             self.close()
         if self._socket and self._writing != self._client.want_write():
             self._writing = not self._writing
@@ -235,11 +236,11 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=ca)
     except OSError as error:
         raise SettingsError(f"mqtt_ca {ca!r} cannot be loaded: {error.strerror}.", "Give a PEM file.") from None
-    if ca:  # Python 3.13 would refuse an authority without a key usage, which is how Mosquitto's manual makes one
+    if ca:  # Python 3.13 would refuse an authority without a key usage, which is how Mosquitto's manual makes one.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     try:
         if cert:
-            context.load_cert_chain(cert, key, password="")  # or OpenSSL would prompt for one
+            context.load_cert_chain(cert, key, password="")  # Without a password, OpenSSL would prompt for one.
     except OSError as error:
         raise SettingsError(
             f"mqtt_cert {cert!r} or its key cannot be loaded: {error.strerror}.", "Give PEM files without a passphrase."

@@ -28,13 +28,13 @@ class Presence(msgspec.Struct, frozen=True, tag="voice", tag_field="type"):
 
 class _Room:
     def __init__(self) -> None:
-        self.heard: dict[str, float] = {}
+        self.last_speech: dict[str, float] = {}
         """For each id, the time in the stream at which it last spoke."""
         self.reported: dict[str, tuple[float, bool]] = {}
         """For each known voice, that time and whether it was speaking, as of the last state."""
 
     def note(self, speaker: str, at: float) -> None:
-        self.heard[speaker] = max(at, self.heard.get(speaker, at))
+        self.last_speech[speaker] = max(at, self.last_speech.get(speaker, at))
 
 
 class Household:
@@ -56,8 +56,8 @@ class Household:
             match event:
                 case TurnEnded():
                     room.note(event.speaker, event.end)
-                case SpeakerMerged() if event.speaker in room.heard:
-                    room.note(event.into, room.heard.pop(event.speaker))
+                case SpeakerMerged() if event.speaker in room.last_speech:
+                    room.note(event.into, room.last_speech.pop(event.speaker))
                 case Revised():
                     for turn in event.turns:
                         room.note(turn.speaker, turn.end)
@@ -65,16 +65,16 @@ class Household:
     def see(self, state: State, now: datetime) -> tuple[State, list[Presence]]:
         """The state with its `recent` and `last_known`, and each presence that it changes."""
         room = self._rooms.setdefault(state.stream, _Room())
-        room.heard = {id: at for id, at in room.heard.items() if id in state.talk_time}
-        room.heard |= dict.fromkeys(state.speaking, state.at)
-        by_time = sorted(room.heard, key=lambda id: (room.heard[id], id == state.floor))
+        room.last_speech = {id: at for id, at in room.last_speech.items() if id in state.talk_time}
+        room.last_speech |= dict.fromkeys(state.speaking, state.at)
+        by_time = sorted(room.last_speech, key=lambda id: (room.last_speech[id], id == state.floor))
         named = [id for id in by_time if id in state.names]
         recent = {
-            (id in state.names, state.names.get(id, id)) for id in by_time if state.at - room.heard[id] < RECENT_S
+            (id in state.names, state.names.get(id, id)) for id in by_time if state.at - room.last_speech[id] < RECENT_S
         }
 
         speaking = {state.names.get(id) for id in state.speaking}
-        latest = {state.names[id]: room.heard[id] for id in named if state.names[id] in self.voices}
+        latest = {state.names[id]: room.last_speech[id] for id in named if state.names[id] in self.voices}
         before, room.reported = room.reported, {name: (at, name in speaking) for name, at in latest.items()}
         changed = []
         for name in (before.keys() | latest.keys()) & self.voices.keys():

@@ -1,4 +1,4 @@
-"""Messages that the broker has not taken yet. No I/O."""
+"""Messages that the broker has not taken yet. It does no I/O."""
 
 import itertools
 from collections import deque
@@ -27,7 +27,7 @@ class _Entry(NamedTuple):
 
 
 class Outbox:
-    """One queue in effect, but frames (QoS 0) have their own limit, so that they never push a turn out.
+    """It is one queue in effect, but frames (QoS 0) have their own limit, so that they never push a turn out.
 
     Beyond a limit the oldest go, and are counted.
     """
@@ -43,7 +43,7 @@ class Outbox:
         return len(self._round) + len(self._frames) + len(self._events)
 
     def put(self, message: Message, event: Event | None = None) -> None:
-        """`event` is what would be lost with the message; none for what is sent again anyway."""
+        """`event` is what would be lost with the message. What is sent again anyway has none."""
         queue, limit = (self._events, MAX_EVENTS) if message.qos else (self._frames, MAX_FRAMES)
         origin = None if event is None else (event.stream, event.run, event.seq)
         queue.append(_Entry(next(self._numbers), message, origin))

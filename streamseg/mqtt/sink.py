@@ -23,13 +23,13 @@ from streamseg.mqtt.voice_topics import VoiceTopics
 from streamseg.mqtt.watch import watch
 from streamseg.settings import Settings
 
-SETTLE_S = 2.0
+RECONNECT_GRACE_S = 2.0
 """After an outage the backlog is held this long, so that subscribers can reconnect first."""
 FLUSH_S = 5.0
 GIVE_UP_S = 30.0
 HOLD_BACK_MESSAGES = 10_000
 WAITING_EVENTS = 16_384
-"""The subscription's limit. It fills only with `wait`, while HOLD_BACK_MESSAGES are in the outbox."""
+"""This is the subscription's limit. It fills only with `wait`, while HOLD_BACK_MESSAGES are in the outbox."""
 BEHIND_MESSAGES = 4096
 """With this many in the outbox, provisional frames are not sent."""
 ENDED_STREAMS = 1000
@@ -51,7 +51,7 @@ class MqttSink:
         self.undelivered = False
         """After leaving: whether messages were left that the broker had not taken."""
         self._hold_ends = hold_ends
-        self._held: dict[str, list[Event]] = {}  # by run
+        self._held_by_run: dict[str, list[Event]] = {}
         self._engine, self._wait, self._settings = engine, wait, engine.settings
         self._broker = Broker(self._settings)
         self._prefix = self._settings.mqtt_prefix
@@ -61,7 +61,7 @@ class MqttSink:
         self._household = self._voices.household
         self._running: dict[str, State] = {}
         self._ended: dict[str, State] = {}
-        self._deviceless: set[str] = set()  # runs
+        self._deviceless_runs: set[str] = set()
         self._online = self._interrupted = False
         self._outage: BrokerError | None = None
         self._failure: BrokerError | None = None
@@ -90,16 +90,16 @@ class MqttSink:
             return
         while self._events and not self._collector.done():
             await asyncio.sleep(0.01)
-        while stream.run not in self._held and not self._collector.done():
+        while stream.run not in self._held_by_run and not self._collector.done():
             await asyncio.sleep(0.01)
-        if held := self._held.get(stream.run):
+        if held := self._held_by_run.get(stream.run):
             self._accept(replace(event, stream=stream.name, run=stream.run, seq=held[0].seq))
             held[:] = [replace(last, seq=last.seq + 1) for last in held]
             self._wake_publisher.set()
 
     def skip_device(self, stream: Stream) -> None:
         """Give Home Assistant no device for a stream whose name will not come again. Call it right after `open`."""
-        self._deviceless.add(stream.run)
+        self._deviceless_runs.add(stream.run)
 
     async def __aenter__(self) -> Self:
         await self._voices.read_store()
@@ -124,7 +124,7 @@ class MqttSink:
         finally:
             await self._stop()
         if self._failure is not None and (kind is None or issubclass(kind, StreamsegError)):
-            raise self._failure  # the reason why a writer found its stream ended
+            raise self._failure  # This is why a writer found its stream ended.
         if self._outbox or self._collector.cancelled():
             self.undelivered = True
             if self._wait and kind is None:
@@ -133,7 +133,7 @@ class MqttSink:
 
     async def _flush(self, *, lossless: bool) -> None:
         """Publish what is left and then `offline`, for as long as the broker keeps taking messages."""
-        while any(stream.ended for stream in self._engine.streams.values()):  # their last events are being computed
+        while any(stream.ended for stream in self._engine.streams.values()):  # Their last events are to come.
             await asyncio.sleep(0.01)
         self._events.close()
         self._collector.add_done_callback(lambda _: self._wake_publisher.set())
@@ -158,8 +158,6 @@ class MqttSink:
         cause = self._outage or f"The broker {self._broker.label} does not answer. Check that it runs."
         return BrokerError(f"At least {len(self._outbox) + len(self._events)} messages were not published. {cause}")
 
-    # From the engine to the outbox.
-
     async def _collect(self) -> None:
         while events := await self._events.batch():
             if not self._outbox:
@@ -168,17 +166,17 @@ class MqttSink:
                 if self._wait and len(self._outbox) >= HOLD_BACK_MESSAGES and not await self._wait_for_room():
                     self._give_up()
                     return
-                if self._hold_ends and (isinstance(event, StreamEnded) or event.run in self._held):
-                    self._held.setdefault(event.run, []).append(event)
+                if self._hold_ends and (isinstance(event, StreamEnded) or event.run in self._held_by_run):
+                    self._held_by_run.setdefault(event.run, []).append(event)
                 else:
                     self._accept(event)
             self._wake_publisher.set()
-        for event in itertools.chain.from_iterable(self._held.values()):
+        for event in itertools.chain.from_iterable(self._held_by_run.values()):
             self._accept(event)
         self._voices.publish(self._household.leave())
 
     async def _wait_for_room(self) -> bool:
-        """Wait until the outbox has room. False if the broker takes nothing for too long."""
+        """Wait until the outbox has room. It returns False if the broker takes nothing for too long."""
         self._wake_publisher.set()
         while len(self._outbox) >= HOLD_BACK_MESSAGES:
             if time.monotonic() > self._progress_at + GIVE_UP_S:
@@ -197,7 +195,7 @@ class MqttSink:
         if isinstance(event, State):
             event, presences = self._household.see(event, datetime.now(UTC))
             self._remember(event)
-            if self._online or event.ended:  # else only the newest matters, and `_restore` sends that
+            if self._online or event.ended:  # Otherwise `_restore` sends the newest, and only that matters.
                 self._outbox.put(message_of(self._prefix, event))
                 self._voices.publish(presences)
         elif isinstance(event, CaptionDraft) or (isinstance(event, Frames) and not event.final):
@@ -207,7 +205,7 @@ class MqttSink:
             self._outbox.put(message_of(self._prefix, event), event)
             self._household.add(event)
             if isinstance(event, StreamEnded):
-                self._interrupted = event.reason != "end"  # somebody is waiting for the process to stop
+                self._interrupted = event.reason != "end"  # Somebody is waiting for the process to stop.
 
     def _put(self, message: Message) -> None:
         self._outbox.put(message)
@@ -217,16 +215,16 @@ class MqttSink:
         if state.stream not in self._running:
             self._announce(state)
         if state.ended:
-            self._deviceless.discard(state.run)
+            self._deviceless_runs.discard(state.run)
         self._running.pop(state.stream, None)
         self._ended.pop(state.stream, None)
         (self._ended if state.ended else self._running)[state.stream] = state
-        if len(self._ended) > ENDED_STREAMS:  # calls have new names each time, and would fill the broker too
+        if len(self._ended) > ENDED_STREAMS:  # Calls have new names each time, and would fill the broker too.
             oldest = self._ended.pop(next(iter(self._ended)))
             self._outbox.put(Message(state_topic(self._prefix, oldest.stream), b"", retain=True))
 
     def _announce(self, state: State) -> None:
-        if self._settings.home_assistant and state.run not in self._deviceless:
+        if self._settings.home_assistant and state.run not in self._deviceless_runs:
             self._outbox.put(home_assistant.discovery(self._settings, self._engine.node, state.stream))
 
     def _restore(self) -> None:
@@ -236,8 +234,6 @@ class MqttSink:
             self._announce(state)
         for state in (*self._ended.values(), *self._running.values()):
             self._outbox.put(message_of(self._prefix, state))
-
-    # From the outbox to the broker.
 
     async def _stay_connected(self) -> None:
         delays, will = self._broker.retry_delays(), Message(self._status, OFFLINE, retain=True)
@@ -254,7 +250,7 @@ class MqttSink:
             await asyncio.sleep(next(delays))
 
     def _report(self, error: BrokerError) -> None:
-        """Once for an outage, and again if it turns into a refusal. A refusal at the start is raised instead."""
+        """Log an outage once, and again if it turns into a refusal. A refusal at the start is raised instead."""
         if type(error) is not type(self._outage) and (
             self._first_try_over.is_set() or not isinstance(error, BrokerRefused)
         ):
@@ -268,7 +264,7 @@ class MqttSink:
         self._receive(link)  # By now the broker has said when each voice was last heard.
         if self._outage is not None:
             _log.info("Connected to the broker %s; %d messages are waiting", self._broker.label, len(self._outbox))
-            await asyncio.sleep(SETTLE_S)
+            await asyncio.sleep(RECONNECT_GRACE_S)
             self._restore()
         else:
             self._voices.announce(self._household.voices)
@@ -284,13 +280,13 @@ class MqttSink:
                 self._progress_at = time.monotonic()
             await link.until(lambda: self._outbox or link.inbox or self._collector.done())
             self._receive(link)
-        await link.send([Message(self._status, OFFLINE, retain=True)])  # an orderly disconnect cancels the will
+        await link.send([Message(self._status, OFFLINE, retain=True)])  # An orderly disconnect cancels the will.
 
     def _receive(self, link: Link) -> None:
         while link.inbox:
             message = link.inbox.popleft()
             topic, payload = message.topic, bytes(message.payload)
-            if topic == self._status and payload == OFFLINE:  # the late will of an earlier process with our name
+            if topic == self._status and payload == OFFLINE:  # It is the late will of a process with our name.
                 self._outbox.put(Message(self._status, ONLINE, retain=True))
             elif topic == home_assistant.birth_topic(self._settings) and payload == ONLINE:
                 self._restore()

@@ -46,7 +46,7 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
                     behind = link.is_full
                     await link.until(lambda: link.inbox)
                     for event in _events(prefix, link.inbox.popleft(), running):
-                        if stream in (None, event.stream):  # some brokers send more than was asked for
+                        if stream in (None, event.stream):  # Some brokers send more than was asked for.
                             yield event
         except BrokerError as error:
             if isinstance(error, BrokerRefused) and not has_connected:
@@ -68,7 +68,7 @@ def _events(prefix: str, message: MQTTMessage, running: dict[str, State]) -> Ite
             yield StreamWarning(stream=state.stream, run=state.run, seq=state.seq, code="node_offline", message=text)
         return
     event = None
-    with contextlib.suppress(StreamsegError):  # anyone may publish anything here
+    with contextlib.suppress(StreamsegError):  # Anyone may publish anything here.
         event = decode_event(payload)
     if isinstance(event, State):
         running.pop(event.stream, None)

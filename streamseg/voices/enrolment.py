@@ -30,15 +30,15 @@ class Opening:
     """The start of a sample, to diarize with hindsight. Live, two people who say little can be taken for one."""
 
     def __init__(self) -> None:
-        self._pieces: list[Floats] = []
+        self._chunks: list[Floats] = []
 
     def add(self, start: float, samples: Floats) -> None:
-        if start < OPENING_S or not self._pieces:
-            self._pieces.append(samples.copy())
+        if start < OPENING_S or not self._chunks:
+            self._chunks.append(samples.copy())
 
     @property
     def samples(self) -> Floats:
-        return np.concatenate(self._pieces)
+        return np.concatenate(self._chunks)
 
 
 def has_plenty(state: State, *, paced: bool) -> bool:

@@ -40,7 +40,7 @@ class KnownVoices:
             log.warning("Going on without names. %s", error)
 
     def gallery(self) -> Gallery | None:
-        """None if nobody is enrolled. It looks for changes to the store at most once in `REFRESH_S`."""
+        """It is None if nobody is enrolled. This looks for changes to the store at most once in `REFRESH_S`."""
         if time.monotonic() - self._checked_at > REFRESH_S:
             self.refresh()
         return self._gallery

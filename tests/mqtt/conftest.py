@@ -20,7 +20,7 @@ def broker(tmp_path):
 async def engine_for(monkeypatch):
     """Starts a scripted engine for a broker. No error may be left to the loop's handler, which prints a traceback."""
     script_every_engine(monkeypatch)
-    monkeypatch.setattr(mqtt, "SETTLE_S", 0.1)
+    monkeypatch.setattr(mqtt, "RECONNECT_GRACE_S", 0.1)
     monkeypatch.setattr("streamseg.mqtt.broker.LONGEST_RETRY_S", 0.1)
     unhandled = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: unhandled.append(context))

@@ -75,7 +75,7 @@ async def test_tls_checks_both_sides(tmp_path, engine_for):
     with Broker(tmp_path, config) as broker:
         url = f"mqtts://localhost:{broker.port}"
         async with MqttSink(engine := await engine_for(url, mqtt_ca=ca, mqtt_cert=client), wait=True):
-            engine.open("room").end()  # leaving would raise, had it not been published
+            engine.open("room").end()  # Leaving would raise if this were not published.
         for settings, message in [
             ({"mqtt": url, "mqtt_cert": client}, "not trusted"),
             ({"mqtt": url.replace("localhost", "127.0.0.1"), "mqtt_ca": ca, "mqtt_cert": client}, "mismatch"),
@@ -118,7 +118,7 @@ async def fake_broker(answer):
     ("reply", "cause"),
     [
         (connack(0), "the connection closed"),
-        (connack(0) + b"\x90\x01\x00", "the connection closed"),  # a SUBACK that is too short
+        (connack(0) + b"\x90\x01\x00", "the connection closed"),  # This SUBACK is too short.
         (connack(3), "unavailable"),
         (b"", "hangs up at once"),
         (b"HTTP/1.1 400 Bad Request\r\n\r\n", "hangs up at once"),
@@ -181,7 +181,7 @@ async def test_a_connection_that_is_made_after_a_cancellation_is_closed_unused(m
 async def test_certificates_by_mosquittos_recipe_are_accepted_where_python_is_strict(tmp_path, monkeypatch):
     def strict(create=ssl.create_default_context, **options):
         context = create(**options)
-        context.verify_flags |= ssl.VERIFY_X509_STRICT  # the default from Python 3.13
+        context.verify_flags |= ssl.VERIFY_X509_STRICT  # This is the default from Python 3.13.
         return context
 
     monkeypatch.setattr(ssl, "create_default_context", strict)

@@ -74,7 +74,7 @@ async def test_the_entities_follow_a_stream_from_what_is_retained(broker, engine
             assert await shown(lambda state: state["ended"]) == "unavailable"
             stream = engine.open("room")
             assert await shown(lambda state: state["run"] == stream.run) == ["OFF", "None", "0", "None"]
-        assert entities(await broker.retained()) == "unavailable"  # the node has left, though the stream runs
+        assert entities(await broker.retained()) == "unavailable"  # The node has left, though the stream runs.
 
 
 async def test_it_is_sent_again_when_home_assistant_or_the_broker_starts(broker, engine_for):
@@ -100,7 +100,7 @@ async def test_a_source_that_is_down_is_unavailable_and_a_revision_corrects_the_
     engine = await engine_for(broker.url, home_assistant=True)
     async with broker.listen() as inbox, MqttSink(engine):
         stream = engine.open("room")
-        for outage in (False, True):  # down from the start, and lost later
+        for outage in (False, True):  # It is down from the start, and then lost later.
             stream.warn("source_lost", "Down.", outage=outage)
             assert await shown(lambda state: state.get("outage")) == "unavailable"
             await stream.write(bytes(64_000))

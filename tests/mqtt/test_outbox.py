@@ -17,7 +17,7 @@ def drain(box):
     rounds = []
     while box:
         rounds.append(box.round())
-        assert box.round() == rounds[-1]  # until it is sent
+        assert box.round() == rounds[-1]  # A round stays the same until it is sent.
         box.sent()
     return rounds
 

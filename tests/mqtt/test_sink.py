@@ -15,6 +15,7 @@ from tests.support import STREAMSEG, free_port, program
 from tests.support.broker import Broker, needs_mosquitto
 from tests.support.recordings import talk
 from tests.support.scripted_pipeline import script_every_engine
+from tests.support.server import until
 
 
 def say(stream, numbers):
@@ -65,7 +66,7 @@ async def test_every_event_reaches_its_topic_with_its_qos(broker, engine_for):
     assert inbox.payloads("streamseg/room/frames") == [p for p in payloads if b'"frames"' in p]
     assert inbox.payloads("streamseg/room/events") == [p for p in payloads if b'"frames"' not in p]
     assert inbox.events("streamseg/room/state")[-1]["ended"]
-    needs_mosquitto()  # amqtt passes everything on at the subscriber's QoS
+    needs_mosquitto()  # The other broker passes everything on at the subscriber's QoS.
     assert {(m.topic.value.rpartition("/")[2], m.qos) for m in inbox.messages} == {
         ("frames", 0),
         ("events", 1),
@@ -79,7 +80,7 @@ async def test_only_the_state_and_the_status_are_retained(broker, engine_for):
     async with MqttSink(engine):
         stream = engine.open("room")
         await stream.write(np.zeros(8000, np.float32))
-        stream.end()  # leaving waits for its last events
+        stream.end()  # Leaving waits for its last events.
     retained = await broker.retained()
     assert json.loads(retained.pop("site/a/room/state"))["ended"]
     assert retained == {"site/a/status/n1": b"offline"}
@@ -104,14 +105,14 @@ async def test_an_outage_costs_no_turn_and_holds_up_no_stream(tmp_path, engine_f
     with Broker(tmp_path, persistent=True) as broker:
         async with broker.listen(session="reader"):
             pass
-        broker.stop()  # which saves the session
+        broker.stop()  # This saves the session.
         broker.start()
         engine = await engine_for(broker.url)
         async with MqttSink(engine):
             stream = engine.open("room", backlog=100_000)
             broker.stop() if fault == "restart" else broker.freeze()
             say(stream, range(3000))
-            events = await finish(engine.open("other"), talk(2))  # while the broker is away
+            events = await finish(engine.open("other"), talk(2))  # The broker is away meanwhile.
             broker.kill()
             broker.start()
             say(stream, range(3000, 3010))
@@ -141,19 +142,21 @@ async def test_a_broker_that_has_forgotten_gets_the_states_and_the_status_again(
 async def test_a_broker_that_is_down_at_the_start_is_waited_for_and_a_loss_is_told(
     broker, engine_for, monkeypatch, caplog
 ):
+    tries, connect = [], connection.Broker.connect
+    monkeypatch.setattr(connection.Broker, "connect", lambda *arguments: tries.append(1) or connect(*arguments))
     monkeypatch.setattr(outbox, "MAX_EVENTS", 50)
-    monkeypatch.setattr(mqtt, "SETTLE_S", 2)
+    monkeypatch.setattr(mqtt, "RECONNECT_GRACE_S", 2)
     broker.kill()
     engine = await engine_for(broker.url)
     async with MqttSink(engine):
         say(engine.open("room"), range(100))
-        await asyncio.sleep(0.3)  # several tries
+        await until(lambda: len(tries) > 2)
         broker.start()
         async with broker.listen() as inbox:
             await inbox.until(lambda: 99 in turns(inbox))
     warning = inbox.events("streamseg/room/events")[0]
     assert warning["code"] == "events_dropped"
-    assert int(warning["message"].split()[0]) + len(turns(inbox)) == 101  # with stream_started
+    assert int(warning["message"].split()[0]) + len(turns(inbox)) == 101  # One is stream_started.
     assert turns(inbox) == list(range(100 - len(turns(inbox)), 100))
     assert caplog.text.count("No connection to the broker") == 1
 
@@ -161,7 +164,7 @@ async def test_a_broker_that_is_down_at_the_start_is_waited_for_and_a_loss_is_to
 async def test_a_file_run_waits_for_the_broker_and_loses_nothing(broker, engine_for, monkeypatch):
     monkeypatch.setattr(mqtt, "HOLD_BACK_MESSAGES", 100)
     monkeypatch.setattr(mqtt, "WAITING_EVENTS", 100)
-    monkeypatch.setattr(mqtt, "SETTLE_S", 2)
+    monkeypatch.setattr(mqtt, "RECONNECT_GRACE_S", 2)
     broker.kill()
     engine = await engine_for(broker.url)
     async with MqttSink(engine, wait=True):

@@ -28,12 +28,12 @@ def test_a_clear_match_is_named(known):
 
 
 @pytest.mark.parametrize(
-    "heard",
+    "sample",
     [voiceprint(1, 0, 2), voiceprint(1, 0.95, 0), voiceprint(1, 0, 0, seconds=0.5)],
     ids=["a stranger", "a near tie", "too little speech"],
 )
-def test_a_doubtful_match_stays_unnamed(known, heard):
-    assert known.gallery().match(heard) is None
+def test_a_doubtful_match_stays_unnamed(known, sample):
+    assert known.gallery().match(sample) is None
 
 
 def test_only_a_voice_that_is_still_known_can_be_ruled_out(known):
@@ -55,7 +55,7 @@ def test_a_running_engine_forgets_a_removed_voice_and_survives_a_damaged_store(k
 
 
 @pytest.mark.parametrize(
-    ("name", "heard", "options", "message"),
+    ("name", "sample", "options", "message"),
     [
         ("Ann", voiceprint(0, 0, 1), {}, "--replace"),
         ("Ann", voiceprint(0, 0, 1), {"add": True}, "--replace"),
@@ -64,10 +64,10 @@ def test_a_running_engine_forgets_a_removed_voice_and_survives_a_damaged_store(k
         ("ann", voiceprint(9, 0, 1), {}, "known as 'Ann'.*voices rename"),
     ],
 )
-def test_a_name_keeps_its_voice_and_a_voice_its_name(known, tmp_path, name, heard, options, message):
+def test_a_name_keeps_its_voice_and_a_voice_its_name(known, tmp_path, name, sample, options, message):
     before = (tmp_path / "voices.json").read_bytes()
     with pytest.raises(VoiceError, match=message):
-        known.save(name, heard, **options)
+        known.save(name, sample, **options)
     assert (tmp_path / "voices.json").read_bytes() == before
 
 

@@ -54,7 +54,7 @@ def test_removal_leaves_no_trace(tmp_path):
     store = Voices(tmp_path)
     VoiceFile(store.path).save(MODEL, "Annabel", vector(0.28, 0.96), 5.0)
     VoiceFile(store.path).save(MODEL, "Bo", vector(1), 5.0)
-    (tmp_path / "voices.json.new").write_bytes(store.path.read_bytes())  # as a killed writer leaves it
+    (tmp_path / "voices.json.new").write_bytes(store.path.read_bytes())  # A killed writer leaves this.
     store.remove("Annabel")
     left = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert names(store) == ["Bo"]

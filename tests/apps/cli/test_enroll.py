@@ -37,7 +37,7 @@ def test_an_enrolled_voice_is_named_after_a_restart_and_a_stranger_is_not(tmp_pa
     assert "\x1b" not in enrolled.stdout + listed.stdout
     assert [voice["name"] for voice in json.loads(streamseg(store, "voices", "--json").stdout)] == [NAME]
 
-    meeting = wav(tmp_path, speech(MEETING, 19.4, 28.25))  # a stranger, then from 4.25 s the enrolled voice
+    meeting = wav(tmp_path, speech(MEETING, 19.4, 28.25))  # A stranger speaks until 4.25 s.
     events = parse(streamseg(store, "run", meeting).stdout)
     (named,) = of(SpeakerNamed, events)
     turns = of(TurnEnded, events)
