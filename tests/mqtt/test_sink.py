@@ -268,6 +268,7 @@ async def test_a_killed_run_is_offline_by_its_will(broker, monkeypatch):
     assert (await broker.retained())["streamseg/status/desk"] == b"offline"
 
 
+@pytest.mark.slow
 async def test_a_recording_in_real_time_gives_its_turns_to_mosquitto_sub(broker, models, tmp_path):
     needs_mosquitto()
     soundfile.write(path := tmp_path / "meeting.flac", talk(4), 16000)

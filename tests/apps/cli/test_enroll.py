@@ -1,7 +1,7 @@
-"""`streamseg enroll` and `streamseg voices` on real speech. Each command is a restart."""
+"""`streamseg enroll` and `streamseg voices` on real speech."""
 
 import json
-import subprocess
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ import soundfile
 
 from streamseg import Engine, SettingsError, SpeakerNamed, TurnEnded, VoiceError, Voices
 from streamseg.apps.cli.main import main
-from tests.support import STREAMSEG, speech
+from tests.support import speech
 from tests.support.contract import of, parse
 
 pytestmark = pytest.mark.usefixtures("models")
@@ -17,10 +17,22 @@ MEETING = "meeting"
 NAME = "Zoë <李> \x1b[2J"
 
 
-def streamseg(store, *arguments):
-    done = subprocess.run([*STREAMSEG, *arguments, "--voices", store], capture_output=True, encoding="utf-8")
-    assert "Traceback" not in done.stderr
-    return done
+class Done(NamedTuple):
+    returncode: int
+    stdout: str
+    log: str
+
+
+@pytest.fixture
+def streamseg(tmp_path, capfd, caplog):
+    """Runs a command on a store in `tmp_path`. Each command starts an engine of its own, as after a restart."""
+
+    def run(*arguments):
+        caplog.clear()
+        status = main([*map(str, arguments), "--voices", str(tmp_path)])
+        return Done(status, capfd.readouterr().out, caplog.text)
+
+    return run
 
 
 def wav(folder, *parts):
@@ -28,29 +40,29 @@ def wav(folder, *parts):
     return folder / "sample.wav"
 
 
-def test_an_enrolled_voice_is_named_after_a_restart_and_a_stranger_is_not(tmp_path):
+def test_an_enrolled_voice_is_named_after_a_restart_and_a_stranger_is_not(streamseg, tmp_path):
     store = tmp_path / "voices.json"
-    enrolled = streamseg(store, "enroll", NAME, wav(tmp_path, speech(MEETING, 50.4, 54.5), speech(MEETING, 42.6, 43.5)))
-    listed = streamseg(store, "voices")
+    enrolled = streamseg("enroll", NAME, wav(tmp_path, speech(MEETING, 50.4, 54.5), speech(MEETING, 42.6, 43.5)))
+    listed = streamseg("voices")
     assert (enrolled.returncode, enrolled.stdout[:17]) == (0, "Enrolled Zoë <李> ")
     assert "Zoë <李>" in listed.stdout
     assert "\x1b" not in enrolled.stdout + listed.stdout
-    assert [voice["name"] for voice in json.loads(streamseg(store, "voices", "--json").stdout)] == [NAME]
+    assert [voice["name"] for voice in json.loads(streamseg("voices", "--json").stdout)] == [NAME]
 
     meeting = wav(tmp_path, speech(MEETING, 19.4, 28.25))  # A stranger speaks until 4.25 s.
-    events = parse(streamseg(store, "run", meeting).stdout)
+    events = parse(streamseg("run", meeting).stdout)
     (named,) = of(SpeakerNamed, events)
     turns = of(TurnEnded, events)
     assert (named.name, named.speaker) == (NAME, turns[-1].speaker)
     assert turns[0].speaker != named.speaker
 
-    refused = streamseg(store, "run", meeting, "--embedder", "resnet34")
+    refused = streamseg("run", meeting, "--embedder", "resnet34")
     assert (refused.returncode, refused.stdout) == (1, "")
-    assert "made by campplus" in refused.stderr
-    assert "resnet34 are uncalibrated" in refused.stderr
-    assert streamseg(store, "voices", "remove", NAME).returncode == 0
+    assert "made by campplus" in refused.log
+    assert "resnet34 are uncalibrated" in refused.log
+    assert streamseg("voices", "remove", NAME).returncode == 0
     assert not store.exists()
-    assert streamseg(store, "voices", "remove", NAME).returncode == 1
+    assert streamseg("voices", "remove", NAME).returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -77,27 +89,18 @@ async def test_there_are_no_voices_without_an_embedder(tmp_path):
     assert list(Voices(tmp_path)) == []
 
 
-def test_a_sample_can_be_added_to_a_voice(tmp_path):
-    store, quick = tmp_path / "voices.json", ["--embedder", "builtin"]
-    streamseg(store, "enroll", "John", wav(tmp_path, speech("solo-john", 0, 5.3)), *quick)
-    (first,) = Voices(store)
-    added = streamseg(store, "enroll", "John", wav(tmp_path, speech("solo-john", 5.5, 10.6)), "--add", *quick)
-    (both,) = Voices(store)
-    assert added.stdout.startswith("Added to John")
-    assert both.seconds > first.seconds + 2
-
-
-def test_a_real_voice_and_its_name_stay_together_until_the_user_parts_them(tmp_path, caplog):
-    def run(*arguments):
-        caplog.clear()
-        return main([*arguments, "--voices", str(tmp_path)])
-
+def test_a_real_voice_and_its_name_stay_together_until_the_user_parts_them(streamseg, tmp_path):
     def enroll(name, speaker, start_s, *flags):
-        return run("enroll", name, str(wav(tmp_path, speech(f"solo-{speaker}", start_s, start_s + 6))), *flags)
+        return streamseg("enroll", name, wav(tmp_path, speech(f"solo-{speaker}", start_s, start_s + 5.3)), *flags)
 
-    assert (enroll("John", "john", 0), enroll("John", "john", 7)) == (0, 0)
-    assert (enroll("John", "awb", 0), "--replace" in caplog.text) == (1, True)
-    assert (enroll("Jack", "john", 0), "known as 'John'" in caplog.text) == (1, True)
-    assert (run("voices", "rename", "John"), run("voices", "rename", "John", "Jack")) == (2, 0)
-    assert enroll("Jack", "awb", 0, "--replace") == 0
+    assert enroll("John", "john", 0).returncode == 0
+    (first,) = Voices(tmp_path)
+    assert enroll("John", "john", 5.5, "--add").stdout.startswith("Added to John")
+    (both,) = Voices(tmp_path)
+    assert both.seconds > first.seconds + 2
+    for refused, remedy in (enroll("John", "awb", 0), "--replace"), (enroll("Jack", "john", 0), "known as 'John'"):
+        assert (refused.returncode, remedy in refused.log) == (1, True)
+    assert streamseg("voices", "rename", "John").returncode == 2
+    assert streamseg("voices", "rename", "John", "Jack").returncode == 0
+    assert enroll("Jack", "awb", 0, "--replace").stdout.startswith("Replaced Jack")
     assert [voice.name for voice in Voices(tmp_path)] == ["Jack"]
