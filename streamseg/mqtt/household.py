@@ -12,6 +12,8 @@ from streamseg.meeting.events import Event, Revised, SpeakerMerged, State, TurnE
 
 RECENT_S = 300.0
 """A stream's count of speakers covers this much of its audio."""
+LEAST_TALK_S = 1.0
+"""An id with less speech, no name and not the floor is not counted. It is more often a cough than a person."""
 
 
 class Presence(msgspec.Struct, frozen=True, tag="voice", tag_field="type"):
@@ -69,8 +71,9 @@ class Household:
         room.last_speech |= dict.fromkeys(state.speaking, state.at)
         by_time = sorted(room.last_speech, key=lambda id: (room.last_speech[id], id == state.floor))
         named = [id for id in by_time if id in state.names]
+        people = [id for id in by_time if id in (*named, state.floor) or state.talk_time.get(id, 0) >= LEAST_TALK_S]
         recent = {
-            (id in state.names, state.names.get(id, id)) for id in by_time if state.at - room.last_speech[id] < RECENT_S
+            (id in state.names, state.names.get(id, id)) for id in people if state.at - room.last_speech[id] < RECENT_S
         }
 
         speaking = {state.names.get(id) for id in state.speaking}

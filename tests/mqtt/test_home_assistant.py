@@ -65,6 +65,7 @@ async def test_the_entities_follow_a_stream_from_what_is_retained(broker, engine
             assert await shown() == ["ON", "S1", "1", "None"]
             stream.publish(TurnEnded(speaker="S1", start=0.0, end=1.0))
             stream.publish(TurnEnded(speaker="S2", start=1.0, end=2.0))
+            stream.publish(TurnEnded(speaker="S3", start=2.0, end=2.2))  # A cough is nobody to count.
             stream.publish(SpeakerNamed(speaker="S1", name="Zoë {{ 6 * 7 }}", score=1.0))
             assert await shown() == ["OFF", "Zoë {{ 6 * 7 }}", "2", "Zoë {{ 6 * 7 }}"]
             stream.publish(FloorChanged(speaker="S2", at=400.0))  # A television, minutes later, has no name.
