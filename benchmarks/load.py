@@ -9,6 +9,9 @@ from the packet that completes a hop to its event. A count holds when p99 lag is
 skipped or lost, and the generator itself kept the pace. Memory per stream is the growth from the idle server, so it
 includes the workspaces of the batch sizes that were first used under load.
 
+Several counts with commas, such as `4000,5000,6500x8`, are a search on one server. It adds streams while a trial of two
+seconds holds, and then measures. If that begins to fail, it goes on with fewer streams and reports the lower count.
+
 With `--captions`, it also gives the times from the end of a word to its first draft and to its caption.
 """
 
@@ -24,14 +27,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 from benchmarks.audio import as_pcm, joined
-from benchmarks.load_players import END_WAIT_S, TAIL_S, Plan, Timings, play
+from benchmarks.load_players import END_WAIT_S, Measure, Plan, Play, Timings, play
 from streamseg import load_settings, settle_embedder
 from tests.support import SPEECH, whisper
 
@@ -40,6 +43,13 @@ PACKETS_PER_PLAYER_S = 10_000
 START_WAIT_S = 120
 ALLOWANCE_MS = 100
 MOST_LATE_MS = 50
+TAIL_S = 0.6
+"""Streams play on for this long after a measured time, so that its last samples meet the same load."""
+STEP_RAMP_S, STEP_SETTLING_S, TRIAL_S = 0.8, 0.3, 1.5
+CHECK_S = 4.0
+"""While a search's count is measured, it is judged this often."""
+MARGIN_MS = 4
+"""A trial must hold by this much."""
 COLUMNS = {
     "through": "through",
     "streams": "streams",
@@ -62,6 +72,7 @@ CAPTION_COLUMNS = {"draft_p50_ms": "draft p50", "caption_p50_ms": "capt p50", "c
 def server(settings, streams, workers, log_path):
     """A `streamseg serve` of its own, as its process id and URL."""
     flags = {"host": "127.0.0.1", "port": 0, "max_streams": 2 * streams, **settings}
+    flags |= {"meetings": log_path.with_name(f"meetings-{time.time_ns()}.db")}  # The user's own archive is left alone.
     flags |= {"workers": workers} if workers > 1 else {}
     command = [sys.executable, "-m", "streamseg.apps.cli", "serve"]
     command += [f"--{key.replace('_', '-')}={value}" for key, value in flags.items()]
@@ -85,18 +96,17 @@ def server(settings, streams, workers, log_path):
 
 
 @contextlib.contextmanager
-def players(plan, count):
-    """`count` processes that are ready to play, as their ids and pipes."""
+def players(plan, streams, count):
+    """`count` processes that share out the `streams`, as their ids and pipes. Each answers once it is ready."""
     spawn, processes, pipes = multiprocessing.get_context("spawn"), [], []
     try:
         for index in range(count):
             ours, theirs = spawn.Pipe()
-            process = spawn.Process(target=play, args=(plan, range(index, plan.streams, count), theirs), daemon=True)
+            process = spawn.Process(target=play, args=(plan, range(index, streams, count), theirs), daemon=True)
             process.start()
             theirs.close()
             processes.append(process)
             pipes.append(ours)
-        answers(pipes, START_WAIT_S)
         yield [process.pid for process in processes], pipes
     finally:
         for process in processes:
@@ -123,44 +133,109 @@ def usage(pids, device):
     return np.array([cpu_s, host_mb, device_mb])
 
 
-def measure(plan, through, workers, folder):
-    """One count of streams on a fresh server or fresh engines."""
-    device = plan.settings["device"]
-    with contextlib.ExitStack() as stack:
-        if through == "serve":
-            pid, url = stack.enter_context(server(plan.settings, plan.streams, workers, folder / "serve.log"))
-            count = math.ceil(plan.streams / plan.packet_s / PACKETS_PER_PLAYER_S)
-            player_pids, pipes = stack.enter_context(players(replace(plan, url=url), count))
-            pids = [pid]
-        else:
-            pids, pipes = stack.enter_context(players(plan, min(workers, plan.streams)))
-            player_pids = []
-        idle, began = usage(pids, device), time.monotonic() + 0.1
-        for pipe in pipes:
-            pipe.send(began)
-        time.sleep(max(0, began + plan.warm_up_s - time.monotonic()))
-        warm, players_warm = usage(pids, "cpu"), usage(player_pids, "cpu")
-        time.sleep(max(0, began + plan.warm_up_s + plan.seconds - time.monotonic()))
-        players_loaded, loaded = usage(player_pids, "cpu"), usage(pids, device)
+class Round(NamedTuple):
+    through: str
+    counts: list[int]
+    workers: int
+    seconds: float
+
+
+class Generator:
+    """Gives its orders to all players' processes."""
+
+    def __init__(self, pipes, url, limit_ms):
+        self._pipes, self._url, self._limit_ms = pipes, url, limit_ms
+
+    def play(self, streams, ramp_s=0.0):
+        for pipe in self._pipes:
+            pipe.send(Play(streams, ramp_s, self._url))
+
+    def timings(self, begin, end, *, last=False):
+        time.sleep(max(0, end + TAIL_S - time.monotonic()))
+        for pipe in self._pipes:
+            pipe.send(Measure(begin, end, last))
         timings = Timings()
-        for part in answers(pipes, TAIL_S + END_WAIT_S + 20):
+        for part in answers(self._pipes, END_WAIT_S + 20):
             timings.merge(part)
+        return timings
+
+    def in_time(self, timings, margin_ms=0):
+        lag_ms, late_ms = (timings.percentile_ms(name, 99) for name in ("lag", "late"))
+        return lag_ms < self._limit_ms - margin_ms and late_ms <= MOST_LATE_MS
+
+    def holds(self, streams, seconds):
+        """Judge the next `seconds`, and tell the user."""
+        timings = self.timings(now := time.monotonic(), now + seconds)
+        p99s = ", ".join(f"{name} {timings.percentile_ms(name, 99)}" for name in ("lag", "response", "late"))
+        print(f"{streams} streams, p99: {p99s}", dict(+timings.faults) or "", file=sys.stderr, flush=True)
+        return self.in_time(timings, MARGIN_MS)
+
+
+def grow(generator, counts, until):
+    """Go up from the first count while trials hold and time lasts. Returns the counts up to the one that plays."""
+    reached = counts[:1]
+    for streams in counts[1:]:
+        if time.monotonic() + STEP_RAMP_S + 2 * (STEP_SETTLING_S + TRIAL_S + TAIL_S) > until:
+            break
+        generator.play(streams, STEP_RAMP_S)
+        time.sleep(STEP_RAMP_S + STEP_SETTLING_S)
+        # Opening streams and first using a batch size can spoil one trial.
+        if not (generator.holds(streams, TRIAL_S) or generator.holds(streams, TRIAL_S)):
+            generator.play(reached[-1])
+            time.sleep(STEP_RAMP_S + STEP_SETTLING_S)
+            break
+        reached.append(streams)
+    return reached
+
+
+def hold(generator, counts, end):
+    """Play the last count until `end`, or a lower one after two bad checks running. Returns the one that is left."""
+    counts, failed = list(counts), 0
+    while len(counts) > 1 and time.monotonic() + 2 * CHECK_S < end:
+        failed = 0 if generator.holds(counts[-1], CHECK_S - TAIL_S) else failed + 1
+        if failed == 2:
+            counts.pop()
+            generator.play(counts[-1])
+            failed = 0
+    time.sleep(max(0, end - time.monotonic()))
+    return counts[-1]
+
+
+def measure(plan, round_, warm_up_s, deadline, folder):
+    """One round on a fresh server or fresh engines. A search leaves time to measure before the `deadline`."""
+    device, (_, counts, workers, seconds), url = plan.settings["device"], round_, None
+    with contextlib.ExitStack() as stack:
+        for_serve = math.ceil(counts[-1] / plan.packet_s / PACKETS_PER_PLAYER_S)
+        count = for_serve if plan.through_serve else min(workers, counts[0])
+        player_pids, pipes = stack.enter_context(players(plan, counts[-1], count))
+        if plan.through_serve:
+            pid, url = stack.enter_context(server(plan.settings, counts[-1], workers, folder / "serve.log"))
+        pids, player_pids = ([pid], player_pids) if url else (player_pids, [])
+        answers(pipes, START_WAIT_S)
+        idle, generator = usage(pids, device), Generator(pipes, url, 1000 * plan.settings["hop"] + ALLOWANCE_MS)
+        generator.play(counts[0], warm_up_s / 2)
+        time.sleep(warm_up_s)
+        counts = grow(generator, counts, deadline - seconds - END_WAIT_S)
+        begin, warm, players_warm = time.monotonic(), usage(pids, "cpu"), usage(player_pids, "cpu")
+        streams = hold(generator, counts, begin + seconds)
+        players_loaded, loaded = usage(player_pids, "cpu"), usage(pids, device)
+        timings = generator.timings(begin, begin + seconds, last=True)
     row = {
         f"{name}_p{percent}_ms": timings.percentile_ms(name, percent)
         for name in ("lag", "response", "final", "late", "warm_up", *("draft", "caption") * plan.captions)
         for percent in (50, 99, 100)
     }
-    _, host_mb, device_mb = (loaded - idle) / plan.streams
+    _, host_mb, device_mb = (loaded - idle) / streams
     faults = dict(+timings.faults)
-    in_time = row["lag_p99_ms"] < 1000 * plan.settings["hop"] + ALLOWANCE_MS and row["late_p99_ms"] <= MOST_LATE_MS
     return row | {
-        "cores": round((loaded[0] - warm[0]) / plan.seconds, 2),
-        "generator_cores": round((players_loaded[0] - players_warm[0]) / plan.seconds, 2),
+        "streams": streams,
+        "cores": round((loaded[0] - warm[0]) / seconds, 2),
+        "generator_cores": round((players_loaded[0] - players_warm[0]) / seconds, 2),
         "host_mb": round(loaded[1]),
         "host_mb_per_stream": round(host_mb, 2),
         "device_mb": None if math.isnan(device_mb) else round(loaded[2]),
         "device_mb_per_stream": None if math.isnan(device_mb) else round(device_mb, 2),
-        "holds": in_time and not faults,
+        "holds": generator.in_time(timings) and not faults,
         "gaps": faults.pop("gaps", 0),
         "faults": faults,
     }
@@ -168,9 +243,11 @@ def measure(plan, through, workers, folder):
 
 def round_of(text):
     """`600`, `3000x8` for eight worker processes, `600@60` for a time of its own, `engine:600` without sockets."""
-    if not (match := re.fullmatch(r"(?:(serve|engine):)?([1-9]\d*)(?:x([1-9]\d*))?(?:@([1-9]\d*))?", text)):
+    if not (match := re.fullmatch(r"(?:(serve|engine):)?(N(?:,N)*)(?:x(N))?(?:@(N))?".replace("N", r"[1-9]\d*"), text)):
         raise argparse.ArgumentTypeError("give [engine:]STREAMS[xWORKERS][@SECONDS], such as 600 or engine:3000x8@20")
-    return match[1] or "serve", int(match[2]), int(match[3] or 1), int(match[4] or 0)
+    return Round(
+        match[1] or "serve", sorted(set(map(int, match[2].split(",")))), int(match[3] or 1), int(match[4] or 0)
+    )
 
 
 def main(arguments=None):
@@ -197,26 +274,17 @@ def main(arguments=None):
         settings |= {"asr_model": str(whisper.fetch(args.captions)), "max_transcriptions": 100_000}
     with tempfile.TemporaryDirectory() as folder:
         speech = Path(folder) / "speech.npy"
-        np.save(speech, as_pcm(joined(args.corpus, EXCERPT_S)))  # the players map this file
+        np.save(speech, as_pcm(joined(args.corpus, EXCERPT_S)))  # The players map this file.
         print(f"Embedder: {embedder}. Times are in ms, memory is per stream.")
         print("".join(f"{title:>10}" for title in columns.values()))
-        for through, streams, workers, seconds in args.streams:
-            plan = Plan(
-                streams,
-                None,
-                settings,
-                str(speech),
-                args.packet,
-                args.warm_up / 2,
-                args.warm_up,
-                seconds or args.seconds,
-                bool(args.captions),
-            )
-            row = {"through": through, "streams": streams, "workers": workers, "seconds": plan.seconds, "holds": False}
+        for round_ in args.streams:
+            through, counts, workers, seconds = round_ = round_._replace(seconds=round_.seconds or args.seconds)
+            plan = Plan(through == "serve", settings, str(speech), args.packet, bool(args.captions))
+            row = {"through": through, "streams": counts[0], "workers": workers, "seconds": seconds, "holds": False}
             try:
-                if time.monotonic() + plan.warm_up_s + plan.seconds + END_WAIT_S > deadline:
+                if time.monotonic() + args.warm_up + seconds + END_WAIT_S > deadline:
                     raise RuntimeError("left out: over the budget")
-                row |= measure(plan, through, workers, Path(folder))
+                row |= measure(plan, round_, args.warm_up, deadline, Path(folder))
             except (RuntimeError, EOFError, OSError, psutil.Error) as error:
                 row["faults"] = {repr(error): 1}
             rows.append(row)
@@ -227,5 +295,5 @@ def main(arguments=None):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the server and the players are ended too
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # This ends the server and the players too.
     main()

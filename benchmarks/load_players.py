@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,8 +22,8 @@ from streamseg.timebase import BLIND_FRAMES, FRAME_SAMPLES, SAMPLE_RATE
 
 LONGEST_MS = 10_000
 """Histograms have a bin for each millisecond. The last also takes the audio that no event ever covered."""
-TAIL_S = 1.5
-"""Streams play on for this long after the measured time, so that its last samples meet the same load."""
+SAMPLED_STREAMS = 50
+"""A process times this many of its streams for a trial. Timing all of them would make its packets late."""
 END_WAIT_S = 8.0
 LAST_WORDS_S = 2.0
 """The words of this much at the end are not timed, because the end of a stream hurries their captions."""
@@ -30,17 +31,29 @@ LAST_WORDS_S = 2.0
 
 @dataclass(frozen=True)
 class Plan:
-    """Stream `n` of `streams` starts `n / streams` of the way through the ramp. `url` is None for the engine alone."""
+    """Without `through_serve`, each process plays to an engine of its own."""
 
-    streams: int
-    url: str | None
+    through_serve: bool
     settings: dict
     speech: str
     packet_s: float
-    ramp_s: float
-    warm_up_s: float
-    seconds: float
     captions: bool = False
+
+
+class Play(NamedTuple):
+    """An order to play the streams whose numbers are below `streams`. New ones start one by one over `ramp_s`."""
+
+    streams: int
+    ramp_s: float
+    url: str | None
+
+
+class Measure(NamedTuple):
+    """An order to answer with `Timings` for a span of the monotonic clock. The `last` one ends the streams first."""
+
+    begin: float
+    end: float
+    last: bool
 
 
 @dataclass
@@ -80,10 +93,9 @@ class Player:
     """One stream's record: when each packet left, and when each `frames` event came and how far it reached."""
 
     def __init__(self, number, plan, speech):
-        self.name = f"load-{number}"
-        self.start_s = plan.ramp_s * number / plan.streams + plan.packet_s * (number * 0.618034 % 1)
+        self.number, self.name = number, f"load-{number}"
         self.packet_samples = round(plan.packet_s * SAMPLE_RATE)
-        self.send = self.end = None
+        self.send = self.end = self.reading = None
         self.sent, self.late = [], []
         self.reached = {False: ([], []), True: ([], [])}  # provisional and final: ends, arrivals
         self.texts = []  # Each caption and draft, with its arrival.
@@ -97,7 +109,7 @@ class Player:
         self._at += self.packet_samples
         return self._speech[self._at - self.packet_samples : self._at].tobytes()
 
-    def hear(self, kind, event):
+    def receive(self, kind, event):
         if kind == "frames":
             ends, arrivals = self.reached[event.final]
             ends.append(event.end)
@@ -111,6 +123,9 @@ class Player:
 
     def report(self, timings, begin, end):
         """Add the samples that were sent from `begin` to `end`: the first of each frame, which waits longest."""
+        if not self.sent:
+            timings.faults["not started"] += 1
+            return
         sent = np.array(self.sent)
         samples = np.arange(0, len(sent) * self.packet_samples, FRAME_SAMPLES)
         left = sent[samples // self.packet_samples]
@@ -125,7 +140,7 @@ class Player:
         complete = sent[last_packets.clip(max=len(sent) - 1)]
         timings.count("response", (np.array(arrivals) - complete)[(begin <= complete) & (complete < end)])
         timings.count("late", np.array(self.late)[(begin <= sent) & (sent < end)])
-        timings.faults.update(gaps=self.gaps, unfinished=not self.ended, **self.warnings)
+        timings.faults.update(gaps=self.gaps, **self.warnings)
         self._report_words(timings, sent, begin, end - LAST_WORDS_S)
 
     def _report_words(self, timings, sent, begin, end):
@@ -142,9 +157,9 @@ class Player:
                     timings.count("caption", [arrival - spoken])
 
 
-async def _through_socket(player, plan):
-    socket = Socket(lambda text: player.hear((event := _decode(text)).type, event))
-    await socket.open(f"{plan.url}/v1/streams/{player.name}?live=1" + "&captions=1&drafts=1" * plan.captions)
+async def _through_socket(player, url, captions):
+    socket = Socket(lambda text: player.receive((event := _decode(text)).type, event))
+    await socket.open(f"{url}/v1/streams/{player.name}?live=1" + "&captions=1&drafts=1" * captions)
     player.send, player.end = socket.send, socket.end
     reason = await socket.closed
     if not player.ended:
@@ -155,63 +170,89 @@ async def _through_engine(player, engine):
     stream = engine.open(player.name, live=True)
     player.send, player.end = stream.try_write, stream.end
     async for event in stream:
-        player.hear(event.__struct_config__.tag, event)
+        player.receive(event.__struct_config__.tag, event)
 
 
-async def _pace(players, plan, began, join):
-    """One loop sends every packet when it is due, then ends the streams. A stream's clock starts when it is open."""
-    due = [(began + player.start_s, index) for index, player in enumerate(players)]
-    heapq.heapify(due)
-    joined, stop = set(), began + plan.warm_up_s + plan.seconds + TAIL_S
-    while (now := time.monotonic()) < stop:
-        await asyncio.sleep(max(0.001, due[0][0] - now))
-        now = time.monotonic()
-        while due[0][0] <= now:
-            at, index = due[0]
-            heapq.heapreplace(due, (at + plan.packet_s, index))
-            player = players[index]
-            if index not in joined:
-                joined.add(index)
-                join(player)
-            elif player.send:
-                packet = player.next_packet()
-                player.sent.append(time.monotonic())
-                player.late.append(player.sent[-1] - at)
-                player.send(packet)
-    for player in players:
-        if player.send:
-            player.end()
+class _Players:
+    """All players of one process. `numbers` are those of the streams that are its share."""
+
+    def __init__(self, plan, numbers, engine):
+        self._plan, self._numbers, self._engine = plan, numbers, engine
+        self._speech = np.asarray(np.load(plan.speech, mmap_mode="r"))
+        self._playing, self._due, self._streams, self._url = {}, [], 0, None
+
+    def play(self, order):
+        now, before, self._streams, self._url = time.monotonic(), self._streams, order.streams, order.url
+        for number in self._numbers:
+            if before <= number < order.streams:
+                self._playing[number] = Player(number, self._plan, self._speech)
+                start_s = order.ramp_s * (number - before) / (order.streams - before)
+                heapq.heappush(self._due, (now + start_s + self._plan.packet_s * (number * 0.618034 % 1), number))
+            elif order.streams <= number < before and (player := self._playing.pop(number)).end:
+                player.end()
+
+    async def measure(self, order):
+        players, timings = list(self._playing.values()), Timings()
+        if order.last:
+            self.play(Play(0, 0, None))
+            if readers := [player.reading for player in players if player.reading]:
+                await asyncio.wait(readers, timeout=END_WAIT_S)
+            timings.faults.update(repr(task.exception())[:200] for task in readers if task.done() and task.exception())
+            timings.faults["unfinished"] = sum(not player.ended for player in players)
+        for player in players if order.last else players[:: len(players) // SAMPLED_STREAMS + 1]:
+            player.report(timings, order.begin, order.end)
+        return timings
+
+    async def pace(self):
+        """One loop sends every packet when it is due. A stream's clock starts when it is open."""
+        due, packet_s = self._due, self._plan.packet_s
+        while True:
+            await asyncio.sleep(max(0.001, due[0][0] - time.monotonic()) if due else 0.01)
+            now = time.monotonic()
+            while due and due[0][0] <= now:
+                at, number = due[0]
+                if not (player := self._playing.get(number)):
+                    heapq.heappop(due)
+                    continue
+                heapq.heapreplace(due, (at + packet_s, number))
+                if player.send:
+                    packet = player.next_packet()
+                    player.sent.append(time.monotonic())
+                    player.late.append(player.sent[-1] - at)
+                    player.send(packet)
+                elif not player.reading:
+                    player.reading = asyncio.create_task(self._read(player))
+
+    async def _read(self, player):
+        if self._engine:
+            await _through_engine(player, self._engine)
+        else:
+            await _through_socket(player, self._url, self._plan.captions)
 
 
-async def _play(plan, numbers, pipe):
-    speech = np.asarray(np.load(plan.speech, mmap_mode="r"))
-    players = [Player(number, plan, speech) for number in numbers]
-    timings, readers = Timings(), []
-    async with contextlib.nullcontext() if plan.url else streamseg.Engine(**plan.settings) as engine:
-
-        def join(player):
-            reading = _through_engine(player, engine) if engine else _through_socket(player, plan)
-            readers.append(asyncio.create_task(reading))
-
+async def _obey(plan, numbers, pipe):
+    async with contextlib.nullcontext() if plan.through_serve else streamseg.Engine(**plan.settings) as engine:
+        players = _Players(plan, numbers, engine)
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)  # as `serve` does
+        gc.set_threshold(50_000, 20, 100)  # `serve` does the same.
         pipe.send("ready")
-        began = pipe.recv()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(began - time.monotonic() + plan.warm_up_s + plan.seconds + TAIL_S + END_WAIT_S):
-                await _pace(players, plan, began, join)
-                await asyncio.wait(readers)
-        timings.faults.update(repr(task.exception())[:200] for task in readers if task.done() and task.exception())
-        for player in players:
-            player.report(timings, began + plan.warm_up_s, began + plan.warm_up_s + plan.seconds)
-        pipe.send(timings)
-        for task in readers:
-            task.cancel()
+        pacing = asyncio.create_task(players.pace())
+        while order := await asyncio.to_thread(_next_order, pipe):
+            if type(order) is Play:
+                players.play(order)
+            else:
+                pipe.send(await players.measure(order))
+        pacing.cancel()
+
+
+def _next_order(pipe):
+    with contextlib.suppress(EOFError):
+        return pipe.recv()
 
 
 def play(plan: Plan, numbers: range, pipe: Connection):
-    """Says "ready" on `pipe`, is told when to begin by the machine's monotonic clock, and answers with `Timings`."""
+    """Say "ready" on `pipe`, and carry out the orders that come from it until it closes."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    uvloop.run(_play(plan, numbers, pipe))
+    uvloop.run(_obey(plan, numbers, pipe))

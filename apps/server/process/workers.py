@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,11 @@ def _private_folder() -> Iterator[Path]:
             os.close(descriptor)
 
 
+def _watch(pipe: Pipe, on_readable: Callable[[], None]) -> None:
+    asyncio.get_running_loop().add_reader(pipe.fileno(), on_readable)
+    os.set_blocking(pipe.fileno(), True)  # Uvloop turns this off, and a full pipe would then lose or cut a message.
+
+
 class _Worker:
     """A worker process reports through a pipe: its log records, that it is ready, and its fault."""
 
@@ -96,7 +101,7 @@ class _Worker:
             inner.listen(BACKLOG)  # Others may call before this worker has loaded its models.
             self._process = _spawn.Process(target=_work, args=(settings, peers, inner, worker_end, level))
             self._process.start()
-        asyncio.get_running_loop().add_reader(self._pipe.fileno(), self._read_pipe)
+        _watch(self._pipe, self._read_pipe)
 
     async def stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -156,7 +161,7 @@ def _work(settings: Settings, peers: Peers, inner: socket.socket, pipe: Pipe, le
 
     async def serve() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(pipe.fileno(), stop.set)
+        _watch(pipe, stop.set)
         async with listening(settings, peers, inner) as service:
             tune_process()
             reporter.enqueue(_READY)
