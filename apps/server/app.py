@@ -126,6 +126,8 @@ async def _running(service: Service) -> AsyncIterator[None]:
         await stack.enter_async_context(engine)
         if engine.device == "cpu":
             service.overload.speed = await measure_speed(engine)
+        elif service.peers.card_turns:
+            engine.share_device(service.peers.card_turns.take)
         engine.on_cycle = lambda cycle: service.observe_batch(cycle.seconds, cycle.lag, cycle.windows, cycle.clips)
         await stack.enter_async_context(service.recognition.running())
         if settings.mqtt:

@@ -168,6 +168,10 @@ class Engine:
         """What has made the engine stop for good, if anything has."""
         return self._context.scheduler.failure
 
+    def share_device(self, turn: Callable[[], AbstractAsyncContextManager[None]]) -> None:
+        """Form and compute each batch inside `async with turn()`, so that several processes can take turns."""
+        self._context.scheduler.turn = turn
+
     async def failed(self) -> StreamsegError:
         """Wait for a device fault and return it. By then every stream has ended with the reason `error`."""
         await self._context.scheduler.failed.wait()

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from streamseg.diarization.base import Hop
@@ -58,6 +58,7 @@ class Scheduler:
         """The end of the last work that could not be divided, or infinity during it. Nobody skips for that wait."""
         self.failure: StreamsegError | None = None
         self.failed = asyncio.Event()
+        self.turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
         self._thread, self._on_cycle = thread, on_cycle
         self._due: dict[Run, None] = {}  # in order of waiting
         self._wake = asyncio.Event()
@@ -148,21 +149,22 @@ class Scheduler:
 
     async def _run_batch(self) -> None:
         """Batches do not overlap: the host's work on the next would hold up the events of this one."""
-        self._wake.clear()
-        now = time.monotonic()
-        if not (shares := share_out(self._due, self.runs, self.pipeline.batch, self._ordinary, now)):
-            return
-        plan = []
-        for run, windows in shares.items():
-            lane = self.runs[run]
-            plan.append((lane, run.take(windows, now), lane.gallery()))
-            del self._due[run]
-            self.mark_due(run)
-        began, loop = time.monotonic(), asyncio.get_running_loop()
-        is_large = len(plan) >= FEW_HOPS or sum(len(steps) for _, steps, _ in plan) >= FEW_HOPS
-        host_work = (lambda: _holding(loop)) if is_large else nullcontext
-        with self._excusing() if any(map(self.is_too_large, shares)) else nullcontext():
-            result = await loop.run_in_executor(self._thread, decide, self.pipeline, plan, host_work)
+        async with self.turn():
+            self._wake.clear()
+            now = time.monotonic()
+            if not (shares := share_out(self._due, self.runs, self.pipeline.batch, self._ordinary, now)):
+                return
+            plan = []
+            for run, windows in shares.items():
+                lane = self.runs[run]
+                plan.append((lane, run.take(windows, now), lane.gallery()))
+                del self._due[run]
+                self.mark_due(run)
+            began, loop = time.monotonic(), asyncio.get_running_loop()
+            is_large = len(plan) >= FEW_HOPS or sum(len(steps) for _, steps, _ in plan) >= FEW_HOPS
+            host_work = (lambda: _holding(loop)) if is_large else nullcontext
+            with self._excusing() if any(map(self.is_too_large, shares)) else nullcontext():
+                result = await loop.run_in_executor(self._thread, decide, self.pipeline, plan, host_work)
         oldest = await self._publish([(lane, step) for lane, steps, _ in plan for step in steps], began, result)
         now = time.monotonic()
         self._on_cycle(Cycle(now - began, len(shares), result.windows, result.clips, max(now - oldest, 0.0)))

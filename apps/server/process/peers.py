@@ -14,6 +14,7 @@ from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
 from ..admission.refusal import Refusal
+from .card_turns import CardTurns
 
 _UNREACHABLE = "A worker of the server does not answer. Try again later."
 ANSWER_WAIT_S = 10.0
@@ -35,8 +36,14 @@ class Count(IntEnum):
 class Peers:
     """Without a folder, this is a server of one process: every name is its own and there is nobody to ask."""
 
-    def __init__(self, index: int = 0, folder: Path | None = None, counts: MutableSequence[int] | None = None) -> None:
-        self.index = index
+    def __init__(
+        self,
+        index: int = 0,
+        folder: Path | None = None,
+        counts: MutableSequence[int] | None = None,
+        card_turns: CardTurns | None = None,
+    ) -> None:
+        self.index, self.card_turns = index, card_turns
         self._folder = folder
         self._counts = [0] * len(Count) if counts is None else counts
         self.others = [other for other in range(len(self._counts) // len(Count)) if other != index]

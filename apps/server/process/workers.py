@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from streamseg import DeviceError, Settings, StreamsegError
 
 from ..streams.connection import first_of
+from .card_turns import AT_ONCE, CardTurns
 from .daemon import announce, listening, tune_process
 from .peers import Count, Peers
 from .sockets import BACKLOG, bind
@@ -37,12 +38,13 @@ async def serve_with_workers(settings: Settings, stop: asyncio.Event) -> None:
     with bind(settings.host, settings.port) as probe:  # It is not shared, so it fails if the port is in use.
         settings = replace(settings, port=probe.getsockname()[1])
     counts = _spawn.RawArray("i", settings.workers * len(Count))
+    card_turns = CardTurns() if settings.workers > AT_ONCE else None
     workers: list[_Worker] = []
     notices: set[str] = set()
     with _private_folder() as folder, bind(settings.host, settings.port, shared=True):
         try:
             for index in range(settings.workers):
-                peers = Peers(index, folder, counts)
+                peers = Peers(index, folder, counts, card_turns)
                 workers.append(_Worker(_worker_settings(settings, index), peers, stop, notices))
             await first_of(stop.wait(), _announce_when_ready(workers, settings))
         finally:
