@@ -174,7 +174,7 @@ def report(way, totals, delays):
 
 
 def time_hour(size):
-    """From the command's start to its exit. The speech is the bundled recordings, joined and repeated."""
+    """Time the command from its start to its exit. The speech is the bundled recordings, joined and repeated."""
     with tempfile.TemporaryDirectory() as folder:
         recording, result = Path(folder, "hour.wav"), Path(folder, "hour.json")
         soundfile.write(recording, np.resize(as_pcm(joined()), 3600 * SAMPLE_RATE), SAMPLE_RATE)

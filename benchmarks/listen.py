@@ -31,7 +31,7 @@ LISTEN = "/v1/listen?encoding=linear16&sample_rate=16000&language=en&diarize=tru
 
 async def decoded(recording):
     async with streamseg.Source(recording) as source:
-        samples = np.concatenate([piece async for piece in source if isinstance(piece, np.ndarray)])
+        samples = np.concatenate([chunk async for chunk in source if isinstance(chunk, np.ndarray)])
     return np.round(samples.clip(-1, 1) * 32767).astype("<i2").tobytes() + bytes(SILENCE_S * BYTES_PER_S)
 
 
@@ -65,7 +65,7 @@ def word_delays(messages):
     for at, result, words in results:
         for word in words if result["is_final"] else ():
             middle = (word["start"] + word["end"]) / 2
-            first.append(next(then for then, _, heard in results if heard and heard[-1]["end"] >= middle) - word["end"])
+            first.append(next(then for then, _, said in results if said and said[-1]["end"] >= middle) - word["end"])
             final.append(at - word["end"])
     return first, final
 

@@ -38,11 +38,11 @@ class Feed(ABC):
         return None
 
     def end(self) -> bool:
-        """Have the events come to a proper end. False if they are someone else's."""
+        """Bring the events to a proper end. Return False if they are someone else's."""
         return False
 
     async def rename(self, stream: str, speaker: str, name: str) -> bool:
-        """Name a speaker in the stream itself. False if this feed cannot."""
+        """Name a speaker in the stream itself. Return False if this feed cannot."""
         return False
 
     async def merge(self, stream: str, speaker: str, into: str) -> None:

@@ -49,6 +49,35 @@ class Saver(Protocol):
     def add_words(self, words: Iterable[streamseg.Word]) -> None: ...
 
 
+class CaptionedEvents:
+    """A stream's events with its captions. They outlast the screen, so that the last words can still be saved."""
+
+    def __init__(self, captions: streamseg.Captions) -> None:
+        self.stop = captions.stop
+        self._batches = captions.batches()
+        self._next = self._read_batch()
+
+    async def events(self) -> AsyncIterator[streamseg.Event]:
+        while batch := await asyncio.shield(self._next):
+            self._next = self._read_batch()
+            for event in batch:
+                yield event
+
+    async def finish(self) -> None:
+        """End the stream, and wait for the words that are still to be transcribed."""
+        self.stop()
+        async for _ in self.events():
+            pass
+
+    async def close(self) -> None:
+        self._next.cancel()
+        await asyncio.gather(self._next, return_exceptions=True)
+        await self._batches.aclose()
+
+    def _read_batch(self) -> asyncio.Future[list[streamseg.Event] | None]:
+        return asyncio.ensure_future(anext(self._batches, None))
+
+
 class LocalFeed(Feed):
     saves_voices = True
 
@@ -58,13 +87,15 @@ class LocalFeed(Feed):
         stream: streamseg.Stream,
         meter: LoudnessMeter,
         origin: str,
-        saver: Saver | None = None,
+        saver: Saver | None,
+        captioned: CaptionedEvents | None,
     ) -> None:
+        self._captioned, self.transcribes = captioned, captioned is not None
         self.origin, self._saver, self._corrections = origin, saver, 0
         self._engine, self._stream, self._meter = engine, stream, meter
 
     def events(self) -> AsyncIterator[streamseg.Event]:
-        return self._stream.events
+        return self._captioned.events() if self._captioned else self._stream.events
 
     def meters(self) -> Meters:
         stream, meter = self._stream, self._meter
@@ -72,6 +103,8 @@ class LocalFeed(Feed):
 
     def end(self) -> bool:
         self._stream.end("stopped")
+        if self._captioned:
+            self._captioned.stop()
         return True
 
     async def rename(self, stream: str, speaker: str, name: str) -> bool:
@@ -105,50 +138,6 @@ class LocalFeed(Feed):
         return True
 
 
-class CaptionedFeed(LocalFeed):
-    """A source of our own with its captions. They outlast the screen, so that the last words can still be saved."""
-
-    transcribes = True
-
-    def __init__(
-        self,
-        engine: streamseg.Engine,
-        stream: streamseg.Stream,
-        meter: LoudnessMeter,
-        origin: str,
-        saver: Saver | None,
-        captions: streamseg.Captions,
-    ) -> None:
-        super().__init__(engine, stream, meter, origin, saver)
-        self._captions = captions
-        self._batches = self._captions.batches()
-        self._next = self._read_batch()
-
-    async def events(self) -> AsyncIterator[streamseg.Event]:
-        while batch := await asyncio.shield(self._next):
-            self._next = self._read_batch()
-            for event in batch:
-                yield event
-
-    def end(self) -> bool:
-        self._captions.stop()
-        return True
-
-    async def finish(self) -> None:
-        """End the stream, and wait for the words that are still to be transcribed."""
-        self.end()
-        async for _ in self.events():
-            pass
-
-    async def close(self) -> None:
-        self._next.cancel()
-        await asyncio.gather(self._next, return_exceptions=True)
-        await self._batches.aclose()
-
-    def _read_batch(self) -> asyncio.Future[list[streamseg.Event] | None]:
-        return asyncio.ensure_future(anext(self._batches, None))
-
-
 @contextlib.asynccontextmanager
 async def play_source(
     settings: streamseg.Settings,
@@ -166,13 +155,11 @@ async def play_source(
         stream = await stack.enter_async_context(engine.play(source, on_audio=meter.add))
         if saver:
             saver.follow(stream, source)
-        if transcriber is None:
-            yield LocalFeed(engine, stream, meter, origin, saver)
-            return
-        live = source.paced or source.duration is None
-        captions = transcriber.captions(stream, drafts=live, live=live, on_words=saver.add_words if saver else None)
-        feed = CaptionedFeed(engine, stream, meter, origin, saver, captions)
-        stack.push_async_callback(feed.close)
-        yield feed
-        if saver:
-            await feed.finish()
+        captioned = None
+        if transcriber:
+            live, on_words = source.paced or source.duration is None, saver.add_words if saver else None
+            captioned = CaptionedEvents(transcriber.captions(stream, drafts=live, live=live, on_words=on_words))
+            stack.push_async_callback(captioned.close)
+        yield LocalFeed(engine, stream, meter, origin, saver, captioned)
+        if captioned and saver:
+            await captioned.finish()

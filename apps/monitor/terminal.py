@@ -1,4 +1,4 @@
-"""Gives the screen the terminal to itself."""
+"""Nothing but the screen may use the terminal while it is shown."""
 
 import contextlib
 import os

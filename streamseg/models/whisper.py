@@ -87,9 +87,9 @@ def _from_faster_whisper(name: str, copy: Path | None = None, *, local_files_onl
     """A model that was published in CTranslate2's form. These stay in Hugging Face's own cache."""
     try:
         found = Path(_faster_whisper().download_model(name, local_files_only=local_files_only))
-    except Exception as error:  # the hub's client passes on those of its HTTP library
+    except Exception as error:  # The hub's client passes on the errors of its HTTP library.
         if "/" in name and not local_files_only:
-            raise  # there is no other repository to try
+            raise  # There is no other repository to try.
         log.debug("There is no ready-made %s: %s", name, redact(str(error)))
         return None
     if not _is_converted(found):
@@ -98,7 +98,7 @@ def _from_faster_whisper(name: str, copy: Path | None = None, *, local_files_onl
 
 
 def _partial(place: Path) -> Path:
-    return place.with_name(place.name + ".partial")  # the lock makes this name ours
+    return place.with_name(place.name + ".partial")  # The lock makes this name ours.
 
 
 def _convert(repository: str, place: Path) -> Path:
@@ -106,7 +106,7 @@ def _convert(repository: str, place: Path) -> Path:
 
     from streamseg.models.whisper_conversion import FILES, convert
 
-    scratch = _partial(place)  # it outlives a failed download, so that the next try need not start over
+    scratch = _partial(place)  # It outlives a failed download, so that the next try need not start over.
     for file in FILES:
         try:
             with hub.client(HUGGING_FACE):
@@ -119,7 +119,7 @@ def _convert(repository: str, place: Path) -> Path:
         return (scratch / "converted").rename(place)
     except OSError as error:
         raise hub.HubError(f"converting {repository} failed ({error})") from error
-    except Exception as error:  # any part of a stranger's repository may be missing or misshapen
+    except Exception as error:  # Any part of a stranger's repository may be missing or misshapen.
         raise hub.HubError(f"{repository} is not a Whisper model that can be converted ({error!r:.200})") from error
     finally:
         shutil.rmtree(scratch)

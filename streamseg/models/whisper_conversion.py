@@ -28,9 +28,10 @@ def convert(original: Path, converted: Path) -> None:
     spec.config.suppress_ids = generation["suppress_tokens"]
     spec.config.suppress_ids_begin = generation["begin_suppress_tokens"]
     spec.config.alignment_heads = generation["alignment_heads"]
-    spec.config.lang_ids = sorted(generation.get("lang_to_id", {}).values())  # English-only models have none
+    spec.config.lang_ids = sorted(generation.get("lang_to_id", {}).values())  # English-only models have none.
     ids = Tokenizer.from_file(str(original / "tokenizer.json")).get_vocab()
-    timestamps = [f"<|{n * 0.02:.2f}|>" for n in range(shape["vocab_size"] - len(ids))]  # older tokenizers lack them
+    # Older tokenizers lack the timestamps.
+    timestamps = [f"<|{n * 0.02:.2f}|>" for n in range(shape["vocab_size"] - len(ids))]
     spec.register_vocabulary(sorted(ids, key=ids.__getitem__) + timestamps)
 
     spec.validate()

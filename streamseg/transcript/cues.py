@@ -26,14 +26,14 @@ from streamseg.transcript.text import (
 from streamseg.transcript.words import RecognisedWord, Word
 
 LINE_COLUMNS = 42
-MAX_CUE_COLUMNS = 72  # two lines, with room for a short name and an uneven break
+MAX_CUE_COLUMNS = 72  # This fills two lines, with room for a short name and an uneven break.
 MAX_CUE_S = 7.0
-MAX_CUE_CHARACTERS = 300  # combining marks take no columns
+MAX_CUE_CHARACTERS = 300  # Combining marks take no columns, so characters are limited too.
 PAUSE_S = 1.0
 MAX_WAITING_WORDS = 50_000
 
 _Word = TypeVar("_Word", bound=Word)
-_SENTENCE_COLUMNS = 20  # a shorter sentence shares its cue with the next
+_SENTENCE_COLUMNS = 20  # A shorter sentence shares its cue with the next.
 _CLAUSE_COLUMNS = 44
 _NAME_COLUMNS = 6
 
@@ -117,7 +117,7 @@ class Captioner:
         self._waiting: list[Word] = []
         self._placed: deque[Word] = deque(maxlen=CONTEXT_WORDS)
         self._cues = CueBuilder(self.timeline.name, self.timeline.resolve)
-        self._release_s = math.inf  # when the timeline gets here, the open cue waits no longer for more words
+        self._release_s = math.inf  # When the timeline gets here, the open cue stops waiting for more words.
 
     @property
     def waiting(self) -> int:
@@ -150,8 +150,8 @@ class Captioner:
                     f"More than {MAX_WAITING_WORDS} words would wait for their audio.",
                     "Send words as the audio goes, with times in seconds.",
                 )
-        for piece in parts:
-            insort(self._waiting, piece, key=lambda word: word.start)
+        for part in parts:
+            insort(self._waiting, part, key=lambda word: word.start)
         if parts:
             self._release_s = self.timeline.decided + self._hold_s
         return self.advance()
@@ -180,7 +180,7 @@ class Captioner:
                 placed += 1
 
         place(timeline.label_final(self._waiting, self._placed))
-        if is_due and len(self._waiting) - placed <= CONTEXT_WORDS:  # No further words are expected to settle these.
+        if is_due and len(self._waiting) - placed <= CONTEXT_WORDS:  # No further words are expected to decide these.
             place(timeline.label(self._waiting[placed:], self._placed))
         self.behind = placed >= self._words_per_call and placed < len(self._waiting)
         cue, word = self._cues.cue, next(iter(self._waiting[placed : placed + 1]), None)
@@ -210,7 +210,7 @@ def word_parts(word: _Word) -> Iterator[_Word]:
     text, start, end = word.word, word.start, word.end
     parts = split_words(text)
     if len(text) > LINE_COLUMNS // 2:
-        parts = [piece for part in parts for piece in cut(part, _most_columns(part))]
+        parts = [short for part in parts for short in cut(part, _most_columns(part))]
     total, done = sum(map(len, parts)), 0
     for part in parts:
         began = start + (end - start) * done / total

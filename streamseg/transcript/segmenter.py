@@ -30,13 +30,13 @@ DRAFT_EVERY_S = 0.75
 OPEN_S = 3.0
 """Once this much live speech has no final words, its first part gets them."""
 MAX_OPEN_S = 6.0
-"""Up to this length, words wait for those after them to settle who says them."""
+"""Up to this length, words wait for those after them to decide who says them."""
 UNSURE_S = 0.8
 """The newest words may be cut short, so they stay in the draft."""
 CONTEXT_S = 3.0
 """Final words are transcribed again for this long, with the speech that continues them."""
 MAX_FLUSHES = 64
-"""Of those that wait. A further one replaces the last."""
+"""At most this many flushes wait. A further one replaces the last."""
 
 _SEARCH_S = 4.0
 """An utterance that is too long is cut at the quietest moment of its last seconds."""
@@ -85,7 +85,7 @@ class Segmenter:
         self.done_s = self._taken_s = 0.0  # Speech before the first is transcribed, and before the second in a job.
         self._final: deque[RecognisedWord] = deque(maxlen=CONTEXT_WORDS)
         self._context: list[RecognisedWord] = []
-        self._unsettled: list[RecognisedWord] = []
+        self._held: list[RecognisedWord] = []
         self._next_draft_s = self._next_cut_s = 0.0
         self._announced_s, self._silence, self._has_draft = -1.0, Silence(0.0, 0.0), False
 
@@ -118,8 +118,8 @@ class Segmenter:
             return []
         results: list[Result] = []
         while (flush := self._due_flush()) and self._speech_after(self.done_s, flush.at) >= flush.at:
-            if self._flushes.popleft().answered or self._unsettled:
-                words = self._make_final([], settled=False)
+            if self._flushes.popleft().answered or self._held:
+                words = self._make_final([], hold=False)
                 results.append(self._transcript(max(flush.at, self.done_s), words, True, flushed=flush.answered))
         first = next(self._spans(self.done_s, self.known_s), None)
         silent_to_s = first.start if first else self.known_s
@@ -127,7 +127,7 @@ class Segmenter:
             decided_s = min(self._timeline.decided, self.known_s)
             self._advance(decided_s - self.hop_s - MIN_SPEECH_S - MARGIN_S, self._context)
             if self._has_draft:  # The guess that somebody spoke was taken back.
-                results.append(self._transcript(self.done_s, self._make_final([], settled=False), True))
+                results.append(self._transcript(self.done_s, self._make_final([], hold=False), True))
         if silent_to_s > max(self._silence.end, self.done_s):
             self._silence = Silence(silent_to_s, self._silence.seconds + silent_to_s - self._silence.end)
             results.append(self._silence)
@@ -221,7 +221,7 @@ class Segmenter:
 
     def _complete_closed(self, job: Job, words: list[RecognisedWord]) -> list[Result]:
         results: list[Result] = []
-        words = self._make_final(words, settled=not self._live)
+        words = self._make_final(words, hold=not self._live)
         for span, after in zip(job.spans, job.spans[1:] if self._live else (), strict=False):
             count = sum(_middle(word) <= (span.end + after.start) / 2 for word in words)
             said, words = words[:count], words[count:]
@@ -233,15 +233,15 @@ class Segmenter:
         silent_to_s = max(speech_end_s, self.waiting_from)
         self._silence = Silence(silent_to_s, silent_to_s - speech_end_s)
         flush = self._due_flush()
-        is_last = flush and not self._jobs and not self._unsettled and self._speech_after(job.end, flush.at) >= flush.at
+        is_last = flush and not self._jobs and not self._held and self._speech_after(job.end, flush.at) >= flush.at
         flushed = bool(is_last and self._flushes.popleft().answered)
         return [*results, self._transcript(job.end, words, True, self._silence.seconds, flushed), self._silence]
 
-    def _make_final(self, words: list[RecognisedWord], *, settled: bool) -> list[RecognisedWord]:
-        """With `settled`, the last words wait for the next job if its words could still change their speaker."""
-        words = self._unsettled + words
-        count = sum(1 for _ in self._timeline.label_final(words, self._final)) if settled else len(words)
-        final, self._unsettled, self._has_draft = self._label(words)[:count], words[count:], False
+    def _make_final(self, words: list[RecognisedWord], *, hold: bool) -> list[RecognisedWord]:
+        """With `hold`, the last words wait for the next job if its words could still change their speaker."""
+        words = self._held + words
+        count = sum(1 for _ in self._timeline.label_final(words, self._final)) if hold else len(words)
+        final, self._held, self._has_draft = self._label(words)[:count], words[count:], False
         self._final += final
         return final
 

@@ -24,7 +24,7 @@ ONSET_S = 0.4
 NO_ONSET = 0.15
 """It costs this much to give a sentence to someone else than who begins to speak just as it begins."""
 LATER_TURN = 0.001
-"""In overlap, a word costs this much more for whoever began later, which settles ties."""
+"""In overlap, a word costs this much more for whoever began later, which breaks ties."""
 
 
 class Evidence(NamedTuple):
@@ -50,11 +50,11 @@ class SpeakerRule:
         for word in before:
             self._note(word)
         self._paths: dict[str | None, tuple[float, tuple[str | None, ...]]] = {}
-        """By its last speaker, the cost of each labelling that may still win, and its unsettled speakers."""
+        """By its last speaker, the cost of each labelling that may still win, and its speakers that are not final."""
         self._paths[next(iter(self._last.fits), None) if self._last else None] = 0.0, ()
 
     def add(self, word: Evidence, allowed: Callable[[str], bool]) -> tuple[str | None, ...]:
-        """The speakers of the words that `word` settles, oldest first. Only `allowed` speakers can have said it."""
+        """The speakers of the words that `word` makes final, oldest first. Only `allowed` speakers can have said it."""
         change = self._change_cost(word)
         best_cost, best_path = min(self._paths.values(), key=lambda path: path[0])
         weight = min(max(word.end - word.start, WORD_WEIGHT[0]), WORD_WEIGHT[1])
@@ -72,10 +72,10 @@ class SpeakerRule:
             paths[speaker] = cost, (*path, speaker)
         self._paths = paths or {None: (0.0, (*best_path, None))}
         self._note(word)
-        return self._settle(self._change_cost(None))
+        return self._prune(self._change_cost(None))
 
     def finish(self) -> tuple[str | None, ...]:
-        """The best speakers for the words that are not settled."""
+        """The best speakers for the words that are not final."""
         return min(self._paths.values(), key=lambda path: path[0])[1]
 
     def _note(self, word: Evidence) -> None:
@@ -83,7 +83,7 @@ class SpeakerRule:
         self._last, self._unpunctuated = word, 0 if is_written else self._unpunctuated + 1
 
     def _change_cost(self, word: Evidence | None) -> float:
-        """Of a change between the last word and `word`. For None, it is the most that any next word can make it."""
+        """Return the cost of a change before `word`. For None, it is the most that any next word can make it."""
         last = self._last
         if last is None or self._unpunctuated >= CONTEXT_WORDS:
             return CHANGE["sentence"]  # Without punctuation or capitals, any word may end a sentence.
@@ -93,7 +93,7 @@ class SpeakerRule:
         pause_s = max(word.start - last.end, last.start - word.end, 0.0) if word else 0.0
         return max(cost * (1 - pause_s / PAUSE_S), CHANGE["sentence"])
 
-    def _settle(self, change: float) -> tuple[str | None, ...]:
+    def _prune(self, change: float) -> tuple[str | None, ...]:
         """Drop the labellings that cannot win any more, and take what the others have in common."""
         best_cost, best_path = min(self._paths.values(), key=lambda path: path[0])
         slack = change if len(best_path) < CONTEXT_WORDS else 0.0

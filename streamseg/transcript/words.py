@@ -21,7 +21,7 @@ _WORDS_PER_JUMP = 20
 
 
 class Word(msgspec.Struct, frozen=True, gc=False):
-    """A word and who said it. `speaker` is None where nobody was heard, or until that is known."""
+    """A word and who said it. `speaker` is None where nobody spoke, or until that is known."""
 
     word: str
     start: Seconds
@@ -66,7 +66,7 @@ def parse_word(item: object) -> Word:
 
 
 def is_time(value: object) -> bool:
-    return value is not None and value == value  # NaN is how pandas leaves one out
+    return value is not None and value == value  # NaN is how pandas leaves one out.
 
 
 def without_slips(words: Iterable[Word], last_s: float = 0.0) -> Iterator[Word]:
@@ -102,7 +102,7 @@ def _time(item: Mapping[str, object], key: str) -> float:
     value = item.get(key)
     try:
         if isinstance(value, int | float | str) and not isinstance(value, bool) and -1 <= float(value) <= MAX_TIME_S:
-            return max(0.0, float(value))  # aligners put a first word a little before 0
+            return max(0.0, float(value))  # Aligners put a first word a little before 0.
     except (ValueError, OverflowError):
         pass
     found = "missing" if value is None else f"{value!r:.40}"

@@ -31,13 +31,13 @@ class ScriptedRecogniser:
         """A draft is in lower case, so that a test can tell if one of its words becomes final."""
         self.requests.append(request)
         language, spell = (*request.hints.languages, "en")[0], str.lower if request.draft else str
-        words = await asyncio.to_thread(self.hear, request.utterance)
+        words = await asyncio.to_thread(self.recognise, request.utterance)
         return [replace(word, word=spell(word.word), language=language) for word in words]
 
     async def close(self):
         pass
 
-    def hear(self, utterance):
+    def recognise(self, utterance):
         with self.busy:
             self.calls.append((utterance.start, utterance.end))
         words = []

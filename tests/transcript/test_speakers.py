@@ -52,7 +52,7 @@ def test_a_full_stop_before_a_small_letter_is_no_place_for_a_change():
     assert speakers(turns, spoken(text.replace("because", "Because"), 0.25)) == "11111122222"
 
 
-def test_a_word_is_settled_once_no_later_one_can_change_its_speaker():
+def test_a_word_is_final_once_no_later_one_can_change_its_speaker():
     timeline = Timeline()
     for event in until(script([("S1", 0, 3), ("S2", 0.5, 6)], 9), 8):
         timeline.add(event)

@@ -71,7 +71,7 @@ async def test_a_recording_tells_its_words_and_its_progress_as_they_come(parts, 
     assert {request.hints for request in recogniser.requests} == {(("es",), "Ada")}
 
 
-async def test_drafts_come_before_their_captions_and_the_last_is_taken_back(parts):
+async def test_drafts_come_before_their_captions_and_the_last_is_taken_back(parts, recogniser):
     engine, transcriber = parts
     stream, audio = engine.open("a"), voices((1, 0.5, 7), seconds=8)
     captions = transcriber.captions(stream, drafts=True)
@@ -79,7 +79,7 @@ async def test_drafts_come_before_their_captions_and_the_last_is_taken_back(part
     for start in range(0, len(audio), 4000):
         await stream.write(audio[start : start + 4000])
         await stream.drain()
-        await until(lambda: not len(stream.events) and not captions._transcription._tasks)
+        await until(lambda: not len(stream.events) and len(recogniser.calls) == len(recogniser.requests))
     stream.end()
     events = await reading
     texts = [event for event in events if isinstance(event, Caption | CaptionDraft)]
@@ -108,10 +108,10 @@ async def test_stopping_a_file_does_not_transcribe_all_that_was_read_ahead(parts
 @pytest.mark.parametrize("way", ["recording", "file", "live"])
 async def test_a_failure_ends_a_file_but_a_live_stream_goes_on(parts, recogniser, way):
     def fail_once(utterance):
-        del recogniser.hear
+        del recogniser.recognise
         raise RuntimeError("out of memory")
 
-    (engine, transcriber), recogniser.hear, audio = parts, fail_once, voices((1, 0, 1), (1, 3, 4))
+    (engine, transcriber), recogniser.recognise, audio = parts, fail_once, voices((1, 0, 1), (1, 3, 4))
     if way == "live":
         stream = engine.open("a", live=True)
         captions = transcriber.captions(stream)

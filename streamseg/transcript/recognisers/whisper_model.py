@@ -163,11 +163,11 @@ class WhisperModel:
         times = (utterance.start + np.minimum(firsts / _ALIGNED_FRAMES_PER_S, utterance.seconds)).tolist()
         texts, groups = self._tokenizer.split_tokens_on_unicode(tokens)
         edges, probabilities = [0, *accumulate(map(len, groups))], alignment.text_token_probs
-        pieces = [Word(text, times[edges[n]], times[edges[n + 1]]) for n, text in enumerate(texts)]
+        parts = [Word(text, times[edges[n]], times[edges[n + 1]]) for n, text in enumerate(texts)]
         by_character = [min(probabilities[edges[n] : edges[n + 1]]) for n, text in enumerate(texts) for _ in text]
         words: list[RecognisedWord] = []
         done = 0
-        for word in glued(pieces):
+        for word in glued(parts):
             confidence, done = min(by_character[done : done + len(word.word)]), done + len(word.word)
             if not words or not words[-1].word[-1].isalnum():  # Whisper stretches a word back over the pause before it.
                 word = replace(word, start=max(word.start, word.end - _WORD_S - _LETTER_S * len(word.word.strip())))

@@ -1,6 +1,6 @@
 """The command, run on the first two lines of the demo clip: one voice, then another.
 
-Where the words are given, the scripted pipeline hears two tones instead.
+Where the words are given, the scripted pipeline gets two tones instead.
 """
 
 import asyncio
@@ -134,7 +134,7 @@ def test_words_behind_the_audio_are_captioned_as_they_come_and_a_broken_line_is_
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_words_ahead_on_a_fifo_wait_for_live_audio_and_a_signal_flushes_only_what_was_heard(
+def test_words_ahead_on_a_fifo_wait_for_live_audio_and_a_signal_flushes_only_words_with_audio(
     pcm, tmp_path, number, no_networks
 ):
     os.mkfifo(fifo := tmp_path / "words")

@@ -84,12 +84,12 @@ def test_the_demo_prints_its_turns_and_tells_its_three_voices_apart(models):
     ]
     for gone, kept in re.findall(r"(S\d+) was (S\d+) all along", output):
         turns = [(start, end, kept if who == gone else who) for start, end, who in turns]
-    heard = collections.defaultdict(collections.Counter)
+    shared = collections.defaultdict(collections.Counter)
     with (Path(__file__).parent / "demo.tsv").open() as reference:
         for line in csv.DictReader(reference, delimiter="\t"):
             for start, end, who in turns:
-                heard[line["voice"]][who] += max(0, min(end, float(line["end"])) - max(start, float(line["start"])))
-    best = [counts.most_common(1)[0] for counts in heard.values()]
+                shared[line["voice"]][who] += max(0, min(end, float(line["end"])) - max(start, float(line["start"])))
+    best = [counts.most_common(1)[0] for counts in shared.values()]
     assert len({who for who, _ in best}) == 3
     assert sum(seconds for _, seconds in best) > 0.85 * sum(end - start for start, end, _ in turns)
     overlap_s = sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a, b in itertools.combinations(turns, 2))

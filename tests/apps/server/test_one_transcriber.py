@@ -21,8 +21,10 @@ EXPECTED = list(zip(TEXT.split(), ["S1"] * 4 + ["S2"] * 11 + ["S1"] * 4, strict=
 
 @pytest.fixture
 def recogniser(recogniser):
-    hear = recogniser.hear
-    recogniser.hear = lambda audio: [replace(word, word=f" {SPELLING[word.word.strip()]}") for word in hear(audio)]
+    recognise = recogniser.recognise
+    recogniser.recognise = lambda audio: [
+        replace(word, word=f" {SPELLING[word.word.strip()]}") for word in recognise(audio)
+    ]
     return recogniser
 
 

@@ -19,7 +19,7 @@ class Channel:
         self._metadata = {"request_id": request_id, "model_uuid": MODEL_UUID, "model_info": MODEL_INFO}
         self._final_s = 0.0
         self._owes_endpoint = False
-        self._last_word_end_s: float | None = None  # None once `UtteranceEnd` has told of it
+        self._last_word_end_s: float | None = None  # It is None once `UtteranceEnd` has told of it.
 
     def add(self, result: SpeechBegan | Transcript | Silence) -> list[Message]:
         match result:
@@ -38,7 +38,7 @@ class Channel:
         return self._endpoint(duration_s, float("inf"))
 
     def _finals(self, transcript: Transcript) -> list[Message]:
-        """One for each speaker in turn, because clients take a final result for one person's."""
+        """Return one result for each speaker in turn, because clients take a final result for one person's."""
         words, by_speaker = transcript.words, self._options.diarize
         messages = self._utterance_end(words[0].start) if words else []
         parts = [list(part) for _, part in groupby(words, lambda word: by_speaker and word.speaker)] or [[]]
@@ -51,7 +51,7 @@ class Channel:
         return messages
 
     def _endpoint(self, end_s: float, silence_s: float) -> list[Message]:
-        """For words that were final before the pause after them was long enough."""
+        """End the speech whose words were final before the pause after them was long enough."""
         return [self._results(end_s, [], final=True) | {"speech_final": True}] if self._take_endpoint(silence_s) else []
 
     def _take_endpoint(self, silence_s: float) -> bool:

@@ -21,7 +21,7 @@ _KINDS = {
     **dict.fromkeys(("channels", "sample_rate", "utterance_end_ms"), int),
     "utt_split": float,
 }
-_REFUSED = {  # To ignore these would do harm.
+_REFUSED = {  # It would do harm to ignore these.
     "callback": "This server calls no URL. Leave callback out, and read the reply.",
     "redact": "This server cannot redact. Leave redact out.",
 }

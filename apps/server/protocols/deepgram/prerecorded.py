@@ -58,8 +58,8 @@ async def _has_channel(path: Path, options: Options, channel: int) -> bool:
     """Whether the main track has it. Split channels would count those of all tracks, without a warning."""
     with contextlib.suppress(SourceError, SettingsError):
         async with Source(path, format=options.format, channel=channel) as source:
-            async for piece in source:
-                if isinstance(piece, np.ndarray) and len(piece):
+            async for chunk in source:
+                if isinstance(chunk, np.ndarray) and len(chunk):
                     return True
     return False
 

@@ -29,7 +29,7 @@ from .segments import Segments
 
 async def transcriptions(service: Service, request: Request) -> Response:
     service.recognition.hints()  # Without a model, this refuses before the upload.
-    events: asyncio.Queue[list[Message]] = asyncio.Queue()  # one recording's at most; an empty list ends them
+    events: asyncio.Queue[list[Message]] = asyncio.Queue()  # An empty list ends them.
 
     async def prepare(form: FormData) -> Callable[[Path], Awaitable[Response | None]]:
         options = await asyncio.to_thread(read_options, form)
@@ -54,7 +54,7 @@ async def transcriptions(service: Service, request: Request) -> Response:
         else:
             yield b"data: [DONE]\n\n"
 
-    job = asyncio.create_task(work())  # it ends by itself if the client leaves or the server stops
+    job = asyncio.create_task(work())  # It ends by itself if the client leaves or the server stops.
     if first := await events.get():
         return StreamingResponse(stream(first), media_type="text/event-stream")
     if isinstance(outcome := await job, Refusal):

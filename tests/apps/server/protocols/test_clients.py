@@ -24,15 +24,14 @@ SPAN_S = 11.1, 17.9
 JOHN, LINDA = "selling in the village", "only just been"
 """What each says in that span of the dialogue, in this order."""
 UNCUT_S, UNCUT = (18.7, 24.7), ("come and play it", "you bring a van")
-"""For streams that the server cuts wherever it has got to. Whisper hears an overlapped word differently at each cut,
-and this span has none."""
+"""This span has no overlap, so Whisper gives the same words wherever the server cuts it."""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def real(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     flags = "--asr-model", str(whisper.fetch()), "--language", "en"
-    flags = [*flags, "--max-lag", "60"]  # a busy machine must neither skip audio nor refuse streams
+    flags = [*flags, "--max-lag", "60"]  # A busy machine must neither skip audio nor refuse streams.
     async with daemon(folder, *flags, STREAMSEG_TOKEN=TOKEN, STREAMSEG_VOICES=str(folder / "voices")) as server:
         server.host, server.voices = f"127.0.0.1:{server.port}", folder / "voices"
         yield server

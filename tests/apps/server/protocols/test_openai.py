@@ -104,11 +104,11 @@ async def test_words_are_streamed_early_and_a_client_that_leaves_frees_its_place
         with recogniser.busy:
             return []
 
-    def hear_once(utterance):
-        recogniser.hear = wait
+    def recognise_once(utterance):
+        recogniser.recognise = wait
         return [RecognisedWord(" First", 0.5, 1, confidence=1.0)]
 
-    recogniser.hear = hear_once
+    recogniser.recognise = recognise_once
     with recogniser.busy:
         async with posting(transcribing, stream="true") as response:
             assert "First" in await anext(response.aiter_lines())
@@ -120,11 +120,11 @@ async def test_a_failure_of_the_recogniser_is_an_error_also_in_a_stream(transcri
     def fail(utterance):
         raise RuntimeError("out of memory")
 
-    def hear_once(utterance):
-        recogniser.hear = fail
+    def recognise_once(utterance):
+        recogniser.recognise = fail
         return [RecognisedWord(" First", 0.5, 1, confidence=1.0)]
 
-    recogniser.hear = hear_once
+    recogniser.recognise = recognise_once
     first, last = events(await post(transcribing, stream="true"))
     assert (first["delta"], last["error"]["type"]) == ("First", "server_error")
     status, message = refusal(await post(transcribing, stream="true"))

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from streamseg import SettingsError, StandingSource
+from streamseg import SettingsError, StandingSource, Transcription
 from streamseg.transcript import transcription
 from tests.support import whisper
 from tests.support.scripted_recogniser import words_between
@@ -71,11 +71,18 @@ async def test_a_stalled_recogniser_delays_no_hop_and_loses_nothing(transcribing
 
 async def test_a_producer_far_ahead_of_the_recogniser_waits(transcribing, recogniser, monkeypatch):
     monkeypatch.setattr(transcription, "MAX_WAITING_S", 10)
+    room, waiting = Transcription.room, asyncio.Event()
+
+    async def watched_room(self):
+        if not self.has_room:
+            waiting.set()
+        await room(self)
+
+    monkeypatch.setattr(Transcription, "room", watched_room)
     client = await transcribing.connect("/v1/streams/a?captions=1")
     with recogniser.busy:
         sending = asyncio.create_task(client.play(tones((1, 0, 40))))
-        await client.read("frames", lambda frames: frames["end"] > 10)
-        await asyncio.sleep(0.3)
+        await until(waiting.is_set)
         assert transcribing.service.streams["a"].stream.received < 20
     await sending
     assert said(await client.finish()) == words_between(0, 40)
@@ -96,10 +103,10 @@ async def test_a_live_stream_skips_words_and_is_told(transcribing, recogniser):
 
 async def test_a_failure_of_the_recogniser_is_told_and_the_stream_goes_on(transcribing, recogniser):
     def fail_once(utterance):
-        del recogniser.hear
+        del recogniser.recognise
         raise RuntimeError("out of memory")
 
-    recogniser.hear = fail_once
+    recogniser.recognise = fail_once
     client = await transcribing.connect("/v1/streams/a?captions=1")
     await client.play(tones((1, 0, 1)) + silence(2))
     assert "out of memory" in (await client.read("warning"))["message"]

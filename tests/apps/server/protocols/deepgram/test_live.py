@@ -1,4 +1,4 @@
-"""Deepgram's protocol, with the scripted recogniser. `test_clients.py` has the real one, and the real clients."""
+"""Deepgram's WebSocket, with the scripted recogniser. `test_clients.py` has the real one, and the real clients."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,10 @@ from urllib.parse import urlencode
 import av
 import numpy as np
 import pytest
-import soundfile
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from streamseg.apps.server.protocols import outbox
-from streamseg.apps.server.routes import bodies
-from streamseg.apps.server.routes import upload_pipeline as recordings
+from tests.support.deepgram import as_file, post, stereo
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import flac, of_type, serving, silence, tones, transcode, until
 
@@ -38,17 +36,6 @@ def said(messages, key="punctuated_word", channel=0):
     return [word[key] for result in finals(messages, channel) for word in words_of(result)]
 
 
-def stereo():
-    """Twice as loud, as mixing halves it and the scripted pipeline would miss that."""
-    left, right = tones((1, 0.5, 2.5)) + silence(2.5), tones((2, 2, 5))
-    return 2 * np.stack([np.frombuffer(left, "<i2"), np.frombuffer(right, "<i2")], axis=1)
-
-
-def as_file(samples, format):
-    soundfile.write(file := io.BytesIO(), samples, 16000, format=format)
-    return file.getvalue()
-
-
 async def listen(server, path, audio, size=3200, **options):
     client = await server.connect(path, **options)
     await client.play(audio, size)
@@ -59,12 +46,12 @@ async def listen(server, path, audio, size=3200, **options):
 
 
 async def speak(server, client, audio):
-    """A quarter of a second at a time, each once the server has heard the last."""
-    (served,) = server.service.streams.values()
+    """A quarter of a second at a time, each once the server has processed the last."""
+    (session,) = server.service.streams.values()
     for start in range(0, len(audio), 8000):
-        until_s = served.stream.received + len(audio[start : start + 8000]) / 32000
+        until_s = session.stream.received + len(audio[start : start + 8000]) / 32000
         await client.send(audio[start : start + 8000])
-        await until(lambda until_s=until_s: served.stream.received > until_s - 1e-6 and not served.stream.lag)
+        await until(lambda until_s=until_s: session.stream.received > until_s - 1e-6 and not session.stream.lag)
 
 
 async def denial(server, path, **options):
@@ -74,11 +61,6 @@ async def denial(server, path, **options):
     body = json.loads(response.body)
     assert (response.headers["dg-error"], response.headers["dg-request-id"]) == (body["err_msg"], body["request_id"])
     return response.status_code, body["err_msg"]
-
-
-async def post(server, query, body, **headers):
-    response = await server.request("POST", f"/v1/listen?{query}", body, **headers)
-    return response.status_code, response.json()
 
 
 async def test_every_word_is_final_once_with_its_speaker(transcribing):
@@ -367,61 +349,3 @@ async def test_a_shutdown_sends_the_last_words_and_asks_for_a_retry(transcribing
     await speak(transcribing, client, tones((1, 0, 2)))
     await transcribing.service.drain()
     assert (said(await client.rest()), client.closed_with[0]) == (words_between(0, 2), 1013)
-
-
-async def test_a_file(transcribing):
-    file = flac((1, 0.5, 2.5), (2, 2.5, 4), (2, 6, 15))
-    status, reply = await post(transcribing, "diarize=true&utterances=true&punctuate=true&detect_language=true", file)
-    (channel,) = reply["results"]["channels"]
-    assert (status, channel["alternatives"][0]["transcript"], channel["detected_language"]) == (
-        200,
-        " ".join(WORDS),
-        "en",
-    )
-    assert [word["speaker"] for word in channel["alternatives"][0]["words"]] == [0] * 4 + [1] * 21
-    utterances = [(each["speaker"], each["start"], each["end"]) for each in reply["results"]["utterances"]]
-    assert utterances == [(0, 0.5, 2.5), (1, 2.5, 4), (1, 6, 15)]
-    assert (reply["metadata"]["duration"], reply["metadata"]["sha256"]) == (15, hashlib.sha256(file).hexdigest())
-
-
-async def test_paragraphs_have_their_sentences_and_speakers(transcribing):
-    file = flac((1, 0.5, 1.5), (2, 2.5, 3.5), (2, 7, 8))
-    _, reply = await post(transcribing, "diarize=true&paragraphs=true", file)
-    paragraphs = reply["results"]["channels"][0]["alternatives"][0]["paragraphs"]
-    assert paragraphs["transcript"] == "\nSpeaker 0: W1. W2.\n\nSpeaker 1: W5. W6.\n\nW14. W15."
-    sentences = [{"text": "W5.", "start": 2.5, "end": 3}, {"text": "W6.", "start": 3, "end": 3.5}]
-    assert paragraphs["paragraphs"][1] == {
-        "sentences": sentences,
-        "speaker": 1,
-        "num_words": 2,
-        "start": 2.5,
-        "end": 3.5,
-    }
-    _, reply = await post(transcribing, "smart_format=true", file)
-    paragraphs = reply["results"]["channels"][0]["alternatives"][0]["paragraphs"]
-    assert paragraphs["transcript"] == "\nW1. W2. W5. W6.\n\nW14. W15."
-
-
-@pytest.mark.parametrize("headerless", [False, True])
-async def test_a_file_by_channel(transcribing, headerless):
-    query, body = "", as_file(stereo(), "FLAC")
-    if headerless:
-        query, body = "encoding=linear16&sample_rate=16000&channels=2", stereo().tobytes()
-    _, reply = await post(transcribing, f"multichannel=true&punctuate=true&utterances=true&{query}", body)
-    texts = [channel["alternatives"][0]["transcript"].split() for channel in reply["results"]["channels"]]
-    assert texts == [words_between(0.5, 2.5), words_between(2, 5)]
-    assert [utterance["channel"] for utterance in reply["results"]["utterances"]] == [0, 1]
-
-
-async def test_files_that_are_refused(transcribing, monkeypatch):
-    url = json.dumps({"url": f"http://127.0.0.1:{transcribing.port}/healthz"})
-    status, body = await post(transcribing, "", url, **{"Content-Type": "application/json"})
-    assert (status, "fetches no URL" in body["err_msg"]) == (400, True)
-    for query in ("", "multichannel=true"):
-        for file in (b"", b"not a recording"):
-            status, body = await post(transcribing, query, file)
-            assert (status, body["err_msg"].startswith("The upload")) == (400, True)
-    monkeypatch.setattr(recordings, "MAX_UPLOAD_S", 3)
-    assert (await post(transcribing, "", flac((1, 0, 4))))[0] == 413
-    monkeypatch.setattr(bodies, "MAX_UPLOAD_BYTES", 100)
-    assert (await post(transcribing, "", flac((1, 0, 1))))[0] == 413
