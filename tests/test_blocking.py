@@ -76,7 +76,7 @@ def test_the_models_are_loaded_once_and_stay_for_a_diarizer_that_is_open(loads, 
     stream = second._stream
     del second
     gc.collect()
-    background.wait_for(stream._finished())
+    background.wait_for(stream._feeder.finished())
 
 
 def test_known_voices_name_speakers_and_are_not_stored(loads, tmp_path):

@@ -3,26 +3,20 @@
 import asyncio
 import logging
 import os
-import secrets
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from datetime import UTC, datetime
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
-from streamseg.audio.pcm import AudioFormat, Converter
+from streamseg.audio.pcm import AudioFormat
 from streamseg.config import load_settings, override
-from streamseg.diarization.base import SpeakerCounts
 from streamseg.diarization.gallery import Gallery
-from streamseg.engine.lane import Lane
-from streamseg.engine.readers import Readers
 from streamseg.engine.recording import diarize_source, speaker_counts
-from streamseg.engine.reviser import Reviser
-from streamseg.engine.run import Run, Setup
+from streamseg.engine.registry import QUEUE_EVENTS, Entry, Registry
 from streamseg.engine.sample import Known, OnWarning, Samples
 from streamseg.engine.scheduler import Cycle, Scheduler
 from streamseg.engine.stream import Stream
@@ -35,7 +29,7 @@ from streamseg.meeting.meeting import Meeting
 from streamseg.settings import Settings, stream_options
 from streamseg.sources.audio import Audio, as_source
 from streamseg.sources.source import Source
-from streamseg.text import check_speaker_name, check_stream_name
+from streamseg.text import check_speaker_name
 from streamseg.timebase import Floats
 from streamseg.voices import enrolment
 from streamseg.voices.identity import Identity, identity_of
@@ -46,7 +40,6 @@ if TYPE_CHECKING:
     from streamseg.diarization.pipeline import Pipeline
 
 BACKLOG_EVENTS = 16_384
-QUEUE_EVENTS = 4096
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +53,10 @@ def _main_source(source: Audio, rate: int | None, known: Known | None) -> Source
     return as_source(source, None if known and not hasattr(source, "__array__") else rate)
 
 
-class _Started(NamedTuple):
-    scheduler: Scheduler
-    readers: Readers
-    voices: KnownVoices
-
-
 class _StreamContext:
-    """The context manager of `play`: entering calls `enter`, and leaving closes the stack that it filled.
+    """This is the context manager of `play`. Entering calls `enter`, and leaving closes the stack that it filled.
 
-    Not made from a generator: a loop that shuts down closes all of those at once, so this would be closed twice.
+    It is not made from a generator, because a loop that shuts down closes all of those, and would close it twice.
     """
 
     def __init__(self, enter: Callable[[AsyncExitStack], Awaitable[Stream]]) -> None:
@@ -105,15 +92,13 @@ class Engine:
         self.on_cycle: Callable[[Cycle], None] | None = None
         """Called on the loop after each batch, for metrics."""
         self._streams: dict[str, Stream] = {}
-        self._enrolments: set[Stream] = set()
-        self._started: _Started | None = None
-        self._closing = False
+        self._registry: Registry | None = None
         self._open_pipeline = pipeline
         self._pipeline: Pipeline | None = None
         self._exit = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        if self._started and not self._closing:
+        if self._registry and not self._registry.closing:
             raise StreamsegError("This engine is running already.", "Share it, or make another.")
         async with AsyncExitStack() as stack:
             thread = ThreadPoolExecutor(1, thread_name_prefix="streamseg-backend")
@@ -122,20 +107,18 @@ class Engine:
             pipeline, voices = await asyncio.get_running_loop().run_in_executor(thread, self._load)
             hop_frames = stream_options(self.settings, pipeline.device, pipeline.geometry).hop_frames
             scheduler = Scheduler(pipeline, thread, hop_frames * pipeline.geometry.frame_s, self._report)
-            readers = Readers(scheduler.wake)
-            self._started = _Started(scheduler, readers, voices)
-            self._closing = False
+            registry = self._registry = Registry(scheduler, voices, self._streams)
             task = asyncio.create_task(scheduler.serve(), name="streamseg-scheduler")
             task.add_done_callback(self._abort_all)
-            stack.callback(readers.close)
+            stack.callback(registry.readers.close)
             stack.push_async_callback(asyncio.wait, [task])
             stack.callback(task.cancel)
-            stack.push_async_callback(self._end_all)
+            stack.push_async_callback(registry.end_all)
             self._exit = stack.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._closing = True
+        self._context.closing = True
         await self._exit.aclose()
 
     @property
@@ -190,16 +173,16 @@ class Engine:
         """Start a stream for audio that you write yourself, by default 16 kHz mono.
 
         A `live` stream skips ahead when the device is behind; any other makes its writer wait. `backlog` is how many
-        of its events may be unread. The first `write` hears the samples of `known`, and raises if one is not usable.
+        of its events may be unread. The first `write` embeds the samples of `known`, and raises if one is not usable.
         """
-        settings, format = tuned(self.settings, options), format or AudioFormat()
-        stream = self._start(name, settings, Converter(format), live=live, backlog=backlog)
-        stream._run.on_audio, lane = options.get("on_audio"), self._context.scheduler.runs[stream._run]
+        settings, format, known = tuned(self.settings, options), format or AudioFormat(), options.get("known")
+        stream, feeder, lane = self._context.start(name, settings, format, live=live, backlog=backlog)
+        lane.run.on_audio = options.get("on_audio")
 
-        async def hear_known() -> None:
-            lane.gallery, stream._before_audio = await self._gallery(options.get("known"), format.rate), None
+        async def embed_known() -> None:
+            lane.gallery, feeder.before_audio = await self._gallery(known, format.rate), None
 
-        stream._before_audio = hear_known if options.get("known") else None
+        feeder.before_audio = embed_known if known else None
         return stream
 
     def play(
@@ -214,21 +197,7 @@ class Engine:
 
         If the source or the device fails, the stream ends with the reason `error`, and leaving raises the failure.
         """
-        source, settings = _main_source(source, rate, options.get("known")), tuned(self.settings, options)
-        wanted = source.name if name is None else name
-
-        async def enter(stack: AsyncExitStack) -> Stream:
-            gallery = await self._gallery(options.get("known"), rate)
-            await stack.enter_async_context(source)
-            if (last := self._streams.get(wanted)) and last.ended:
-                await last._finished()
-            converter, bulk = Converter(AudioFormat()), not source.paced
-            stream = self._start(wanted, settings, converter, live=source.live, bulk=bulk, offset=source.offset)
-            stream._run.on_audio, self._context.scheduler.runs[stream._run].gallery = options.get("on_audio"), gallery
-            stream._feed_in_background(source, stack)
-            return stream
-
-        return _StreamContext(enter)
+        return _StreamContext(self._player(source, rate, name, options))
 
     def listen(
         self, source: Audio, *, rate: int | None = None, name: str | None = None, **options: Unpack[Options]
@@ -236,9 +205,8 @@ class Engine:
         """The events of `source`: `mic`, `mic:NAME`, a file, a URL, `-` for stdin, a `Source` or an array."""
 
         async def events() -> AsyncGenerator[Event]:
-            async with self.play(source, rate=rate, name=name, **options) as stream:
-                # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
-                stream._abandoned = lambda: reference() is None
+            # A `break` drops this generator at once, but the loop closes it later. It counts as ended meanwhile.
+            async with _StreamContext(self._player(source, rate, name, options, lambda: reference() is None)) as stream:
                 async for event in stream:
                     yield event
 
@@ -292,8 +260,8 @@ class Engine:
             if on_channels:
                 on_channels(start_s + source.offset, samples)
 
-        scheduler, on_piece = self._context.scheduler, tap if on_audio or on_channels else None
-        return await diarize_source(source, counts, gallery, scheduler, on_piece, on_warning, people or People())
+        scheduler, on_chunk = self._context.scheduler, tap if on_audio or on_channels else None
+        return await diarize_source(source, counts, gallery, scheduler, on_chunk, on_warning, people or People())
 
     async def identify(
         self,
@@ -350,6 +318,31 @@ class Engine:
         await asyncio.to_thread(voices.save, name, voiceprint, add=add, replace=replace)
         return speech_s
 
+    def _player(
+        self,
+        audio: Audio,
+        rate: int | None,
+        name: str | None,
+        options: Options,
+        is_abandoned: Callable[[], bool] = lambda: False,
+    ) -> Callable[[AsyncExitStack], Awaitable[Stream]]:
+        """Check the arguments of `play`, and return the function that starts its stream."""
+        source, settings = _main_source(audio, rate, options.get("known")), tuned(self.settings, options)
+        wanted = source.name if name is None else name
+
+        async def enter(stack: AsyncExitStack) -> Stream:
+            gallery = await self._gallery(options.get("known"), rate)
+            await stack.enter_async_context(source)
+            await self._context.wait_if_ending(wanted)
+            stream, feeder, lane = self._context.start(
+                wanted, settings, live=source.live, bulk=not source.paced, offset=source.offset
+            )
+            lane.run.on_audio, lane.gallery, feeder.is_abandoned = options.get("on_audio"), gallery, is_abandoned
+            feeder.play(source, stack)
+            return stream
+
+        return enter
+
     async def _gallery(
         self, known: Known | None, rate: int | None, on_warning: OnWarning = _log_warning
     ) -> Callable[[], Gallery | None]:
@@ -357,91 +350,29 @@ class Engine:
         if known:
             gallery = await self._samples(on_warning).of_known(known, rate)
             return lambda: gallery
-        voices = self._running().voices
+        self._context.require_running()
+        voices = self._context.voices
         voices.refresh()
         return voices.gallery
 
     def _samples(self, on_warning: OnWarning) -> Samples:
-        def start() -> Stream:
+        def start() -> Entry:
             settings = override(replace(self.settings, speakers=None, revise=False), enrolment.SETTINGS)
-            return self._start(None, settings, Converter(AudioFormat()), live=False)
+            return self._context.start(None, settings)
 
-        scheduler, _, voices = self._running()
-        return Samples(scheduler, voices, start, self.diarize, on_warning)
-
-    def _running(self) -> _Started:
-        if (failure := self._context.scheduler.failure) or self._closing:
-            raise failure or StreamsegError("The engine has stopped.", "Use it inside its `async with`.")
-        return self._context
+        self._context.require_running()
+        return Samples(self._context.scheduler, self._context.voices, start, self.diarize, on_warning)
 
     @property
-    def _context(self) -> _Started:
-        if self._started is None:
+    def _context(self) -> Registry:
+        if self._registry is None:
             raise StreamsegError("The engine has not started.", "Use it in `async with streamseg.Engine() as engine:`.")
-        return self._started
-
-    def _start(
-        self,
-        name: str | None,
-        settings: Settings,
-        converter: Converter,
-        *,
-        live: bool,
-        bulk: bool = False,
-        backlog: int = QUEUE_EVENTS,
-        offset: float = 0.0,
-    ) -> Stream:
-        """Start a stream. One without a name is an enrolment, which subscribers and `streams` do not show."""
-        if name is not None and (other := self._streams.get(check_stream_name(name))):
-            raise SettingsError(
-                f"A stream named {name} is still ending. Wait for its stream_ended, or rename this one."
-                if other.ended
-                else f"A stream named {name} is running. End it, or choose another name."
-            )
-        scheduler, readers, voices = self._running()
-        voices.refresh()  # a file can be over before the next regular look, and must not get a forgotten name
-        readers = readers if name else Readers(scheduler.wake)
-        pipeline = scheduler.pipeline
-        options = stream_options(settings, pipeline.device, pipeline.geometry)
-        setup = Setup(
-            node=self.node,
-            device=pipeline.device,
-            embedder=pipeline.embedder,
-            geometry=pipeline.geometry,
-            options=options,
-            latency_s=settings.latency,
-            max_lag_s=settings.max_lag,
-            batch_hops=pipeline.most_hops(options.hop_frames, bulk=bulk),
-        )
-        run = Run(name or "enroll", secrets.token_hex(8), setup, readers, live=live, backlog=backlog)
-        counts = SpeakerCounts(settings.speakers or 1, settings.speakers or settings.max_speakers)
-        reviser = Reviser(run, pipeline, counts, bulk=bulk) if settings.revise else None
-        stream = Stream(run, scheduler, voices, converter, self._forget)
-        if name:
-            self._streams[name] = stream
-        else:
-            self._enrolments.add(stream)
-        scheduler.runs[run] = Lane(run, bulk, voices.gallery if name else lambda: None, reviser)
-        run.start(datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"), offset)
-        return stream
-
-    def _forget(self, stream: Stream) -> None:
-        if stream in self._enrolments:
-            self._enrolments.remove(stream)
-        else:
-            del self._streams[stream.name]
-
-    async def _end_all(self) -> None:
-        streams = [*self._streams.values(), *self._enrolments]
-        for stream in streams:
-            stream.end("stopped")
-        for stream in streams:
-            await stream._finished()
+        return self._registry
 
     def _abort_all(self, scheduling: asyncio.Task[None]) -> None:
         """A loop that shuts down cancels every task, the scheduler too. Nobody must be left waiting for it."""
         if scheduling.cancelled():
-            self._closing = True
+            self._context.closing = True
             self._context.scheduler.abort()
 
     def _load(self) -> tuple["Pipeline", KnownVoices]:
@@ -455,13 +386,13 @@ class Engine:
                 pipeline.close()
 
         closed = asyncio.get_running_loop().run_in_executor(thread, close)
-        if self._pipeline:  # else a load was cancelled, and nobody should wait for it
+        if self._pipeline:  # Otherwise a load was cancelled, and nobody should wait for it.
             await closed
 
     def _report(self, cycle: Cycle) -> None:
         if self.on_cycle:
             try:
                 self.on_cycle(cycle)
-            except Exception:  # metrics must not fail the engine
+            except Exception:  # Metrics must not fail the engine.
                 log.exception("on_cycle failed and is not called again.")
                 self.on_cycle = None

@@ -29,8 +29,8 @@ class EventBuilder:
         self.speakers: dict[str, None] = {}
         """The ids that events have shown and that have not been merged away, by their last turns. The oldest go."""
         self._geometry, self._frame_s = geometry, geometry.frame_s
-        self._decided = 0  # frames
-        self._turns: dict[str, _Turn] = {}  # those that are open
+        self._decided = 0  # So many frames are final.
+        self._turns: dict[str, _Turn] = {}  # These turns are open.
         self._floor = Floor()
 
     def build(self, decision: Decision, last_sample: int | None = None) -> list[Event]:

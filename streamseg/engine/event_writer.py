@@ -24,7 +24,7 @@ async def write_events(
 
     def write(data: bytes) -> None:
         rest = memoryview(data)
-        while rest:  # an unbuffered file may take only a part
+        while rest:  # An unbuffered file may take only a part.
             rest = rest[file.write(rest) or 0 :]
         file.flush()
 

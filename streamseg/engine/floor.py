@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 CLAIM_FRAMES = 45
-"""Speech that it takes to win the floor: 0.76 s, longer than "mm" or "yeah, right"."""
+"""It takes this much speech to win the floor. That is 0.76 s, longer than "mm" or "yeah, right"."""
 PAUSE_FRAMES = 30
 """A shorter pause does not end a claim."""
 YIELD_FRAMES = 15
@@ -13,8 +13,8 @@ YIELD_FRAMES = 15
 @dataclass(slots=True)
 class _Utterance:
     start: int
-    spoken: int  # frames in its closed turns
-    changed: int  # when the speaker last began or stopped
+    spoken: int  # Its closed turns have so many frames.
+    changed: int  # The speaker last began or stopped at this frame.
     talking: bool
 
 

@@ -1,4 +1,4 @@
-"""A stream's audio, cut into the steps that wait for the device. Pure: the caller brings the time.
+"""A stream's audio, cut into the steps that wait for the device. The caller brings the time.
 
 Every step depends on sample positions alone, which is why packet sizes and pace cannot change the events.
 """
@@ -14,7 +14,7 @@ from streamseg.meeting.events import Event, Gap, StreamWarning
 from streamseg.timebase import SAMPLE_RATE, Floats, Geometry, seconds
 
 BRIDGED_GAP_SAMPLES = SAMPLE_RATE // 2
-"""A shorter gap is heard as silence, so that a lost packet does not cost the window its context."""
+"""A shorter gap is filled with silence, so that a lost packet does not cost the window its context."""
 
 
 class Restart(NamedTuple):
@@ -43,17 +43,17 @@ class Inbox:
         """How many hops wait."""
         self.ended = False
         self.shape: tuple[int, ...] = ()
-        """Of one sample: `(channels,)` where they are heard apart."""
+        """The shape of one sample. It is `(channels,)` if the channels are diarized apart."""
         self._hop_frames, self._geometry, self._frame_samples = hop_frames, geometry, geometry.frame_samples
         self._steps: deque[Step] = deque()
-        self._parts: list[Floats] = []  # audio that does not fill a hop yet
-        self._position = 0  # of the first sample in `_parts`
-        self._end = 0  # of the last window, in frames
-        self._start = 0  # the first sample since the last cut
-        self._sound_until = 0  # only digital silence follows
+        self._parts: list[Floats] = []  # This audio does not fill a hop yet.
+        self._position = 0  # `_parts` begins at this sample.
+        self._end = 0  # The last window ended at this frame.
+        self._start = 0  # This is the first sample since the last cut.
+        self._sound_until = 0  # Only digital silence follows this sample.
         self._cut = False
-        self._covered = 0  # samples still to come whose time the last gap has taken
-        self._gaps_told_s = 0.0  # where the last gap that was taken ends
+        self._covered = 0  # The last gap has taken the time of so many samples that are still to come.
+        self._last_gap_end_s = 0.0  # The last gap that was taken ends here.
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -140,7 +140,7 @@ class Inbox:
     def finish(self, reason: str, now: float) -> None:
         frames = self._geometry.frames_covering(self.received)
         if self._cut or frames == self._geometry.frames_covering(self._start):
-            self.received = frames * self._frame_samples  # a cut or a gap has made these final already
+            self.received = frames * self._frame_samples  # A cut or a gap has made these final already.
         else:
             self._queue_cut(now, last_sample=self.received)
         self._steps.append(Finish(self.received, reason))
@@ -161,8 +161,8 @@ class Inbox:
             elif isinstance(self._steps[0], Restart) and any(isinstance(step, Hop) for step in taken):
                 hops = 0
             step = self._steps.popleft()
-            if isinstance(step, Gap):  # skipped audio may begin inside the silence of a short gap
-                step, self._gaps_told_s = replace(step, start=max(step.start, self._gaps_told_s)), step.end
+            if isinstance(step, Gap):  # Skipped audio may begin inside the silence of a short gap.
+                step, self._last_gap_end_s = replace(step, start=max(step.start, self._last_gap_end_s)), step.end
             taken.append(step)
         return taken
 

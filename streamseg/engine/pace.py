@@ -15,22 +15,22 @@ class Pace:
         self._since: float | None = None
         self._audio_s = 0.0
         self._last = 1.0
-        self._told = False
+        self._reported = False
 
     def interrupt(self) -> None:
         """Audio was lost, so this span says nothing."""
         self._since, self._last = None, 1.0
 
-    def hear(self, audio_s: float, now: float) -> float | None:
-        """Count a packet. Returns seconds of audio per second, once, when that is steadily off."""
+    def add_packet(self, audio_s: float, now: float) -> float | None:
+        """Count a packet. If the pace is steadily off, return it in seconds of audio per second, but only once."""
         if self._since is None:
             self._since, self._audio_s = now, 0.0
             return None
         self._audio_s += audio_s
-        if self._told or now - self._since < SPAN_S:
+        if self._reported or now - self._since < SPAN_S:
             return None
         before, self._last = self._last, self._audio_s / (now - self._since)
         self._since, self._audio_s = now, 0.0
         off = min(abs(before - 1), abs(self._last - 1)) > TOLERANCE
-        self._told = off and abs(before - self._last) < AGREEMENT * self._last
-        return (before + self._last) / 2 if self._told else None
+        self._reported = off and abs(before - self._last) < AGREEMENT * self._last
+        return (before + self._last) / 2 if self._reported else None

@@ -37,8 +37,8 @@ class EventQueue:
         self.on_ready: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] | None = None
         self._limit, self._wait, self._on_room, self._on_drop = limit, wait, on_room, on_drop
-        self._may_hold_provisional = False  # spares a full queue a search at every event
-        self._lost: dict[str, tuple[int, Event]] = {}  # by stream: how many, and the first of them
+        self._may_hold_provisional = False  # This spares a full queue a search at every event.
+        self._lost: dict[str, tuple[int, Event]] = {}  # Each stream has a count, and its first lost event.
         self._last: Event | None = None
 
     @property
@@ -81,7 +81,7 @@ class EventQueue:
             self._may_hold_provisional = False
             if self._drop(_provisional, len(self.events)):
                 return
-        some = self._limit // 8  # many at once, so that the search is rare
+        some = self._limit // 8  # Many go at once, so that the search is rare.
         if self._drop(lambda event: isinstance(event, Frames), some):
             return
         if not self._drop(lambda event: not isinstance(event, StreamStarted | StreamEnded), some):

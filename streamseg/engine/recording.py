@@ -86,30 +86,27 @@ async def _observe(
             observing = asyncio.create_task(scheduler.in_spare_time(partial(recording.observe, steps)))
 
     try:
-        async for piece in source:
-            if isinstance(piece, Notice):
-                on_warning(StreamWarning(code=piece.code, message=piece.message))
-            elif isinstance(piece, Loss):
-                for done in range(0, piece.samples if on_audio else 0, SILENCE_SAMPLES):
+        async for item in source:
+            if isinstance(item, Notice):
+                on_warning(StreamWarning(code=item.code, message=item.message))
+            elif isinstance(item, Loss):
+                for done in range(0, item.samples if on_audio else 0, SILENCE_SAMPLES):
                     assert on_audio
-                    on_audio(seconds(position + done), np.zeros(min(SILENCE_SAMPLES, piece.samples - done), np.float32))
+                    on_audio(seconds(position + done), np.zeros(min(SILENCE_SAMPLES, item.samples - done), np.float32))
                     await asyncio.sleep(0)
-                gaps.append(Gap(start=seconds(position), end=seconds(position + piece.samples), reason=piece.reason))
-                position += piece.samples
-            elif len(piece):
-                if not inbox.begun and piece.ndim > 1 and piece.shape[1] > 1:
-                    inbox.shape = piece.shape[1:]
-                fitted = (
-                    fit_channels(piece, *inbox.shape)
-                    if inbox.shape
-                    else piece
-                    if piece.ndim == 1
-                    else piece.mean(axis=1)
-                )
+                gaps.append(Gap(start=seconds(position), end=seconds(position + item.samples), reason=item.reason))
+                position += item.samples
+            elif len(item):
+                if not inbox.begun and item.ndim > 1 and item.shape[1] > 1:
+                    inbox.shape = item.shape[1:]
+                if inbox.shape:
+                    fitted = fit_channels(item, *inbox.shape)
+                else:
+                    fitted = item if item.ndim == 1 else item.mean(axis=1)
                 if on_audio:
                     on_audio(seconds(position), fitted)
                 recording.add(fitted, position)
-                position += len(piece)
+                position += len(item)
                 await pass_on(recording.most_hops)
         inbox.finish("end", 0.0)
         await pass_on(1)

@@ -1,4 +1,4 @@
-"""Diarizes a stream's past with hindsight, and tells what it finds as `revised` events under the stream's own ids."""
+"""Diarizes a stream's past with hindsight, and reports the result as `revised` events under the stream's own ids."""
 
 import asyncio
 from collections import Counter, deque
@@ -42,8 +42,8 @@ class Reviser:
         self._run, self._counts, self._frame_samples = run, counts, pipeline.geometry.frame_samples
         self._recording = WholeFile(pipeline, bulk=bulk)
         self._timeline = Timeline(2 * HISTORY_S)
-        self._live: deque[RevisedTurn] = deque()  # under the ids that they had at the time
-        self._highest, self._told = 0, list[RevisedTurn]()
+        self._live: deque[RevisedTurn] = deque()  # These have the ids that they had at the time.
+        self._highest, self._published = 0, list[RevisedTurn]()
         self._due_s = EVERY_S
         run.on_sent = self._note
 
@@ -89,7 +89,7 @@ class Reviser:
         if not last:
             newest = self._recording.parts[-1].rows[-1]
             end = min(at, seconds(int(newest["start"] + newest["final"]) * self._frame_samples))
-        counts = self._counts if last else self._counts._replace(least=1)  # some may not have spoken yet
+        counts = self._counts if last else self._counts._replace(least=1)  # Some may not have spoken yet.
         found = await self._recording.diarize(counts, gallery, on_device)
 
         live = [*self._live, *(RevisedTurn(speaker, since, at) for speaker, since in self._run.state.turns.items())]
@@ -98,8 +98,8 @@ class Reviser:
         turns, ids = await asyncio.to_thread(self._under_live_ids, found, live, whole, last=last)
         turns = _within(turns, start, end)
         if not last:
-            changed = set(turns) ^ set(_within(self._told, start, end))
-            start, self._told = min((turn.start for turn in changed), default=end), turns
+            changed = set(turns) ^ set(_within(self._published, start, end))
+            start, self._published = min((turn.start for turn in changed), default=end), turns
             if start >= end:
                 return []
         turns = [replace(turn, speaker=self._timeline.resolve(turn.speaker)) for turn in _within(turns, start, end)]

@@ -73,9 +73,9 @@ class Run:
         self.on_channels: Callable[[float, Floats], None] | None = None
         self.on_event: Callable[[Event], None] | None = None
         self.on_sent: Callable[[Event], None] | None = None
-        """Called with each event before its readers get it."""
+        """It is called with each event before its readers get it."""
         self.on_progress: Callable[[], None] | None = None
-        """Called when a writer who waits should look again: there is room, the reader is behind, or the run is over."""
+        """It is called when a waiting writer should look again: there is room, a reader is behind, or it is over."""
 
         self._setup, self._readers = setup, readers
         self._event_builder, self._pace = EventBuilder(setup.geometry), Pace()
@@ -166,31 +166,31 @@ class Run:
         if channels > 1 and not self.inbox.shape and not self.inbox.begun:
             self.inbox.shape = (channels,)
 
-    def accept(self, piece: Item, now: float, declared_rate: int | None = None, excused_until: float = 0.0) -> None:
+    def accept(self, item: Item, now: float, declared_rate: int | None = None, excused_until: float = 0.0) -> None:
         """What a live run has waited before `excused_until` does not count towards `max_lag`."""
         inbox = self.inbox
         if inbox.ended:
             return
-        if isinstance(piece, Loss):
-            inbox.lose(piece.samples, piece.reason, now)
+        if isinstance(item, Loss):
+            inbox.lose(item.samples, item.reason, now)
             self._pace.interrupt()
-        elif isinstance(piece, Notice):
-            if piece.outage:
+        elif isinstance(item, Notice):
+            if item.outage:
                 inbox.cut(now)
-            self._outage |= piece.outage or (piece.code == "source_lost" and not inbox.received)
-            inbox.warn(piece.code, piece.message)
-        elif len(piece):
-            if piece.ndim > 1 or inbox.shape:
-                piece = self._fit(piece)
+            self._outage |= item.outage or (item.code == "source_lost" and not inbox.received)
+            inbox.warn(item.code, item.message)
+        elif len(item):
+            if item.ndim > 1 or inbox.shape:
+                item = self._fit(item)
             if self.live:
-                self._keep_up(len(piece), declared_rate, now, excused_until)
-            if not len(piece := inbox.add(piece, now)):
+                self._keep_up(len(item), declared_rate, now, excused_until)
+            if not len(item := inbox.add(item, now)):
                 return
-            self.newest_audio, self._outage = piece, False
+            self.newest_audio, self._outage = item, False
             if self.on_channels:
-                self.on_channels(seconds(inbox.received - len(piece)), piece)
+                self.on_channels(seconds(inbox.received - len(item)), item)
             if self.on_audio:
-                self.on_audio(seconds(inbox.received - len(piece)), piece.mean(axis=1) if inbox.shape else piece)
+                self.on_audio(seconds(inbox.received - len(item)), item.mean(axis=1) if inbox.shape else item)
 
     def end(self, reason: str, now: float) -> None:
         if not self.ended:
@@ -276,7 +276,7 @@ class Run:
     def _finish(self, duration_s: float, reason: str) -> None:
         ended = StreamEnded(duration=duration_s, reason=reason, talk_time=self.state.talk_time)
         if self.on_event:
-            self.on_event(self._stamp(ended))  # first, so that the callback can still publish
+            self.on_event(self._stamp(ended))  # This comes first, so that the callback can still publish.
         self._send(ended)
         self.queue.close()
         self._progress()
@@ -305,7 +305,7 @@ class Run:
         since, max_lag_s = self.inbox.waiting_since, self._setup.max_lag_s
         if since is not None and (now - max(since, excused_until) > max_lag_s or self.lag_s > max_lag_s + MAX_BURST_S):
             self.inbox.skip(now)
-        if pace := self._pace.hear(seconds(samples), now):
+        if pace := self._pace.add_packet(seconds(samples), now):
             message = f"Audio arrives at {pace:.1f} times real time"
             if declared_rate:
                 message += f", as if it were {round(declared_rate * pace, -3):.0f} Hz and not {declared_rate} Hz"

@@ -10,8 +10,8 @@ import numpy as np
 from streamseg.audio.items import Loss, Notice
 from streamseg.diarization.base import Voiceprint
 from streamseg.diarization.gallery import Gallery
+from streamseg.engine.registry import Entry
 from streamseg.engine.scheduler import Scheduler
-from streamseg.engine.stream import Stream
 from streamseg.errors import SourceError, VoiceError
 from streamseg.meeting.events import Gap, StreamWarning
 from streamseg.meeting.meeting import Meeting
@@ -40,7 +40,7 @@ class Samples(NamedTuple):
 
     scheduler: Scheduler
     voices: KnownVoices
-    start: Callable[[], Stream]
+    start: Callable[[], Entry]
     diarize: Callable[..., Awaitable[Meeting]]
     on_warning: OnWarning
 
@@ -52,9 +52,9 @@ class Samples(NamedTuple):
         opening = enrolment.Opening()
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(source)
-            stream = self.start()
-            stream._run.on_audio = opening.add
-            stream._feed_in_background(source, stack)
+            stream, feeder, lane = self.start()
+            lane.run.on_audio = opening.add
+            feeder.play(source, stack)
             async for event in stream:
                 if isinstance(event, StreamWarning):
                     self.on_warning(event)
@@ -65,7 +65,7 @@ class Samples(NamedTuple):
         talk_time = stream.state.talk_time
         speaker = enrolment.only_speaker(talk_time)
         enrolment.check_again((await self.diarize(opening.samples, rate=SAMPLE_RATE, max_speakers=2)).talk_time)
-        return stream._run.voiceprint(speaker), talk_time[speaker]
+        return lane.run.voiceprint(speaker), talk_time[speaker]
 
     async def of_known(self, known: Known, rate: int | None) -> Gallery:
         """`rate` is that of the samples that are arrays."""
@@ -125,17 +125,17 @@ class Samples(NamedTuple):
     async def _blocks(self, source: Source, size: int) -> AsyncGenerator[tuple[int, Floats]]:
         """An open source's audio as mono, in blocks of `size` samples with their positions. A gap ends a block."""
         position, held = 0, np.zeros(0, np.float32)
-        async for piece in source:
-            if isinstance(piece, Notice):
-                self.on_warning(StreamWarning(code=piece.code, message=piece.message))
-            elif isinstance(piece, Loss):
+        async for item in source:
+            if isinstance(item, Notice):
+                self.on_warning(StreamWarning(code=item.code, message=item.message))
+            elif isinstance(item, Loss):
                 if len(held):
                     yield position, held
                 start, held = position + len(held), held[:0]
-                position = start + piece.samples
-                self._warn_of_gap(seconds(start), seconds(position), piece.reason)
+                position = start + item.samples
+                self._warn_of_gap(seconds(start), seconds(position), item.reason)
             else:
-                held = np.concatenate([held, piece if piece.ndim == 1 else piece.mean(axis=1)])
+                held = np.concatenate([held, item if item.ndim == 1 else item.mean(axis=1)])
                 while len(held) >= size:
                     yield position, held[:size]
                     position, held = position + size, held[size:]

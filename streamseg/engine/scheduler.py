@@ -60,10 +60,10 @@ class Scheduler:
         self.failed = asyncio.Event()
         self.turn: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
         self._thread, self._on_cycle = thread, on_cycle
-        self._due: dict[Run, None] = {}  # in order of waiting
+        self._due: dict[Run, None] = {}  # The run that has waited longest is first.
         self._wake = asyncio.Event()
         self._busy = asyncio.Lock()
-        self._spare = asyncio.Lock()  # so that a batch waits for one piece of spare-time work at most
+        self._spare = asyncio.Lock()  # With it, a batch waits for one call of spare-time work at most.
         self._recordings = 0
         self._revising: dict[Run, asyncio.Task[None]] = {}
 
@@ -101,7 +101,7 @@ class Scheduler:
             self._recordings -= 1
 
     def spare_hops(self, most: int, channels: int) -> int:
-        """How many hops of a recording one piece of spare-time work may take. All others wait for the whole of it."""
+        """How many hops of a recording one call of spare-time work may take. All others wait for the whole of it."""
         windows = 1 if self.runs else most if self._recordings <= 1 else min(most, self.pipeline.batch // 4)
         return max(1, windows // channels)
 
@@ -139,8 +139,8 @@ class Scheduler:
                 await self._wake.wait()
                 async with self._busy:
                     await self._run_batch()
-                await asyncio.sleep(0)  # readers take its events, and sockets are read
-                await asyncio.sleep(0)  # what they brought joins the next batch
+                await asyncio.sleep(0)  # Readers take the batch's events, and sockets are read.
+                await asyncio.sleep(0)  # What the sockets brought joins the next batch.
         except StreamsegError as error:
             self._fail(error)
         except Exception as error:
@@ -201,7 +201,7 @@ class Scheduler:
             run.publish_found(
                 await lane.reviser.revise(at, lane.gallery(), self.in_spare_time, last=finish is not None)
             )
-        except Exception:  # the live labels still stand
+        except Exception:  # The live labels still stand.
             if self.failure:
                 return
             log.exception("The stream %s could not be revised.", run.name)

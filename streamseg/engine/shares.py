@@ -1,4 +1,4 @@
-"""How a batch is shared among the runs that are due, so that a costly run is the one that waits or skips. No clock."""
+"""How a batch is shared among the runs that are due, so that a costly run is the one that waits or skips."""
 
 from collections.abc import Collection, Iterable
 
@@ -21,7 +21,8 @@ def share_out(due: Iterable[Run], running: Collection[Run], size: int, ordinary:
         ready = _without_heavy(ready, size, now)
     ahead = [run for run in ready if run.ahead]
     paced = [run for run in ready if not run.ahead] if ahead else ready
-    if len(paced) > size and any(run.live for run in running):  # a crowd that can wait must not make the batch long
+    if len(paced) > size and any(run.live for run in running):
+        # A crowd that can wait must not make the batch long.
         paced = [run for run in paced if run.live] + [run for run in paced if not run.live][:size]
     shares = {run: max(1, size // len(paced)) for run in paced}
     if behind := {run for run in paced if run.inbox.hops > shares[run] and run.usage(now) <= MODEST * ordinary}:

@@ -4,15 +4,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamseg.audio.items import Item, Loss, Notice
-from streamseg.audio.pcm import Converter
+from streamseg.audio.items import Loss, Notice
+from streamseg.engine.feeder import Feeder
 from streamseg.engine.run import Run
 from streamseg.engine.scheduler import Scheduler
 from streamseg.engine.subscription import Subscription
@@ -38,27 +37,11 @@ class Stream:
     Its own `events` must be read or closed: while they are not, a stream that is not live is held back.
     """
 
-    def __init__(
-        self,
-        run: Run,
-        scheduler: Scheduler,
-        voices: KnownVoices,
-        converter: Converter,
-        on_finish: Callable[["Stream"], None],
-    ) -> None:
+    def __init__(self, run: Run, feeder: Feeder, scheduler: Scheduler, voices: KnownVoices) -> None:
         self.name, self.run, self.live = run.name, run.id, run.live
         self.events = Subscription(run.queue)
-        self._run, self._scheduler, self._converter, self._on_finish = run, scheduler, converter, on_finish
-        self._voices, self._progress = voices, asyncio.Event()
+        self._run, self._feeder, self._scheduler, self._voices = run, feeder, scheduler, voices
         self._on_event: Callable[[Event], None] | None = None
-        self._packets: list[bytes] = []
-        self._missing_bytes = 0  # The packets wait until they complete a hop, because converting each would cost more.
-        self._feeders: set[asyncio.Task[None]] = set()
-        self._abandoned: Callable[[], bool] = lambda: False
-        self._before_audio: Callable[[], Awaitable[None]] | None = None
-        run.on_progress = self._on_progress
-        if converter.format.split_channels:
-            run.split(converter.format.channels)
 
     def __aiter__(self) -> AsyncIterator[Event]:
         return self.events
@@ -80,12 +63,12 @@ class Stream:
     @property
     def ended(self) -> bool:
         """Whether it takes no more audio. Its last events may still be to come."""
-        return self._run.ended or self._abandoned()
+        return self._run.ended or self._feeder.is_abandoned()
 
     @property
     def received(self) -> float:
         """Seconds of audio and gaps so far."""
-        self._accept_packets()
+        self._feeder.accept_packets()
         return seconds(self._run.inbox.received)
 
     @property
@@ -112,7 +95,7 @@ class Stream:
     @property
     def level(self) -> float:
         """RMS level of the newest audio in dBFS, -120 for digital silence."""
-        self._accept_packets()
+        self._feeder.accept_packets()
         power = float(np.mean(np.square(self._run.newest_audio[-SAMPLE_RATE // 10 :])))
         return max(SILENCE_DB, 10 * math.log10(power)) if power else SILENCE_DB
 
@@ -125,52 +108,45 @@ class Stream:
             audio = bytes(audio)
         elif not isinstance(audio, (bytes, np.ndarray)):
             raise SourceError(f"The audio is a {type(audio).__name__}.", "Give bytes or a NumPy array.")
-        if self._before_audio:
-            await self._before_audio()
-        if isinstance(audio, bytes) and self.try_write(audio):
+        if self._feeder.before_audio:
+            await self._feeder.before_audio()
+        if isinstance(audio, bytes) and self._feeder.try_write(audio):
             return
         if self._run.ended:
             raise self._scheduler.failure or StreamsegError(f"The stream {self.name} has ended.", "Open a new one.")
-        self._accept_packets()
-        format = self._converter.format
-        size = SLICE_SAMPLES - SLICE_SAMPLES % format.channels  # an interleaved array is cut between samples
+        self._feeder.accept_packets()
+        format = self._feeder.converter.format
+        size = SLICE_SAMPLES - SLICE_SAMPLES % format.channels  # An interleaved array is cut between samples.
         for start in range(0, len(audio), size):
-            for piece in self._converter.convert(audio[start : start + size]):
-                await self._put(piece, asyncio.current_task(), format.rate)
+            for item in self._feeder.converter.convert(audio[start : start + size]):
+                await self._feeder.put(item, asyncio.current_task(), format.rate)
         if self._scheduler.failure:
             raise self._scheduler.failure
 
     def try_write(self, audio: bytes) -> bool:
-        """Append a packet from a callback, as `write` would. False means that nothing was taken: use `write`."""
-        run, is_long = self._run, len(audio) > self._converter.format.rate  # Shorter ones hold a second at most.
-        if is_long or run.inbox.ended or self._before_audio or (not self.live and run.ahead):
-            return False
-        self._packets.append(audio)
-        self._missing_bytes -= len(audio)
-        if self._missing_bytes <= 0:
-            self._accept_packets()
-        return True
+        """Append a packet as `write` would, from a callback. If it returns False, nothing was taken: use `write`."""
+        return self._feeder.try_write(audio)
 
     async def feed(self, source: Source) -> None:
         """Append all of `source`, or as much as comes before the stream is ended. The stream itself stays open."""
-        if self._before_audio:
-            await self._before_audio()
+        if self._feeder.before_audio:
+            await self._feeder.before_audio()
         async with source:
             if self._run.ended:
                 return
-            feeder = self._start_feeder(source, asyncio.current_task())
+            task = self._feeder.start(source, asyncio.current_task())
             try:
-                await asyncio.wait([feeder])
+                await asyncio.wait([task])
             finally:
-                if feeder.cancel():
-                    await asyncio.wait([feeder])
-            if not feeder.cancelled():
-                feeder.result()
+                if task.cancel():
+                    await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()
 
     async def drain(self) -> None:
         """Wait until the audio that has been written has given all the events that it can without more."""
         while self._run.inbox and not self._run.finished:
-            await self._next_progress()
+            await self._feeder.next_progress()
         async with self._scheduler.between_batches():
             if self._scheduler.failure:
                 raise self._scheduler.failure
@@ -179,8 +155,8 @@ class Stream:
         """Say that audio is missing here. Speakers keep their ids and the clock runs on."""
         if not 0 <= seconds <= MAX_GAP_S:
             raise SettingsError(f"A gap of {seconds} s is not possible.", f"Give 0 to {MAX_GAP_S:g} seconds.")
-        self._flush()
-        self._accept(Loss(round(seconds * SAMPLE_RATE), reason))
+        self._feeder.flush()
+        self._feeder.accept(Loss(round(seconds * SAMPLE_RATE), reason))
 
     def warn(self, code: str, message: str, *, outage: bool = False) -> None:
         """Publish a `warning` in its place among the audio.
@@ -188,14 +164,12 @@ class Stream:
         `outage` says that audio has stopped for now: all so far is decided at once. Call `gap` when it returns.
         """
         if outage:
-            self._flush()
-        self._accept(Notice(code, message, outage))
+            self._feeder.flush()
+        self._feeder.accept(Notice(code, message, outage))
 
     def end(self, reason: str = "end") -> None:
         """Take no more audio. What was written is still decided, and `stream_ended` follows."""
-        self._flush()
-        self._run.end(reason, time.monotonic())
-        self._scheduler.mark_due(self._run)
+        self._feeder.end(reason)
 
     def tap_channels(self, callback: Callable[[float, Floats], None]) -> None:
         """From now on, call `callback` as `on_audio` is called, but with a column for each split channel."""
@@ -236,96 +210,6 @@ class Stream:
         try:
             assert self._on_event
             self._on_event(event)
-        except Exception:  # one stream's callback must not fail the engine
+        except Exception:  # One stream's callback must not fail the engine.
             log.exception("on_event of the stream %s failed and is not called again.", self.name)
             self.on_event = None
-
-    def _accept(self, piece: Item, declared_rate: int | None = None) -> None:
-        if self._packets:
-            self._accept_packets()
-        run, scheduler, self._missing_bytes = self._run, self._scheduler, 0
-        excused_until = 0.0 if run.inbox.shape and scheduler.is_too_large(run) else scheduler.excused_until
-        run.accept(piece, time.monotonic(), declared_rate, excused_until)
-        scheduler.mark_due(run)
-
-    def _accept_packets(self) -> None:
-        if self._packets:
-            converter, packets, self._packets = self._converter, self._packets, []
-            for piece in converter.convert(b"".join(packets)):
-                self._accept(piece, converter.format.rate)
-            self._missing_bytes = converter.bytes_for(self._run.inbox.missing)
-
-    def _flush(self) -> None:
-        self._accept_packets()
-        for piece in self._converter.flush():
-            self._accept(piece)
-        self._missing_bytes = 0
-
-    async def _put(self, piece: Item, writer: object, declared_rate: int | None = None) -> None:
-        """Accept a piece a batch at a time, so that little is ever waiting and an end comes quickly.
-
-        `writer` is the user's task that waits for this, and so cannot read meanwhile.
-        """
-        run = self._run
-        if self.live or not isinstance(piece, np.ndarray):
-            self._accept(piece, declared_rate)
-            return
-        for start in range(0, len(piece), run.batch_samples):
-            self._accept(piece[start : start + run.batch_samples])
-            while run.full:
-                if run.queue.holds_back and writer and run.queue.reader in (None, writer):
-                    raise StreamsegError(
-                        f"Nobody reads the events of the stream {self.name}, and {len(self.events)} are waiting.",
-                        "Read them in another task while you write, or close stream.events.",
-                    )
-                await self._next_progress()
-
-    def _start_feeder(self, source: Source, writer: object) -> asyncio.Task[None]:
-        """Accept all of an open source, in a task of its own, so that an end can stop a source that waits for audio."""
-
-        async def accept_all() -> None:
-            async for piece in source:
-                await self._put(piece, writer)
-
-        feeder = asyncio.create_task(accept_all(), name="streamseg-feed")
-        self._feeders.add(feeder)
-        feeder.add_done_callback(self._feeders.discard)
-        return feeder
-
-    def _feed_in_background(self, source: Source, stack: AsyncExitStack) -> None:
-        """Feed an open source until it or `stack` ends. Closing `stack` ends the stream and raises what went wrong."""
-
-        def source_error() -> BaseException | None:
-            return None if feeder.cancelled() else feeder.exception()
-
-        def source_ended(_: object) -> None:
-            if not feeder.cancelled():
-                self.end("error" if source_error() else "end")
-
-        async def stop(kind: type[BaseException] | None, *_: object) -> None:
-            self.end("stopped")
-            await asyncio.wait([feeder])
-            await self._finished()
-            if kind is None and (failure := self._scheduler.failure or source_error()):
-                raise failure
-
-        feeder = self._start_feeder(source, writer=None)
-        feeder.add_done_callback(source_ended)
-        stack.push_async_exit(stop)
-
-    async def _finished(self) -> None:
-        while not self._run.finished:
-            await self._next_progress()
-
-    async def _next_progress(self) -> None:
-        self._progress.clear()
-        await self._progress.wait()
-
-    def _on_progress(self) -> None:
-        self._progress.set()
-        if self._run.ended:
-            while self._feeders:
-                self._feeders.pop().cancel()
-            if self._run.finished:
-                self._on_event = None
-                self._on_finish(self)

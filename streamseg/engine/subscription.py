@@ -53,7 +53,7 @@ class Subscription:
         self._queue.close()
 
     async def _wait(self) -> bool:
-        """Wait until there is an event to pop. False if there never will be."""
+        """Wait until there is an event to pop. Return False if there never will be one."""
         queue = self._queue
         while not queue.events and not queue.closed:
             self._ready.clear()

@@ -1,4 +1,4 @@
-"""Channels heard apart. Tones on the scripted pipeline show the plumbing, and speech on real weights the result."""
+"""Split channels. Tones on the scripted pipeline show the plumbing, and speech on real weights the result."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def split(engine, count, name="a", **tuning):
     return engine.open(name, format=AudioFormat(channels=count, split_channels=True), **tuning)
 
 
-async def hear(audio, packet=1 << 20, **tuning):
+async def events_of(audio, packet=1 << 20, **tuning):
     async with Engine(pipeline=scripted) as engine:
         stream = split(engine, audio.shape[1], **tuning)
         for start in range(0, len(audio), packet):
@@ -38,27 +38,31 @@ async def hear(audio, packet=1 << 20, **tuning):
 
 async def test_like_voices_on_two_channels_are_two_people_and_a_channel_may_hold_several():
     audio = channels([(1, 2, 3), (2, 5, 6), (1, 7, 8)], [(1, 0.5, 1.2), (3, 5.5, 6.5)])
-    events = await hear(audio)
+    events = await events_of(audio)
     assert turns(events) == [("S1", 0.5, 1.2), ("S2", 2, 3), ("S2", 7, 8), ("S3", 5, 6), ("S4", 5.5, 6.5)]
-    assert comparable(await hear(audio, packet=777)) == comparable(events)
+    assert comparable(await events_of(audio, packet=777)) == comparable(events)
 
 
 async def test_five_people_overlap():
     names = ["john", "cori", "awb", "slt", "ljspeech"]
-    events = await hear(np.column_stack([speech(f"solo-{name}", 0, 4) for name in names]))
+    events = await events_of(np.column_stack([speech(f"solo-{name}", 0, 4) for name in names]))
     assert len({speaker for speaker, start, end in turns(events) if start < 2 < end}) == 5
 
 
-async def test_one_split_channel_and_two_equal_ones_are_heard_as_mono():
+async def test_one_split_channel_and_two_equal_ones_are_diarized_as_mono():
     audio = voices((1, 0.5, 2), (2, 3, 4), seconds=5)[:, None]
-    assert turns(await hear(audio)) == turns(await hear(audio.repeat(2, axis=1))) == [("S1", 0.5, 2), ("S2", 3, 4)]
+    assert (
+        turns(await events_of(audio))
+        == turns(await events_of(audio.repeat(2, axis=1)))
+        == [("S1", 0.5, 2), ("S2", 3, 4)]
+    )
 
 
 @pytest.mark.parametrize("limit", ["speakers", "max_speakers"])
 async def test_a_limit_holds_for_all_channels_and_keeps_an_id_for_each(limit):
     audio = channels([(1, 0.5, 1.5), (2, 2, 3)], [(3, 4, 5), (1, 6, 7)])
-    assert turns(await hear(audio, **{limit: 2})) == [("S1", 0.5, 1.5), ("S1", 2, 3), ("S2", 4, 5), ("S2", 6, 7)]
-    assert {speaker for speaker, *_ in turns(await hear(audio, **{limit: 1}))} == {"S1"}
+    assert turns(await events_of(audio, **{limit: 2})) == [("S1", 0.5, 1.5), ("S1", 2, 3), ("S2", 4, 5), ("S2", 6, 7)]
+    assert {speaker for speaker, *_ in turns(await events_of(audio, **{limit: 1}))} == {"S1"}
 
 
 async def test_a_merge_across_channels_and_gaps_beside_a_mono_stream():
@@ -86,10 +90,10 @@ async def test_a_merge_across_channels_and_gaps_beside_a_mono_stream():
 def test_bleed_is_found_from_the_first_word_and_a_channels_own_speech_is_not(condition):
     audio, truth = call([["john"], ["cori"]])
     frames, leaks = len(audio) // 4050 * 15, CONDITIONS[condition]
-    heard, bleed = leaked(audio, leaks), Bleed(2, PYANNOTE)
+    mixed, bleed = leaked(audio, leaks), Bleed(2, PYANNOTE)
     alone, talks = np.zeros((2, 2, frames), bool)
     for end in range(15, frames + 1, 15):
-        bleed.add(heard[(end - 15) * 270 : end * 270], (end - 15) * 270)
+        bleed.add(mixed[(end - 15) * 270 : end * 270], (end - 15) * 270)
         alone[:, max(end - 59, 0) : end] = bleed.find(max(end - 59, 0), end).alone
     for name, start, end in truth:
         talks[int(name == "cori"), round(start / 0.016875) : round(end / 0.016875)] = True

@@ -2,9 +2,10 @@
 
 import asyncio
 import gc
-import time
+import threading
 import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,6 +45,14 @@ async def engine():
 async def real_engine(models):
     async with Engine() as engine:
         yield engine
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Audio arrives at the time `clock.now`."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("streamseg.engine.feeder.time", clock)
+    return clock
 
 
 def dialogue(seconds):
@@ -90,11 +99,11 @@ async def test_decisions_start_with_the_first_hop_and_keep_the_latency(real_engi
     events = await run(real_engine, dialogue(3), hop=hop, latency=latency)
     started, hops = events[0], 0
     for frames in of(Frames, events)[:-1]:
-        heard = (hops + 1) * started.hop
+        received = (hops + 1) * started.hop
         if frames.final:
-            assert heard - frames.start <= started.latency + 1e-9
-        if not frames.final or latency == 0.287:  # the least latency leaves nothing provisional
-            assert frames.end == pytest.approx(heard - 2 * frames.step)
+            assert received - frames.start <= started.latency + 1e-9
+        if not frames.final or latency == 0.287:  # The least latency leaves nothing provisional.
+            assert frames.end == pytest.approx(received - 2 * frames.step)
             hops += 1
     assert hops == int(3 / started.hop)
 
@@ -128,35 +137,27 @@ async def test_a_drop_of_three_seconds_is_one_gap_with_the_same_ids(real_engine)
     assert max(turn.end for turn in of(TurnEnded, events)) > 8
 
 
-async def test_a_live_source_that_outruns_the_model_gets_bounded_lag_and_a_gap(monkeypatch):
-    score = ScriptedBackend.score
-
-    def slow_score(self, writes, windows):
-        time.sleep(0.5 * len(windows))
-        return score(self, writes, windows)
-
-    monkeypatch.setattr(ScriptedBackend, "score", slow_score)
+async def test_a_live_source_that_outruns_the_model_gets_bounded_lag_and_a_gap(monkeypatch, clock):
+    score, finished = ScriptedBackend.score, threading.Event()
+    monkeypatch.setattr(ScriptedBackend, "score", lambda *arguments: finished.wait(60) and score(*arguments))
     async with Engine(pipeline=scripted, max_lag=0.5) as engine:
         stream, lags = engine.open("a", live=True), []
         for packet in np.split(dialogue(5), 50):
             await stream.write(packet)
             lags.append(stream.lag)
-            await asyncio.sleep(0.1)
+            clock.now += 0.1
+            await asyncio.sleep(0)
+        finished.set()
         events = await finish(stream)
     assert max(lags) <= 0.5 + 2 * events[0].hop
     assert {gap.reason for gap in of(Gap, events)} == {"overload"}
     assert events[-1].duration == pytest.approx(5, abs=0.06)
 
 
-async def test_48_khz_declared_as_16_gets_a_warning_that_names_the_pace(engine, monkeypatch):
-    class Clock:
-        now = 0.0
-        monotonic = classmethod(lambda cls: cls.now)
-
-    monkeypatch.setattr("streamseg.engine.stream.time", Clock)
+async def test_48_khz_declared_as_16_gets_a_warning_that_names_the_pace(engine, clock):
     stream = engine.open("a", live=True)
     for packet in range(300):
-        Clock.now = packet * 0.02
+        clock.now = packet * 0.02
         await stream.write(bytes(2 * 960))
     (warning,) = of(StreamWarning, await finish(stream))
     assert warning.code == "pace"
@@ -174,7 +175,7 @@ async def test_a_greedy_stream_does_not_starve_a_paced_one(engine):
         await paced.write(hop)
         before = len(cycles)
         await until(paced, lambda event: isinstance(event, Frames) and not event.final)
-        assert sum(cycle.windows for cycle in cycles[before:]) <= 7  # the batch under way, then its own
+        assert sum(cycle.windows for cycle in cycles[before:]) <= 7  # One batch is under way, then its own.
     for stream in greedy:
         assert stream.lag > 0.5
         stream.end()
@@ -231,10 +232,10 @@ async def test_merging_and_naming_are_one_event_each_and_talk_time_follows(real_
 
 
 async def test_a_reader_that_must_lose_nothing_holds_a_stream_back_and_a_slow_one_does_not(engine):
-    with engine.subscribe(limit=8) as slow, engine.subscribe(limit=8, wait=True) as careful:
+    with engine.subscribe("a", limit=8) as slow, engine.subscribe("a", limit=8, wait=True) as careful:
         whole = asyncio.create_task(run(engine, np.zeros(16000 * 30, np.float32)))
         events = await until(careful, lambda event: event.seq == 20)
-        await asyncio.sleep(0.3)
+        await run(engine, np.zeros(16000 * 60, np.float32), "longer")
         assert not whole.done()
         events += await until(careful, lambda event: isinstance(event, streamseg.StreamEnded))
         assert events == await whole

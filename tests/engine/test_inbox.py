@@ -121,5 +121,5 @@ def test_no_batch_reaches_across_a_gap():
 def test_a_window_is_silent_only_when_all_of_it_is():
     inbox = Inbox(15, PYANNOTE)
     inbox.add(np.concatenate([np.zeros(4050), [0.5], np.zeros(200_000)]).astype(np.float32), 0)
-    heard = [hop.end * 270 for hop in drain(inbox) if not hop.silent]
-    assert heard == list(range(8100, 8100 + 160_000, 4050))
+    scored = [hop.end * 270 for hop in drain(inbox) if not hop.silent]
+    assert scored == list(range(8100, 8100 + 160_000, 4050))

@@ -1,7 +1,5 @@
 """`revised` events."""
 
-import asyncio
-
 import numpy as np
 import pytest
 
@@ -39,8 +37,7 @@ async def test_the_clock_runs_on_over_a_gap_and_a_users_merge_stands():
     async with Engine(pipeline=scripted) as engine:
         stream = engine.open("room", revise=True)
         await stream.write(voices((1, 1, 3), (2, 4, 6), seconds=8))
-        while "S2" not in stream.state.talk_time:
-            await asyncio.sleep(0.01)
+        await stream.drain()
         await stream.merge_speakers("S2", "S1")
         stream.gap(3600, "lost")
         await stream.write(voices((1, 1, 2), seconds=3))

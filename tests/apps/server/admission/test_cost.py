@@ -61,7 +61,7 @@ async def test_an_idle_server_knows_its_speed_and_takes_of_a_crowd_only_what_it_
 @pytest.mark.parametrize("upload", [True, False])
 async def test_a_live_stream_waits_out_a_step_that_cannot_be_divided(monkeypatch, stalled, upload):
     clock, heavy = SimpleNamespace(now=0.0), voices((1, 0, 4)).repeat(8).reshape(-1, 8)
-    for module in ("stream", "scheduler"):
+    for module in ("feeder", "scheduler"):
         monkeypatch.setattr(f"streamseg.engine.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
     soundfile.write(file := io.BytesIO(), heavy, 16000, format="WAV")
 
@@ -102,7 +102,7 @@ async def test_a_running_stream_loses_nothing_to_newcomers_that_need_more_than_t
                 await asyncio.sleep(0.001)
         stream.end()
 
-    for module in ("stream", "scheduler"):
+    for module in ("feeder", "scheduler"):
         monkeypatch.setattr(f"streamseg.engine.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(ScriptedBackend, "score", score_slowly)
     packet, format = voices((1, 0, 0.25)), AudioFormat(channels=channels, split_channels=channels > 1)
