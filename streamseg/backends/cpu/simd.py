@@ -27,6 +27,8 @@ _PAIR_INSTRUCTIONS = {
     "+avx2": (256, {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx2.pmadd.wd"}),
 }
 """Each x86 feature has its register's bits, and the instructions that add the products of neighbouring integers."""
+_WITH_SDOT = "apple-m", "neoverse-", "cortex-a76"
+"""These Arm processors have a dot product of bytes, although LLVM leaves it out of their features."""
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -52,7 +54,7 @@ class _Writer:
         self.context, self.builder, self.kinds, self.values = context, builder, list(kinds), list(values)
         _, processor, features = context.codegen().magic_tuple()
         self.features = features.split(",")
-        self.has_sdot = "+dotprod" in self.features or processor.startswith("apple-m")
+        self.has_sdot = "+dotprod" in self.features or processor.startswith(_WITH_SDOT)
 
     def vector(self, position: int) -> Any:
         """Return an argument as a vector. A number is repeated in every lane."""
