@@ -97,14 +97,14 @@ async def measure(
 def clip_rows(folder: Path, audio: np.ndarray) -> list[Row]:
     """Time one clip through CAM++ and through the built-in embedder, as the defaults compute them."""
     clip = audio[-PEER_CLIP_SAMPLES:]
-    pieces, tensor = np.arange(0, len(clip), FRAME_SAMPLES)[None], torch.tensor(clip[None])
+    frame_starts, tensor = np.arange(0, len(clip), FRAME_SAMPLES)[None], torch.tensor(clip[None])
     works = []
     for name, network, read in ("campplus", nets.campplus, nets.read_checkpoint), ("builtin", builtin, load_file):
         backend = CpuBackend(load_segmentation(folder), load_embedder(name, folder), threads=1, shortcuts=True)
         ring = backend.open_ring(1 << 18)
         backend.score([Write(ring, 0, clip)], [])
         weights = {key: value.float() for key, value in read(check_model(name, folder)).items()}
-        works.append(partial(backend.embedder.embed, np.array([ring]), pieces, len(clip)))
+        works.append(partial(backend.embedder.embed, np.array([ring]), frame_starts, len(clip)))
         works.append(partial(network, weights, tensor, torch.ones(1, 1, 1)))
     campplus, ours = np.median([[mean_ms(work) for work in works] for _ in range(ROUNDS)], axis=0).reshape(2, 2)
     return [

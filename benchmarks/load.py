@@ -141,7 +141,7 @@ class Round(NamedTuple):
 
 
 class Generator:
-    """Gives its orders to all players' processes."""
+    """This gives its orders to all players' processes."""
 
     def __init__(self, pipes, url, limit_ms):
         self._pipes, self._url, self._limit_ms = pipes, url, limit_ms

@@ -97,8 +97,8 @@ class Player:
         self.packet_samples = round(plan.packet_s * SAMPLE_RATE)
         self.send = self.end = self.reading = None
         self.sent, self.late = [], []
-        self.reached = {False: ([], []), True: ([], [])}  # provisional and final: ends, arrivals
-        self.texts = []  # Each caption and draft, with its arrival.
+        self.reached = {False: ([], []), True: ([], [])}  # By `final`, it has the events' ends and arrivals.
+        self.texts = []  # This has each caption and draft, with its arrival.
         self.gaps, self.warnings = 0, Counter()
         self.ended = False
         self._speech, self._at = speech, int(number * 0.618034 % 1 * len(speech))

@@ -65,7 +65,7 @@ class CampPlus(torch.nn.Module):
 
 def exported(network, example, varying_axes, metadata, path):
     """Write a network as the ONNX file that sherpa-onnx expects."""
-    warnings.filterwarnings("ignore", module="torch.onnx")  # They are about other batch sizes than one.
+    warnings.filterwarnings("ignore", ".*(ONNX|dynamic axes)")  # They concern newer exporters and larger batches.
     torch.onnx.export(
         network.eval(),
         example,

@@ -13,11 +13,11 @@ try:
     from ray import serve
     from ray.exceptions import RayError
 except ImportError:
-    raise SettingsError("Ray Serve is not installed. In the streamseg folder, run: pip install '.[ray]'") from None
+    raise SettingsError("Ray Serve is not installed.", "In the streamseg folder, run: pip install '.[ray]'") from None
 
 
 class Server:
-    """What Ray constructs in each replica's process."""
+    """Ray constructs this in each replica's process."""
 
     def __init__(self, settings: Settings, drain_timeout_s: float) -> None:
         self._context = serve.get_replica_context()
@@ -34,7 +34,7 @@ class Server:
             application = serve.status().applications.get(self._context.app_name)
         except RayError:
             return DeploymentStatus.STEADY
-        if application is None:  # no controller answers
+        if application is None:  # No controller answers.
             return DeploymentStatus.STEADY
         if (deployment := application.deployments.get(self._context.deployment)) is None:
             return DeploymentStatus.DELETED

@@ -1,4 +1,4 @@
-"""From the application's arguments to the settings of a replica and the options of the deployment."""
+"""Turns the application's arguments into the settings of a replica and the options of the deployment."""
 
 import shutil
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from ..server.admission.job_queue import MAX_WAITING
 from .replica import HEALTH_PERIOD_S
 
 ENDING_S = 45.0
-"""What a replica is given after `drain_timeout`, to end its streams and flush before Ray kills it."""
+"""A replica has this long after `drain_timeout` to end its streams and flush before Ray kills it."""
 DOWNSCALE_DELAY_S = 300
 _HTTP_REQUESTS = 2 * MAX_WAITING + 32
-"""The uploads and the conversions that may wait, and some that run."""
+"""This covers the uploads and the conversions that may wait, and some that run."""
 _NOT_ON_RAY = {
     "sources": "every replica would open each of them. Run them in a `streamseg serve` on the same broker",
     "audiosocket_port": "Ray's proxy carries no plain TCP. Take those calls in a `streamseg serve` on the same broker",
@@ -25,7 +25,7 @@ _NOT_ON_RAY = {
 
 
 class Scaling(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The arguments that are not settings. `gpus` and `cpus` are one replica's; times are in seconds."""
+    """These arguments are not settings. `gpus` and `cpus` are one replica's; times are in seconds."""
 
     config: str | None = None
     gpus: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
@@ -69,7 +69,7 @@ def _gpus(device: str, asked: float | None) -> float:
 
 
 def deployment_options(settings: Settings, scaling: Scaling) -> dict[str, Any]:
-    """For `serve.deployment`. To Ray an open stream is an ongoing request, so that is what it scales by."""
+    """Return the options of `serve.deployment`. Ray scales by ongoing requests, and an open stream is one."""
     return {
         "ray_actor_options": {"num_gpus": scaling.gpus, "num_cpus": scaling.cpus},
         "autoscaling_config": {
@@ -79,7 +79,7 @@ def deployment_options(settings: Settings, scaling: Scaling) -> dict[str, Any]:
             "upscale_delay_s": 5,
             "downscale_delay_s": DOWNSCALE_DELAY_S,
         },
-        # Above the server's own limits, which refuse with a reason where Ray would keep a client waiting.
+        # This is above the server's own limits, which refuse with a reason where Ray would keep a client waiting.
         "max_ongoing_requests": settings.max_streams + settings.max_subscribers + _HTTP_REQUESTS,
         "graceful_shutdown_timeout_s": scaling.drain_timeout + ENDING_S,
         "health_check_period_s": HEALTH_PERIOD_S,

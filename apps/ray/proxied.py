@@ -8,9 +8,9 @@ from ..server.admission.refusal import POLICY, TRY_LATER
 from ..server.streams.backlog import message_bytes
 
 MAX_WAITING_BYTES = 256 << 20
-"""Over two hours of 16 kHz PCM."""
+"""This holds over two hours of 16 kHz PCM."""
 MAX_UNANSWERED_BYTES = 512 << 20
-"""Of events since the client's last text message. Ray does not tell whether any of them has been read."""
+"""This limits the events since the client's last text message, because Ray does not tell whether any were read."""
 _TOO_QUIET = "Ray cannot tell whether events are read. Connect again, and send the text {} now and then to stay."
 _TOO_FAST = "Too much audio is waiting, and Ray cannot slow a sender down. Pace it by the events that come back."
 

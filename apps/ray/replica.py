@@ -22,7 +22,7 @@ _MISSED_CHECKS = 3
 class DeploymentStatus(enum.Enum):
     """What Ray's controller says of the deployment. It does not say which replica is stopping."""
 
-    STEADY = enum.auto()  # or no answer
+    STEADY = enum.auto()  # This also stands for no answer.
     SOME_STOPPING = enum.auto()
     DELETED = enum.auto()
 

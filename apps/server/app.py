@@ -96,7 +96,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
         CORSMiddleware,
         allow_origins=service.guard.origins,
         allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
-        allow_headers=["*"],  # other services' clients add headers of their own
+        allow_headers=["*"],  # Other services' clients add headers of their own.
         expose_headers=["Retry-After", "Streamseg-Cause", "Streamseg-Edit", "Streamseg-Run", "Streamseg-Warnings"],
     )
     app = Starlette(routes=routes, middleware=[cors], lifespan=lambda _: _running(service))
@@ -206,7 +206,7 @@ def _http_route(
 def _admit(service: Service, scope: Scope, *, token: bool) -> None:
     service.guard.check_request(scope)
     if token and not service.guard.has_token(scope):
-        raise Refusal("token", NO_TOKEN)
+        raise Refusal("token", NO_TOKEN, "Send it as a bearer header or as ?token=.")
 
 
 async def _unknown_route(service: Service, connection: Connection) -> None:

@@ -30,7 +30,7 @@ PROBES_AT_ONCE = 4
 """So many uploads may be open at a time to have their length read."""
 DRAIN_WAIT_S = 15.0
 DELIVERY_WAIT_S = 3.0
-DEVICE_FAILED = "The server's device has failed. Try again when it has restarted."
+DEVICE_FAILED = "The server's device has failed.", "Try again when it has restarted."
 logger = logging.getLogger("streamseg.server")
 
 
@@ -53,7 +53,7 @@ class Service:
         self.upload_queue = JobQueue("uploads")
         self.conversions = JobQueue("meetings to convert")
         self.sources_up: dict[str, bool] = {}
-        """This says whether audio comes from each standing source that has not ended."""
+        """This says whether audio comes from each configured source that has not ended."""
         self.archive = Archive(settings)
         self.sink: MqttSink | None = None
         self.streams = StreamRegistry(
@@ -74,7 +74,7 @@ class Service:
 
     def check_running(self) -> None:
         if self.engine.failure:
-            raise Refusal("stopping", DEVICE_FAILED)
+            raise Refusal("stopping", *DEVICE_FAILED)
         if self.stopping:
             raise Refusal("stopping", "The server is shutting down.", "Try again later.")
 
@@ -103,7 +103,7 @@ class Service:
         self.peers.set_count(Count.SUBSCRIBERS, self.subscribers)
 
     def mark_source(self, name: str, up: bool | None) -> None:
-        """Note whether a standing source gives audio. None is for one that has ended."""
+        """Note whether a configured source gives audio. None is for one that has ended."""
         if up is None:
             self.sources_up.pop(name, None)
         else:
@@ -136,7 +136,7 @@ class Service:
         self.streams.end_all()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_WAIT_S):
-                while self.peers.total(Count.STREAMS):  # our clients may be reading another worker's streams
+                while self.peers.total(Count.STREAMS):  # Our clients may be reading another worker's streams.
                     await asyncio.sleep(0.01)
         for subscription in list(self.subscriptions):
             subscription.close()

@@ -48,7 +48,7 @@ def command(arguments, **traits):
     return call(work, starts_each_time=True, **traits)
 
 
-def served(work, **traits):
+def route(work, **traits):
     """`work(http, given)` is timed against a server of its own."""
 
     @contextlib.contextmanager
@@ -63,7 +63,7 @@ def served(work, **traits):
 
 
 def upload(method, path, field, **traits):
-    return served(lambda http, given: http.request(method, path, content=getattr(given, field).read_bytes()), **traits)
+    return route(lambda http, given: http.request(method, path, content=getattr(given, field).read_bytes()), **traits)
 
 
 def call(work, **traits):
@@ -136,19 +136,19 @@ ROWS = {
     "`diarize --transcribe`": command("diarize {0.talk} --transcribe", transcribes=True),
     "`captions`": command("captions {0.talk}", transcribes=True),
     "`POST /v1/listen`": upload("POST", "/v1/listen?diarize=true", "talk", transcribes=True),
-    "`POST /v1/audio/transcriptions`": served(_transcription_form, transcribes=True),
+    "`POST /v1/audio/transcriptions`": route(_transcription_form, transcribes=True),
     "`run`": command("run {0.talk}"),
     "`captions --words`": command("captions {0.talk} --words {0.words}"),
     "`diarize`": command("diarize {0.talk}"),
     "`enroll`": command("enroll Ada {0.solo}", too_short=True),
     "`identify`": command("identify {0.solo}", too_short=True),
     "`export`": command("export {0.meeting} --format html", every_format=False),
-    "`WS /v1/streams`": served(_send_samples, every_format=False),
+    "`WS /v1/streams`": route(_send_samples, every_format=False),
     "`POST /v1/diarize`": upload("POST", "/v1/diarize", "talk"),
     "`PUT /v1/voices`": upload("PUT", "/v1/voices/Ada", "solo", too_short=True),
     "`POST /v1/identify`": upload("POST", "/v1/identify", "solo", too_short=True),
     "`POST /v1/export`": upload("POST", "/v1/export?format=html", "meeting", every_format=False),
-    "`/v1/meetings`: add, search, edit, read, delete": served(_use_archive, every_format=False),
+    "`/v1/meetings`: add, search, edit, read, delete": route(_use_archive, every_format=False),
     "`Engine.listen()`": Row(_listening_engine),
     "`Diarizer.feed()`": call(_feed_diarizer, every_format=False),
     "`diarize()`": call(lambda given: streamseg.diarize(given.talk)),

@@ -13,7 +13,7 @@ from tests.support import speech
 
 def test_lag_runs_from_a_samples_packet_to_the_first_event_that_covers_it():
     player = Player(0, Plan(False, {}, "", packet_s=0.135), np.zeros(9999))
-    player.sent, player.late = [10.0, 10.125, 10.25, 10.375], [0] * 4  # eight frames each
+    player.sent, player.late = [10.0, 10.125, 10.25, 10.375], [0] * 4  # Each packet has eight frames.
     player.reached[False] = [14 * 0.016875, 30 * 0.016875], [10.125 + 1 / 64, 10.375 + 1 / 32]
     player.report(timings := Timings(), 0, 99)
     frames_by_ms = {int(ms): int(n) for ms, n in enumerate(timings.histograms["lag"]) if n}

@@ -25,6 +25,8 @@ from tests.support.server import Server, content, of_type, silence
 
 TOKEN = "t0ken-of-the-cluster"
 WAIT_S = 180
+QUICK_SCALING = {"metrics_interval_s": 0.5, "look_back_period_s": 2, "upscale_delay_s": 0}
+"""By default Ray would average the streams over half a minute before each step."""
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
@@ -59,12 +61,19 @@ class Cluster:
     async def deploy(self, **changes):
         from ray import serve
 
-        from streamseg.apps.ray.deployment import build
+        from streamseg.apps.ray import deployment
+
+        def quicker_options(*arguments):
+            options = plan.deployment_options(*arguments)
+            options["autoscaling_config"] |= QUICK_SCALING
+            return options
 
         args = {"token": TOKEN, "mqtt": self.broker_url, "node": "rack", "embedder": "none", "idle_timeout": "3600"}
-        args |= {"device": "cpu", "max_replicas": "2", "target_streams": "2", "drain_timeout": "15"}
-        args["max_lag"] = "60"  # a busy machine must neither skip audio nor refuse streams
-        await asyncio.to_thread(serve.run, build(args | changes))
+        args |= {"device": "cpu", "max_replicas": "2", "target_streams": "2", "drain_timeout": "10"}
+        args["max_lag"] = "60"  # A busy machine must neither skip audio nor refuse streams.
+        with mock.patch.object(deployment, "deployment_options", quicker_options):
+            application = deployment.build(args | changes)
+        await asyncio.to_thread(serve.run, application)
 
     async def open(self, name):
         """A started stream, and its replica as MQTT tells it."""
@@ -123,7 +132,7 @@ class Cluster:
     async def a_replica_that_is_replaced_is_drained(self):
         client = await self.open("long")
         await client.play(silence(1))
-        with mock.patch.object(plan, "DOWNSCALE_DELAY_S", 10):  # for the next step
+        with mock.patch.object(plan, "DOWNSCALE_DELAY_S", 4):  # The next step needs this.
             updating = asyncio.create_task(self.deploy(latency=2))
             await until(lambda: client.replica in replicas("STOPPING"))
         await client.play(self.words[:32000])
@@ -188,7 +197,9 @@ def main():
         Broker(Path(folder)) as broker,
     ):
         os.environ.update(HOME=folder, RAY_USAGE_STATS_ENABLED="0")  # Ray writes a key under HOME
-        os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "20"  # or on a busy machine Ray kills its starting proxy
+        os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "20"  # A busy machine starts the proxy slowly.
+        for reporter in "REPLICA", "HANDLE":
+            os.environ[f"RAY_SERVE_{reporter}_AUTOSCALING_METRIC_PUSH_INTERVAL_S"] = "0.5"
         os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or the tests that run beside it starve its workers
         import ray
         from ray import serve

@@ -34,13 +34,13 @@ async def measure_speed(engine: Engine) -> Speed:
 
     The engine must have no streams, readers or `on_cycle` yet.
     """
-    pieces = []
+    chunks = []
     async with Source(SPEECH) as source:
-        async for piece in source:
-            pieces += [piece] if isinstance(piece, np.ndarray) else []
-            if sum(map(len, pieces)) >= MEASURED_SAMPLES:
+        async for chunk in source:
+            chunks += [chunk] if isinstance(chunk, np.ndarray) else []
+            if sum(map(len, chunks)) >= MEASURED_SAMPLES:
                 break
-    speech = np.concatenate(pieces)[:MEASURED_SAMPLES]
+    speech = np.concatenate(chunks)[:MEASURED_SAMPLES]
 
     async def diarize(name: str) -> StreamStarted:
         stream = engine.open(name, revise=False)
@@ -66,8 +66,8 @@ class CountedSource(Source):
 
     async def __aiter__(self) -> AsyncIterator[np.ndarray | Loss | Notice]:
         counted = False
-        async for piece in super().__aiter__():
-            if not counted and isinstance(piece, np.ndarray) and len(piece):
+        async for chunk in super().__aiter__():
+            if not counted and isinstance(chunk, np.ndarray) and len(chunk):
                 counted = True
-                self._on_channels(piece.size // len(piece))
-            yield piece
+                self._on_channels(chunk.size // len(chunk))
+            yield chunk

@@ -15,9 +15,9 @@ from streamseg import Settings, SettingsError
 
 from .refusal import Refusal
 
-NO_TOKEN = "The token is missing or wrong. Send it as a bearer header or as ?token=."
-_LOOPBACK_ONLY = "Without a token only loopback is served. Set STREAMSEG_TOKEN, or no_token to let anyone in."
-_VOICES_CLOSED = "Known voices need a token, as other machines may reach this server. Set STREAMSEG_TOKEN."
+NO_TOKEN = "The token is missing or wrong."
+_LOOPBACK_ONLY = "Without a token only loopback is served.", "Set STREAMSEG_TOKEN, or no_token to let anyone in."
+_VOICES_CLOSED = "Known voices need a token, as other machines may reach this server.", "Set STREAMSEG_TOKEN."
 _QUERY = re.compile(r"[?&#;%].*", re.DOTALL)
 
 
@@ -53,7 +53,7 @@ class Guard:
     def check_request(self, scope: Scope) -> None:
         """Refuse, above all, what a page from elsewhere could make the user's browser send."""
         if self.loopback_only and not _came_by_loopback(scope):
-            raise Refusal("host", _LOOPBACK_ONLY)
+            raise Refusal("host", *_LOOPBACK_ONLY)
         headers = Headers(scope=scope)
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         if not self._any_host and not self._is_ours(_host_name(host)):
@@ -68,7 +68,7 @@ class Guard:
     def check_voices(self, scope: Scope, *, from_peer: bool = False) -> None:
         """Call this once a request is admitted. A host of our app may listen where the settings do not say."""
         if self._token is None and (self.exposed or not (from_peer or _came_by_loopback(scope))):
-            raise Refusal("voices", _VOICES_CLOSED)
+            raise Refusal("voices", *_VOICES_CLOSED)
 
     def has_token(self, scope: Scope) -> bool:
         """Return whether the request carries the token, or needs none."""

@@ -16,7 +16,7 @@ from websockets.exceptions import WebSocketException
 from ..admission.refusal import Refusal
 from .card_turns import CardTurns
 
-_UNREACHABLE = "A worker of the server does not answer. Try again later."
+_UNREACHABLE = "A worker of the server does not answer.", "Try again later."
 ANSWER_WAIT_S = 10.0
 
 
@@ -95,7 +95,7 @@ class Peers:
                 open_timeout=ANSWER_WAIT_S,
             )
         except (OSError, WebSocketException):
-            raise Refusal("stopping", _UNREACHABLE) from None
+            raise Refusal("stopping", *_UNREACHABLE) from None
 
     async def ask(self, path: str, question: bytes | None = None) -> list[bytes]:
         """The one message that each other worker has at `path`, or with which it answers `question` there."""
@@ -107,6 +107,6 @@ class Peers:
                         await link.send(question)
                     return await link.recv(decode=False)
             except (OSError, WebSocketException):
-                raise Refusal("stopping", _UNREACHABLE) from None
+                raise Refusal("stopping", *_UNREACHABLE) from None
 
         return await asyncio.gather(*map(ask_one, self.others))

@@ -24,7 +24,7 @@ JITTER_S = 0.05
 """A packet that is stamped later than this after the last one's end follows a loss."""
 PAUSE_S = 1.0
 _ENCODING = "audio/x-mulaw"
-_NO_TOKEN = 'The token is missing or wrong. Put <Parameter name="token" value="..."/> inside <Stream>.'
+_NO_TOKEN = "The token is missing or wrong.", 'Put <Parameter name="token" value="..."/> inside <Stream>.'
 
 
 class _MediaFormat(msgspec.Struct, rename="camel"):
@@ -92,7 +92,7 @@ class TwilioCodec(Codec):
         parameters = start.custom_parameters or {}
         # Twilio's stream URL takes no query and no header of ours, so the token comes as a custom parameter.
         if not self._is_token(str(parameters.get("token", "")).encode(errors="replace")):
-            raise Refusal("token", _NO_TOKEN)
+            raise Refusal("token", *_NO_TOKEN)
         if start.media_format != _MediaFormat():
             raise Refusal("audio", "The mediaFormat is not Twilio's.", f"Send {_ENCODING} at {RATE} Hz, one channel.")
         call = fit_stream_name(

@@ -61,7 +61,7 @@ async def received_form(service: Service, request: Request) -> AsyncIterator[tup
 
 @contextlib.asynccontextmanager
 async def as_file(data: bytes) -> AsyncIterator[Path]:
-    """For a file that came inside a field."""
+    """Use this for a file that came inside a form's field."""
     with tempfile.TemporaryFile() as file:
         await asyncio.to_thread(file.write, data)
         yield await _path_of(file)
@@ -108,7 +108,7 @@ async def _chunks(request: Request, idle_s: float, claim: Claim) -> AsyncGenerat
 
 async def _path_of(file: IO[bytes]) -> Path:
     def flushed() -> int:
-        descriptor = file.fileno()  # this moves a form's small file from memory to the disk
+        descriptor = file.fileno()  # This moves a form's small file from memory to the disk.
         file.seek(0)
         return descriptor
 

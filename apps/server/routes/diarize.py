@@ -120,13 +120,13 @@ class _Upload:
         try:
             async with Source(path, **self._audio) as source:
                 position = 0
-                async for piece in source:
-                    if isinstance(piece, Loss):
-                        position += piece.samples
-                    elif isinstance(piece, np.ndarray):
+                async for chunk in source:
+                    if isinstance(chunk, Loss):
+                        position += chunk.samples
+                    elif isinstance(chunk, np.ndarray):
                         await sound.room()
-                        sound.add(source.offset + position / RATE, piece.mean(axis=1) if piece.ndim > 1 else piece)
-                        position += len(piece)
+                        sound.add(source.offset + position / RATE, chunk.mean(axis=1) if chunk.ndim > 1 else chunk)
+                        position += len(chunk)
                         self._report("storing", position / RATE, duration_s)
         finally:
             sound.end()

@@ -19,13 +19,13 @@ def own_states(service: Service) -> bytes:
 
 
 def own_metrics(service: Service) -> bytes:
-    up = GaugeMetricFamily("streamseg_source_up", "Whether a standing source gives audio", labels=["source"])
+    up = GaugeMetricFamily("streamseg_source_up", "Whether a configured source gives audio", labels=["source"])
     for name, is_up in service.sources_up.items():
         up.add_metric([name], is_up)
     down = sum(not is_up for is_up in service.sources_up.values())
     current = [
         up,
-        GaugeMetricFamily("streamseg_sources_down", "Standing sources that give no audio", down),
+        GaugeMetricFamily("streamseg_sources_down", "Configured sources that give no audio", down),
         GaugeMetricFamily("streamseg_uploads", "Uploads under way", len(service.uploads)),
         GaugeMetricFamily(
             "streamseg_uploads_waiting", "Uploads that wait their turn", len(service.upload_queue.waiting)

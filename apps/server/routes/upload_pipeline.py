@@ -11,11 +11,11 @@ from ..admission.refusal import Refusal
 from ..service import Service
 
 MAX_UPLOAD_S = 4 * 3600.0
-"""Of audio."""
+"""An upload may hold this much audio."""
 
 
-def check_length(source: Source, heard_s: float) -> None:
-    if max(heard_s, source.duration or 0) > MAX_UPLOAD_S:
+def check_length(source: Source, read_s: float) -> None:
+    if max(read_s, source.duration or 0) > MAX_UPLOAD_S:
         raise Refusal("size", f"The recording is over {MAX_UPLOAD_S / 3600:g} hours long.", "Send it in parts.")
 
 

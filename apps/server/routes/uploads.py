@@ -99,7 +99,7 @@ async def in_turn(
     except SettingsError as error:
         raise Refusal.of("query", error) from None
     except DeviceError:
-        raise Refusal("stopping", DEVICE_FAILED) from None
+        raise Refusal("stopping", *DEVICE_FAILED) from None
 
 
 async def _length_s(path: Path, format: AudioFormat | None) -> float:
@@ -110,7 +110,7 @@ async def _length_s(path: Path, format: AudioFormat | None) -> float:
     except SourceError:
         return 0.0
     finally:
-        os.lseek(int(path.name), 0, os.SEEK_SET)  # on macOS, all who open /dev/fd/N share one position
+        os.lseek(int(path.name), 0, os.SEEK_SET)  # On macOS, all who open /dev/fd/N share one position.
 
 
 async def _refuse_when_gone(request: Request) -> None:

@@ -55,7 +55,7 @@ async def _enrol(service: Service, request: Request, name: str) -> Response:
     name = _checked(name)
 
     async def enrol(path: Path) -> float:
-        await _known(service)  # a damaged store is the server's fault, not the sample's
+        await _known(service)  # A damaged store is the server's fault, not the sample's.
         return await service.engine.enroll(name, Source(path, **audio), on_warning=warnings_of(request).add, **options)
 
     speech_s = await work_on_upload(service, request, enrol)
@@ -89,7 +89,7 @@ async def _change(service: Service, name: str, change: Callable[[Voices], None])
 
 
 async def _known(service: Service) -> list[dict[str, object]]:
-    """As `streamseg voices --json` lists them."""
+    """Return the voices as `streamseg voices --json` lists them."""
     with _store_errors():
         voices = await asyncio.to_thread(lambda: list(Voices(service.settings.voices)))
     return [voice._asdict() for voice in sorted(voices, key=lambda voice: voice.name.casefold())]

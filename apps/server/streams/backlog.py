@@ -1,4 +1,4 @@
-"""Reading ahead of a producer that is held back.
+"""Reads ahead of a producer that is held back.
 
 Its pings travel behind its audio, and many clients read nothing until they have sent it all. Either way a client
 that has to wait for long sees no pong, and hangs up. So the server reads some minutes of its audio in advance.

@@ -42,7 +42,7 @@ LONGEST_RETRY_S = 10.0
 SILENCE_S = 600.0
 """After this long without speech, a source starts a new run, and so a new meeting."""
 LONGEST_RUN_S = 86_400.0
-_Piece: TypeAlias = np.ndarray | Loss | Notice
+_Chunk: TypeAlias = np.ndarray | Loss | Notice
 logger = logging.getLogger("streamseg.server")
 
 
@@ -70,7 +70,7 @@ class _ConfiguredSource:
 
     def __init__(self, service: Service, table: StandingSource) -> None:
         self._service, self._table = service, table
-        self._pieces = asyncio.Queue[_Piece | None](1)  # None follows the end of a file.
+        self._chunks = asyncio.Queue[_Chunk | None](1)  # None follows the end of a file.
         self._channels = 1
         self._outage: str | None = None
 
@@ -81,7 +81,7 @@ class _ConfiguredSource:
         if table.captions or table.drafts:
             hints = self._service.recognition.hints(table.language, table.vocabulary)
             start.transcribe = Transcribe(hints, table.drafts, captions=True)
-        self._served = session = await self._service.streams.open(table.name, start, CONFIGURED)
+        self._session = session = await self._service.streams.open(table.name, start, CONFIGURED)
         if session.transcription:
             session.transcription.skips = True  # Nothing can make a source wait for the recogniser.
         self._started_at = self._spoken_at = time.monotonic()
@@ -102,15 +102,15 @@ class _ConfiguredSource:
 
     async def _keep_running(self) -> None:
         while True:
-            session = self._served
-            await first_of(session.stream.feed(_Pieces(self._take())), self._until_meeting_is_over())
+            session = self._session
+            await first_of(session.stream.feed(_RunSource(self._take())), self._until_meeting_is_over())
             if session.ended:
                 return
             session.end("new_meeting")
             await session.finished.wait()
             silent = not self._has_speech
             delays = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S)
-            while self._served is session:
+            while self._session is session:
                 try:
                     await self.start_run()
                 except (Refusal, StreamsegError) as error:
@@ -123,17 +123,17 @@ class _ConfiguredSource:
     async def _until_meeting_is_over(self) -> None:
         while True:
             now = time.monotonic()
-            spoken_at = now if self._served.stream.state.speaking else self._spoken_at
+            spoken_at = now if self._session.stream.state.speaking else self._spoken_at
             if (left_s := min(spoken_at + SILENCE_S, self._started_at + LONGEST_RUN_S) - now) <= 0:
                 return
             await asyncio.sleep(left_s)
 
-    async def _take(self) -> AsyncIterator[_Piece]:
-        while (piece := await self._pieces.get()) is not None:
-            if isinstance(piece, Loss) and not self._served.stream.received:  # The outage began in an earlier run.
-                piece = piece._replace(samples=min(piece.samples, round((time.monotonic() - self._started_at) * RATE)))
-            yield piece
-        self._served.end("end")
+    async def _take(self) -> AsyncIterator[_Chunk]:
+        while (chunk := await self._chunks.get()) is not None:
+            if isinstance(chunk, Loss) and not self._session.stream.received:  # The outage began in an earlier run.
+                chunk = chunk._replace(samples=min(chunk.samples, round((time.monotonic() - self._started_at) * RATE)))
+            yield chunk
+        self._session.end("end")
 
     async def _keep_playing(self) -> None:
         """A source reconnects by itself once it has worked. This retries one that is down at first, or that ends."""
@@ -141,34 +141,34 @@ class _ConfiguredSource:
         while True:
             try:
                 async with _TableSource(self._table, self._mark_return, self._set_channels) as source:
-                    async for piece in source:
-                        if reported and isinstance(piece, np.ndarray) and len(piece):
+                    async for chunk in source:
+                        if reported and isinstance(chunk, np.ndarray) and len(chunk):
                             delays, reported = retry_delays(FIRST_RETRY_S, LONGEST_RETRY_S), ""
-                        await self._pieces.put(piece)
+                        await self._chunks.put(chunk)
                 if not source.live and "://" not in self._table.source:  # A file is played once.
-                    await self._pieces.put(None)
+                    await self._chunks.put(None)
                     return
                 problem = "The source has ended."
             except StreamsegError as error:
                 problem = redact(str(error))
             if problem != reported:
                 reported = problem
-                outage = self._served.stream.received > 0
-                await self._pieces.put(Notice("source_lost", f"{problem} Trying again.", outage))
+                outage = self._session.stream.received > 0
+                await self._chunks.put(Notice("source_lost", f"{problem} Trying again.", outage))
             await asyncio.sleep(next(delays))
 
     def _mark_return(self) -> None:
-        if self._served.stream.received:
-            self._served.mark_return("source_lost")
+        if self._session.stream.received:
+            self._session.mark_return("source_lost")
         else:
-            self._served.clock = SenderClock(time.monotonic())
+            self._session.clock = SenderClock(time.monotonic())
 
     def _set_channels(self, channels: int) -> None:
         self._channels = channels
-        self._service.streams.set_channels(self._served, channels)
+        self._service.streams.set_channels(self._session, channels)
 
     def _watch(self, event: Event) -> None:
-        """A standing source has no client to tell, so its warnings go to the log, and its outages to the reports."""
+        """A configured source has no client to tell, so its warnings go to the log, and its outages to the reports."""
         if self._on_event:
             self._on_event(event)
         if type(event) is Frames and self._service.sources_up.get(event.stream) is False:
@@ -183,11 +183,11 @@ class _ConfiguredSource:
                 self._service.mark_source(event.stream, False)
 
 
-class _Pieces(Source):
+class _RunSource(Source):
     """One run's share of a source that stays open."""
 
-    def __init__(self, pieces: AsyncIterator[_Piece]) -> None:
-        self._share = pieces
+    def __init__(self, chunks: AsyncIterator[_Chunk]) -> None:
+        self._share = chunks
 
     async def __aenter__(self) -> Self:
         return self
@@ -195,7 +195,7 @@ class _Pieces(Source):
     async def __aexit__(self, *_: object) -> None:
         pass
 
-    def __aiter__(self) -> AsyncIterator[_Piece]:
+    def __aiter__(self) -> AsyncIterator[_Chunk]:
         return self._share
 
 

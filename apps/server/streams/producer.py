@@ -66,11 +66,11 @@ class Producer:
             for session in self._tracks:
                 service.streams.detach(session, "disconnected" if connection.gone else "error")
         if service.engine.failure and self._codec.replies:
-            await connection.close(SERVER_FAULT, DEVICE_FAILED)
+            await connection.close(SERVER_FAULT, " ".join(DEVICE_FAILED))
         elif self._refusal:
             raise self._refusal
 
-    # From the client to the streams.
+    # These methods carry audio and commands from the client to the streams.
 
     async def _read(self) -> None:
         """While a client waits for its last events, this reads on, to let it finish sending and to see it leave."""
@@ -111,17 +111,17 @@ class Producer:
     async def _deal_channels(self, source: Source) -> None:
         """A container for several tracks has a channel for each."""
         async with source:
-            async for piece in source:
+            async for chunk in source:
                 if any(session.ended for session in self._tracks):
                     return
-                if isinstance(piece, Loss):
+                if isinstance(chunk, Loss):
                     for session in self._tracks:
-                        session.stream.gap(piece.samples / RATE, piece.reason)
-                elif isinstance(piece, Notice):
+                        session.stream.gap(chunk.samples / RATE, chunk.reason)
+                elif isinstance(chunk, Notice):
                     for session in self._tracks:
-                        session.stream.warn(piece.code, piece.message, outage=piece.outage)
-                elif len(piece):
-                    await self._deal_audio(piece.reshape(len(piece), -1).T)
+                        session.stream.warn(chunk.code, chunk.message, outage=chunk.outage)
+                elif len(chunk):
+                    await self._deal_audio(chunk.reshape(len(chunk), -1).T)
 
     async def _deal_audio(self, channels: np.ndarray) -> None:
         if (count := len(channels)) > len(self._tracks):
@@ -203,7 +203,7 @@ class Producer:
             await asyncio.sleep(HELD_BACK_CHECK_S)
         await Backlog(self._service.backlog_total).fill(self._connection)
 
-    # From the streams to the client.
+    # These methods carry events from the streams to the client.
 
     async def _send_events(self, after: int | None) -> None:
         """Send the kept events that follow `after`, and then each new one, until all tracks have ended."""
@@ -231,7 +231,7 @@ class Producer:
     async def _send(self, event: Event) -> None:
         await self._connection.send_all([self._codec.encode(event)])
 
-    # Ending.
+    # These methods end the connection.
 
     async def _time_out(self) -> None:
         """End an idle stream, then give up on a client that does not read its end. One timer serves all messages."""

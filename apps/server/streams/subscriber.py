@@ -48,7 +48,7 @@ async def subscribe(service: Service, connection: Connection) -> None:
         await connection.accept()  # This comes last, so that a client that is connected misses nothing.
         await first_of(deliver(), listen())
     if service.engine.failure:
-        await connection.close(SERVER_FAULT, DEVICE_FAILED)
+        await connection.close(SERVER_FAULT, " ".join(DEVICE_FAILED))
     else:
         await connection.close(GOING_AWAY, "The server is shutting down.")
 
@@ -56,7 +56,7 @@ async def subscribe(service: Service, connection: Connection) -> None:
 async def _obey(
     service: Service, sender: Connection, data: str | bytes, name: str | None, links: dict[int, ClientConnection]
 ) -> None:
-    """Calls and standing sources have no producer to name their speakers, so a subscriber may."""
+    """Calls and configured sources have no producer to name their speakers, so a subscriber may."""
     message = messages.parse(data) if isinstance(data, str) else data
     if message is None:
         return

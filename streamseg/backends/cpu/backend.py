@@ -32,8 +32,8 @@ class CpuEmbedder:
         self._dimensions = len(self._network(np.zeros(WARM_UP_SAMPLES, np.float32)))
         self._rings, self._workers = rings, workers
 
-    def embed(self, rings: Indices, pieces: Indices, samples: int) -> Floats:
-        jobs = [partial(self._embed_clip, *clip, samples) for clip in zip(rings.tolist(), pieces, strict=True)]
+    def embed(self, rings: Indices, frame_starts: Indices, samples: int) -> Floats:
+        jobs = [partial(self._embed_clip, *clip, samples) for clip in zip(rings.tolist(), frame_starts, strict=True)]
         return np.array(self._workers.run(jobs), np.float32).reshape(len(jobs), self._dimensions)
 
     def _embed_clip(self, ring: int, starts: Indices, samples: int) -> Floats:

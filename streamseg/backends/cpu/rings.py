@@ -33,8 +33,8 @@ class Rings:
         padding = np.zeros(WINDOW_SAMPLES - length, np.float32)
         return np.concatenate([padding, *self._span(window.ring, window.start, length)])
 
-    def clip(self, ring: int, pieces: Indices, samples: int) -> Floats:
-        positions = (pieces[:, None] + np.arange(FRAME_SAMPLES)).ravel()[:samples]
+    def clip(self, ring: int, frame_starts: Indices, samples: int) -> Floats:
+        positions = (frame_starts[:, None] + np.arange(FRAME_SAMPLES)).ravel()[:samples]
         return self._rings[ring].take(positions & (len(self._rings[ring]) - 1))  # The capacity is a power of two.
 
     def _span(self, ring: int, position: int, length: int) -> tuple[Floats, Floats]:

@@ -89,7 +89,7 @@ def test_what_cannot_work_on_ray_is_refused_before_deploying(args, message):
 )
 async def test_beyond_loopback_it_needs_a_token_or_the_opt_out(address, settings, status):
     app = Replica(load_settings(**settings), "abc", 0, Controller()).app
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as in_process:  # no socket is opened
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as in_process:  # No socket is opened.
         assert (await in_process.get(f"http://{address}/")).status_code == status
 
 
@@ -109,7 +109,7 @@ async def test_streams_run_on_while_the_controller_is_away_and_while_the_replica
         await controller.has_been_asked_again()
         await client.play(silence(1))
         assert (await client.finish())[-1]["reason"] == "end"
-        assert (await subscriber.rest())[-1]["type"] == "stream_ended"  # a subscriber alone does not keep it alive
+        assert (await subscriber.rest())[-1]["type"] == "stream_ended"  # A subscriber does not keep it alive.
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ async def test_a_sender_that_is_too_far_ahead_is_closed_with_the_reason(monkeypa
     monkeypatch.setattr(proxied, "MAX_WAITING_BYTES", 100_000)
     async with running(monkeypatch) as (_, _, server):
         client = await server.connect("/v1/streams/room")
-        for second in range(8):  # more than the limit in all, but never at once
+        for second in range(8):  # This is more than the limit in all, but never at once.
             await client.send(silence(1))
             await client.read("frames", lambda event, second=second: event["end"] > second + 0.6)
         await client.send(silence(4))

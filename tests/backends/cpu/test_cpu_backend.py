@@ -70,13 +70,13 @@ def test_a_window_gives_the_same_bits_in_any_batch_and_company(weights, audio, f
     ],
 )
 def test_a_clip_gives_the_same_bits_in_any_batch(weights, models, audio, embedder, samples, shortcuts):
-    pieces = np.arange(0, samples, 270) + np.arange(0, 250_000, 50_000)[:, None]
+    frame_starts = np.arange(0, samples, 270) + np.arange(0, 250_000, 50_000)[:, None]
     results = []
     for threads, per_call in [(1, 1), (1, 5), (2, 5)]:
         backend = cpu.CpuBackend(weights[0], load_embedder(embedder, models), threads=threads, shortcuts=shortcuts)
         rings = np.full(per_call, backend.open_ring(1 << 19))
         backend.score([Write(int(rings[0]), 0, audio)], [])
-        calls = [backend.embedder.embed(rings, part, samples) for part in np.split(pieces, 5 // per_call)]
+        calls = [backend.embedder.embed(rings, part, samples) for part in np.split(frame_starts, 5 // per_call)]
         results.append(np.concatenate(calls))
         backend.close()
     np.testing.assert_array_equal(results[1], results[0])

@@ -1,6 +1,5 @@
 """Tokens, foreign pages and limits."""
 
-import asyncio
 import logging
 import ssl
 
@@ -183,7 +182,9 @@ async def test_a_producer_that_is_held_back_is_not_idle(stalled):
         client = await server.connect("/v1/streams/room")
         with stalled():
             await client.send(silence(30), b"")
-            await asyncio.sleep(1.5)
+            await until(lambda: server.service.streams["room"].stream.lag)
+            await (await server.connect("/v1/streams/idle")).read()
+            await until(lambda: server.service.streams["idle"].ended)  # The timeout has passed for both.
         events = await client.rest()
     assert (events[-1]["reason"], events[-1]["duration"], of_type(events, "warning")) == ("end", 30, [])
 

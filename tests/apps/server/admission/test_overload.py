@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -17,7 +18,7 @@ ORDINARY = Demand()
 
 @dataclass(eq=False)
 class Sender:
-    """As much of a `Session` and its `Stream` as is looked at."""
+    """This has the parts of a `Session` and its `Stream` that `Overload` reads."""
 
     live: bool = True
     received_s: float = 0.0
@@ -36,7 +37,7 @@ class Watch:
         self.streams = {}
         self.overload = Overload(2.0, self.streams, Peers())
         self.overload.speed = Speed(HOP_S, cost * HOP_S)
-        self._clock = itertools.count(self.overload._checked_at + CHECK_EVERY_S, CHECK_EVERY_S)
+        self._clock = itertools.count(time.monotonic() + CHECK_EVERY_S, CHECK_EVERY_S)
 
     def after(self, seconds, senders, *, delay, pace=1.0, cost=0.0):
         """Whether it is overloaded after that long. A second of audio takes the CPU `cost` seconds."""

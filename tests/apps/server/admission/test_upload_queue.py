@@ -63,7 +63,7 @@ async def test_a_short_upload_passes_long_ones_and_those_that_stall(http, servic
         yield b"fLaC"
         await asyncio.Future()
 
-    long = flac((1, 0, 1), (1, 1199, 1200))  # few bytes, as its length counts and not its size
+    long = flac((1, 0, 1), (1, 1199, 1200))  # It has few bytes, but its length is what counts.
     bodies = [long] * 3 + [stalling() for _ in range(20)]
     async with meanwhile(*(http.post("/v1/diarize", content=body) for body in bodies)) as others:
         await until(lambda: len(service.uploads) == 23 and service.upload_queue.waiting)
@@ -103,7 +103,7 @@ async def test_the_order_of_jobs(monkeypatch):
             started.append(name)
             await asyncio.Future()
 
-    async def settled():
+    async def started_so_far():
         for _ in range(5):
             await asyncio.sleep(0)
         return "".join(started)
@@ -111,17 +111,17 @@ async def test_the_order_of_jobs(monkeypatch):
     now, queue, started = 0.0, JobQueue("jobs"), []
     monkeypatch.setattr(job_queue, "time", type("Clock", (), {"monotonic": lambda: now}))
     async with meanwhile(job("a", 100), job("b", 100), job("c", 100), job("d", 60), job("e", 5)) as (a, _, _, d, e):
-        assert await settled() == "abe"
+        assert await started_so_far() == "abe"
         a.cancel(), e.cancel()
-        assert await settled() == "abed"
-        now = 11  # c has been passed for long enough
+        assert await started_so_far() == "abed"
+        now = 11  # Job c has been passed for long enough.
         async with meanwhile(job("f", 55)):
-            await settled()
+            await started_so_far()
             d.cancel()
-            assert await settled() == "abedc"
-            now = 200  # b and c are longer than they said
+            assert await started_so_far() == "abedc"
+            now = 200  # Jobs b and c are longer than they said.
             async with meanwhile(job("g", 3600)):
-                assert await settled() == "abedcf"
+                assert await started_so_far() == "abedcf"
 
 
 async def test_a_slow_conversion_holds_up_no_other_and_stops_when_its_client_leaves(http, transcribing):
@@ -130,7 +130,7 @@ async def test_a_slow_conversion_holds_up_no_other_and_stops_when_its_client_lea
         await until(lambda: len(converters()) == 2)
         assert (await http.get("/v1/streams/room/meeting?format=rttm")).text.startswith("SPEAKER room")
         assert not any(export.done() for export in slow)
-    async with asyncio.timeout(10):  # a tenth of what they would take
+    async with asyncio.timeout(10):  # This is a tenth of what they would take.
         await until(lambda: not transcribing.service.uploads)
     assert converters() == []
 

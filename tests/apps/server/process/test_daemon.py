@@ -121,7 +121,7 @@ def test_a_port_in_use_is_bad_usage(tmp_path):
 
 
 async def test_a_broker_restart_loses_no_turn_and_holds_up_no_stream(tmp_path):
-    audio = pcm(6.5, 10.5)  # first: leaving the test while the broker is down would log the undelivered events
+    audio = pcm(6.5, 10.5)  # This comes first, because failing while the broker is down would log undelivered events.
     with Broker(tmp_path, persistent=True) as broker:
         async with serving(mqtt=broker.url, hop=0.5) as server:
             async with broker.listen("streamseg/#", session="reader") as before:
@@ -137,13 +137,13 @@ async def test_a_broker_restart_loses_no_turn_and_holds_up_no_stream(tmp_path):
     assert of_type(after.events("streamseg/room/events"), *turns) == of_type(events, *turns) != []
 
 
-async def test_a_standing_source_is_awaited_and_reconnected_in_one_run(models, caplog):
+async def test_a_configured_source_is_awaited_and_reconnected_in_one_run(models, caplog):
     port, connections = free_port(), asyncio.Queue()
     table = {"name": "lobby", "source": f"tcp://127.0.0.1:{port}", "encoding": "s16le", "hop": 0.5}
     async with serving(sources=[table]) as server:
         watcher = await server.watch("stream=lobby")
         assert "in use" in (await server.refusal("/v1/streams/lobby"))[1]
-        await until(lambda: server.service.streams["lobby"].stream.state.seq > 0)  # the warning that it is down
+        await until(lambda: server.service.streams["lobby"].stream.state.seq > 0)  # It has warned that it is down.
         async with await asyncio.start_server(lambda _, writer: connections.put_nowait(writer), "127.0.0.1", port):
             for audio in (pcm(11, 13), pcm(13, 14) + silence(0.5)):
                 with contextlib.closing(await connections.get()) as writer:

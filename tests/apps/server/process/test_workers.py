@@ -42,7 +42,7 @@ async def test_two_workers_keep_the_contract(tmp_path):
         assert await server.metric("streamseg_subscribers") == 2
         assert await server.metric('streamseg_refusals_total{cause="name"}') == TRIES
 
-        for name in names:  # each is answered by the worker that has the stream
+        for name in names:  # Each is answered by the worker that has the stream.
             await watcher.send({"type": "name", "stream": name, "speaker": "S7", "name": "Ada"})
             assert f"{name} has no speaker" in (await watcher.read("warning"))["message"]
 
@@ -57,7 +57,7 @@ async def test_two_workers_keep_the_contract(tmp_path):
         await client.send(pcm(11, 13))
         await client.read("turn_started")
 
-        for worker in psutil.Process(server.process.pid).children():  # as a terminal that is closed does
+        for worker in psutil.Process(server.process.pid).children():  # A terminal that is closed does this.
             worker.send_signal(signal.SIGHUP)
         server.process.send_signal(signal.SIGHUP)
         assert await server.process.wait() == 0

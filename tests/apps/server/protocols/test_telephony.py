@@ -63,11 +63,10 @@ async def test_twilio_gives_a_stream_for_each_track(models):
 
 
 async def test_a_turn_ends_when_its_track_stops_and_the_other_goes_on(server, monkeypatch):
-    monkeypatch.setattr(twilio, "PAUSE_S", 0.1)
     watcher, call = await server.watch(), await server.connect("/v1/twilio")
     await call.send(start(["inbound", "outbound"]), media(0, transcode(pcm(11, 12.5), "-f", "mulaw", "-ar", "8000")))
     await watcher.read("turn_started")
-    await asyncio.sleep(0.1)
+    monkeypatch.setattr(twilio, "PAUSE_S", 0)
     await call.send(media(2000, track="outbound"))
     assert (await watcher.read("turn_ended"))["end"] == pytest.approx(1.5, abs=0.1)
     assert (await watcher.read("warning"))["code"] == "track_paused"
@@ -185,12 +184,12 @@ async def test_audiosocket_calls_that_go_wrong():
     opening = packet(0x01, CALL.bytes) + packet(0x10, silence(0.5))
     async with asterisk(idle_timeout=1) as (server, dial):
         watcher = await server.watch()
-        assert await dial(b"POST / HTTP/1.1\r\n\r\n") == packet(0x00)  # as a page could send
+        assert await dial(b"POST / HTTP/1.1\r\n\r\n") == packet(0x00)  # A page could send this.
         await dial(opening[:9])
         for rest, hang_up, reason in (
             (packet(0x10, silence(1))[:99], True, "disconnected"),
             (packet(0xFF, b"\x02"), True, "error"),
-            (b"", True, "end"),  # how Asterisk ends every call
+            (b"", True, "end"),  # Asterisk ends every call like this.
             (b"", False, "idle"),
         ):
             await dial(opening + rest, hang_up)

@@ -154,7 +154,7 @@ async def test_a_token_that_is_set_applies_on_loopback_too(known_tones):
 )
 async def test_without_a_token_the_routes_need_loopback_alone(settings, address, status):
     app = create_app(Settings(**settings))
-    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as in_process:  # no socket is opened
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as in_process:  # No socket is opened.
         assert (await in_process.get(f"http://{address}/v1/voices?token=x")).status_code == status
         if status == 403:
             for method, path in ("PUT", PATH), ("PATCH", PATH), ("DELETE", PATH), ("POST", "/v1/identify"):
@@ -179,7 +179,7 @@ async def test_all_workers_share_the_voices(models, tmp_path):
         producer = await server.connect("/v1/streams/room")
         await producer.play(pcm(6.5, 16))
         await producer.read("frames", lambda event: event["final"] and event["end"] > 7)
-        for number in range(12):  # the kernel picks a worker for each connection
+        for number in range(12):  # The kernel picks a worker for each connection.
             watcher = await server.watch("stream=room")
             await watcher.send({"type": "remember", "speaker": "S1", "name": f"Ada {number}"})
             assert (await watcher.read("speaker_named"))["name"] == f"Ada {number}"

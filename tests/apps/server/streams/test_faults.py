@@ -87,7 +87,7 @@ async def test_many_words_are_placed_a_few_at_each_turn_of_the_loop(server, monk
     assert (sum(placed), list(warnings(events))) == ((3200, ["words_dropped"]) if start == 500 else (9600, []))
 
 
-async def test_a_standing_source_that_is_down_shows_in_health_and_metrics():
+async def test_a_configured_source_that_is_down_shows_in_health_and_metrics():
     port, callers = free_port(), []
 
     async def report():

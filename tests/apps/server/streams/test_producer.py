@@ -153,7 +153,7 @@ async def test_words_come_back_as_captions_with_their_speaker(server):
     await client.play(pcm(11, 14))
     await client.read("frames", lambda event: event["final"] and event["end"] > 1.5)
     await client.send({"type": "name", "speaker": "S1", "name": "Ada"}, words(0.25, "after", "its", "audio"))
-    caption = await client.read("caption")  # although no more audio comes
+    caption = await client.read("caption")  # It comes without any more audio.
     assert [caption[key] for key in ("start", "end", "speaker", "name", "text")] == [
         0.25,
         1,

@@ -28,7 +28,7 @@ def lasting(events):
     return [event for event in events if event.get("final", True)]
 
 
-async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_nothing(models):
+async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_nothing(models, monkeypatch):
     async with serving(embedder="campplus") as server:
         watcher = await server.watch()
         first, key = await start(server, query="hop=0.5")
@@ -37,18 +37,18 @@ async def test_a_returning_producer_keeps_its_speakers_and_clock_and_misses_noth
         await first.read("turn_started")
         await until(lambda: server.service.streams["room"].stream.received == 3)
         await drop(server, first)
-        await watcher.read("turn_ended")  # nobody is left speaking while the producer is away
-        await asyncio.sleep(1)
+        await watcher.read("turn_ended")  # Nobody is left speaking while the producer is away.
+        monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1))
         second = await server.connect(f"/v1/streams/room?resume={key}&after={first.events[-1]['seq']}")
         await second.play(pcm(18, 21))
         events = first.events + await second.finish()
         await watcher.read("stream_ended")
     (gap,) = of_type(events, "gap")
     assert gap["start"] == 3
-    assert 1 <= gap["end"] - 3 <= time.monotonic() - began + 1
+    assert 1 <= gap["end"] - 3 <= time.monotonic() - began + 2
     assert events[-1]["duration"] == pytest.approx(gap["end"] + 3)
     assert {turn["speaker"] for turn in of_type(events, "turn_ended") if turn["start"] > 3} >= {"S1"}
-    assert events[-1]["talk_time"]["S1"] > 5  # and the odd byte did not turn the rest into noise
+    assert events[-1]["talk_time"]["S1"] > 5  # The odd byte did not turn the rest into noise.
     assert key not in json.dumps(watcher.events)
     del events[0]["resume"]
     assert lasting(events) == lasting(watcher.events)
@@ -118,7 +118,7 @@ async def test_only_the_key_takes_a_live_stream(server):
     await first.send(silence(1))
     await first.read("frames")
 
-    second = await server.connect(f"/v1/streams/room?resume={key}&after=0")  # the old socket is not yet seen to be dead
+    second = await server.connect(f"/v1/streams/room?resume={key}&after=0")  # The old socket still seems alive.
     await first.rest()
     assert first.closed_with == (1008, "The stream was resumed on another connection.")
     events = await second.finish()
@@ -140,7 +140,7 @@ async def test_without_the_key_a_dropped_name_starts_a_new_run(server):
     await first.send(silence(1))
     await drop(server, first)
     await server.refusal("/v1/streams/room?hop=0")
-    assert "room" in server.service.streams.away  # a refused request replaces nothing
+    assert "room" in server.service.streams.away  # A refused request replaces nothing.
     second, _ = await start(server)
     assert (await watcher.read("stream_ended"))["reason"] == "replaced"
     assert (await server.refusal(f"/v1/streams/room?resume={key}"))[0] == 1008
@@ -213,4 +213,4 @@ async def test_a_recorder_resumes_with_a_new_header(server):
     await second.send(webm)
     events = await second.finish()
     (gap,) = of_type(events, "gap")
-    assert 1.93 <= events[-1]["duration"] - gap["end"] <= 2.03  # so short a gap takes up to three frames of the audio
+    assert 1.93 <= events[-1]["duration"] - gap["end"] <= 2.03  # So short a gap takes up to three frames of audio.

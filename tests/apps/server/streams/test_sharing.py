@@ -56,9 +56,9 @@ async def test_a_greedy_client_is_held_back_and_starves_nobody(server, slow_devi
         before = stream.state.at
         await modest.send(pcm(11, 12)[: 2 * 270 * 15])
         await modest.read("frames", lambda event, hop=hop: not event["final"] and event["end"] > hop / 4 - 0.1)
-        assert stream.state.at - before < 10  # of the greedy audio, while one hop of the modest was waiting
+        assert stream.state.at - before < 10  # So much greedy audio passed while one modest hop waited.
     assert stream.lag < 10
-    assert sent_s - stream.received < (90 if sys.platform == "linux" else 400)  # a ping would wait behind this
+    assert sent_s - stream.received < (90 if sys.platform == "linux" else 400)  # A ping would wait behind this.
     assert not of_type(greedy.events + modest.events, "gap")
     flood.cancel()
 
@@ -76,14 +76,14 @@ async def test_readers_that_never_read_harm_no_other(server, monkeypatch):
     subscriber, mute = await deaf(server, "/v1/events"), await deaf(server, "/v1/streams/mute?hop=0.02&rate=16000")
     await until(lambda: server.service.subscriptions and server.service.streams)
     stream = server.service.streams["mute"].stream
-    await mute.send(silence(30))  # half a megabyte of events
+    await mute.send(silence(30))  # This gives half a megabyte of events.
     await until(lambda: stream.state.at > 28)
     events = await server.stream("room", pcm(11, 12), "hop=0.5")
     assert [event["seq"] for event in events] == list(range(len(events)))
     assert await server.metric("streamseg_dropped_events_total") > 0
     await mute.send(b"")
     await until(lambda: not server.service.streams)
-    assert "mute" in server.service.streams.resumable  # its last events are still owed
+    assert "mute" in server.service.streams.resumable  # Its last events are still owed.
     mute.socket.transport.resume_reading()
     assert (await mute.rest())[-1]["duration"] == 30
     assert "events_dropped" in {warning["code"] for warning in of_type(mute.events, "warning")}
@@ -154,4 +154,4 @@ async def test_a_thousand_connections_leave_no_stream_task_or_memory():
         streams_after, files_after, blocks_after = await leftovers()
     assert streams_after <= streams + 1
     assert files_after <= files + 1
-    assert blocks_after - blocks < 2000  # a single kept stream is hundreds
+    assert blocks_after - blocks < 2000  # A single kept stream is hundreds.

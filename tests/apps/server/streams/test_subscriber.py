@@ -45,7 +45,7 @@ async def test_metrics(server):
     text = (await server.get("/metrics")).text
     values = {sample.name: sample.value for family in text_string_to_metric_families(text) for sample in family.samples}
     assert (values["streamseg_streams"], values["streamseg_runs_total"]) == (1, 2)
-    assert values["streamseg_batch_size_sum"] == 2  # a hop and the end
+    assert values["streamseg_batch_size_sum"] == 2  # These are a hop and the end.
     assert 0 < values["streamseg_hop_seconds_sum"] <= values["streamseg_lag_seconds_sum"]
     assert (values["streamseg_gaps_total"], values["streamseg_dropped_events_total"]) == (0, 0)
     assert "present" not in text

@@ -42,7 +42,7 @@ async def test_each_split_channel_counts_towards_max_streams():
         server.clients[5].drop()
         await until(lambda: "e" in server.service.streams.away)
         assert await is_taken(server, "g", "channels=2&split_channels=1") == 1013
-        assert "e" in server.service.streams.away  # its place would not have been enough
+        assert "e" in server.service.streams.away  # Its place would not have been enough.
         await server.clients[2].finish()
         assert await is_taken(server, "g", "channels=3&split_channels=1") is True
 
@@ -113,7 +113,7 @@ async def test_a_running_stream_loses_nothing_to_newcomers_that_need_more_than_t
         sending = [asyncio.create_task(send(stream, packet.repeat(channels))) for stream in crowd]
         await send(room, packet)
         events = [event async for event in room]
-        assert all(stream.hop_time for stream in crowd)  # none is starved
+        assert all(stream.hop_time for stream in crowd)  # None is starved.
         for stream in crowd:
             stream.end()
         await asyncio.gather(*sending)
