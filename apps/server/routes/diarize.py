@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -97,7 +97,7 @@ class _Upload:
 
         self._report("diarizing", 0.0, None)
         if self._hints is not None:
-            watching = {"on_audio": on_audio, "on_progress": partial(self._report, "transcribing")}
+            watching: dict[str, Any] = {"on_audio": on_audio, "on_progress": partial(self._report, "transcribing")}
             return await transcribe(self._service, source, self._hints, None, self._warn, **self._counts | watching)
         return await self._service.engine.diarize(source, **self._counts, on_audio=on_audio, on_warning=self._warn)
 

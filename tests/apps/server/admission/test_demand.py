@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed
 from streamseg import AudioFormat, Engine, Gap, Source
 from streamseg.apps.server.admission.demand import Speed
 from tests.support.scripted_pipeline import ScriptedBackend, voices
-from tests.support.server import serving, until
+from tests.support.server import serving, tones, until
 
 
 def wav(channels):
@@ -94,27 +94,23 @@ async def test_a_running_stream_loses_nothing_to_newcomers_that_need_more_than_t
         clock.now += 0.03 * len(windows)
         return np.zeros((len(windows), 3, self.geometry.window_frames), np.float32)
 
-    async def send(stream, audio):
-        while (sent_s := stream.received) < 10 and not stream.ended:
-            if clock.now > sent_s:
-                await stream.write(audio)
-            else:
-                await asyncio.sleep(0.001)
-        stream.end()
+    def send_what_is_due(*_):
+        """This runs between batches, so that the result does not depend on how the threads are scheduled."""
+        for stream in room, *crowd:
+            while stream.received < min(clock.now, 10) and stream.try_write(packet):
+                pass
+        if room.received >= 10:
+            room.end()
 
     for module in ("feeder", "scheduler"):
         monkeypatch.setattr(f"streamseg.engine.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(ScriptedBackend, "score", score_slowly)
-    packet, format = voices((1, 0, 0.25)), AudioFormat(channels=channels, split_channels=channels > 1)
+    packet, format = tones((1, 0, 0.25)), AudioFormat(channels=channels, split_channels=channels > 1)
     async with Engine() as engine:
         room = engine.open("room", live=True)
         crowd = [engine.open(f"s{number}", live=live, format=format) for number in range(others)]
-        clock.now = 0.5
-        sending = [asyncio.create_task(send(stream, packet.repeat(channels))) for stream in crowd]
-        await send(room, packet)
+        clock.now, engine.on_cycle = 0.5, send_what_is_due
+        send_what_is_due()
         events = [event async for event in room]
         assert all(stream.hop_time for stream in crowd)  # None is starved.
-        for stream in crowd:
-            stream.end()
-        await asyncio.gather(*sending)
     assert [event for event in events if isinstance(event, Gap)] == []

@@ -90,7 +90,13 @@ async def test_after_a_device_fault_health_fails_and_the_process_exits_with_1(mo
 @pytest.mark.parametrize(("asked", "embedder"), [("auto", "campplus"), ("builtin", "builtin"), ("none", "none")])
 async def test_health_and_each_stream_name_the_embedder(models, asked, embedder):
     async with serving(embedder=asked) as server:
-        idle = {"overloaded": False, "at_capacity": False, "streams_behind": 0}
+        idle = {
+            "overloaded": False,
+            "at_capacity": False,
+            "streams_behind": 0,
+            "captions_late": 0,
+            "archive_full": False,
+        }
         assert (await server.get("/healthz")).json() == {
             "status": "ok",
             "embedder": embedder,

@@ -80,7 +80,13 @@ async def test_under_auto_all_workers_take_one_embedder_and_its_notices_come_onc
         clients = [await server.connect(f"/v1/streams/s{number}") for number in range(TRIES)]
         assert {(await client.read())["embedder"] for client in clients} == {"builtin"}
         assert len({state["node"] for state in (await server.get("/v1/streams")).json()}) == 2
-        idle = {"overloaded": False, "at_capacity": False, "streams_behind": 0}
+        idle = {
+            "overloaded": False,
+            "at_capacity": False,
+            "streams_behind": 0,
+            "captions_late": 0,
+            "archive_full": False,
+        }
         assert (await server.get("/healthz")).json() == {
             "status": "ok",
             "embedder": "builtin",
