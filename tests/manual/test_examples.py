@@ -27,7 +27,7 @@ TOLERANCE = 0.3
 """A measured number may be off by this much, because another Whisper model or processor moves it a little."""
 SEQ_TOLERANCE = 2
 CUT_S = 11.1
-WHOLE = {"docs/tutorial.md"}
+WHOLE = {"README.md", "docs/tutorial.md"}
 """These pages show numbers that depend on the whole of the demo's clip."""
 WITHOUT_NETWORKS = {"docs/how-to/mqtt.md", "docs/how-to/video-call.md"}
 """These get the scripted pipeline, and tones for speech."""
