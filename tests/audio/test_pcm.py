@@ -8,18 +8,7 @@ from hypothesis import strategies as st
 
 from streamseg import AudioFormat, SettingsError, SourceError
 from streamseg.audio.pcm import Converter
-from tests.support.recordings import Collected, ffmpeg
-
-
-def convert(format, *parts):
-    converter = Converter(format)
-    return Collected([item for part in parts for item in converter.convert(part)] + converter.flush())
-
-
-def notice_places(received):
-    return [
-        (Collected(received.items[:i]).seconds, p.code) for i, p in enumerate(received.items) if isinstance(p, tuple)
-    ]
+from tests.support.recordings import Collected, convert, ffmpeg, notice_places
 
 
 @given(

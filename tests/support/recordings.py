@@ -8,6 +8,7 @@ from scipy.signal import correlate
 
 from streamseg import Source
 from streamseg.audio.items import Loss, Notice
+from streamseg.audio.pcm import Converter
 from tests.support import program, speech
 
 
@@ -77,6 +78,17 @@ class Collected:
 async def read(spec, **options):
     async with Source(spec, **options) as source:
         return Collected([item async for item in source])
+
+
+def convert(format, *parts):
+    converter = Converter(format)
+    return Collected([item for part in parts for item in converter.convert(part)] + converter.flush())
+
+
+def notice_places(received):
+    return [
+        (Collected(received.items[:i]).seconds, p.code) for i, p in enumerate(received.items) if isinstance(p, tuple)
+    ]
 
 
 class BackgroundReader(Collected):
