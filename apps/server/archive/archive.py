@@ -17,6 +17,7 @@ from streamseg import Settings, Stream
 
 from ..admission.refusal import Refusal
 from .database import Database
+from .deletion import delete_expired
 from .documents import Document, Summary, labels_of
 from .journal import Journal, Update
 from .links import Links
@@ -104,7 +105,7 @@ class Archive:
 
     async def tidy(self) -> None:
         """Delete the meetings that have expired, end those of killed servers, and turn journals into documents."""
-        while await asyncio.to_thread(self._journal.delete_expired):
+        while await asyncio.to_thread(delete_expired, self._database):
             pass
         await asyncio.to_thread(self._journal.adopt_orphans)
         for id in set(await asyncio.to_thread(self._journal.ended)) - self._damaged:

@@ -58,7 +58,7 @@ PRAGMA user_version = {VERSION};
 """
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _OTHER_PATH = "Give --meetings another path."
-_DISK_FULL = "full", "The archive's disk is full.", "Delete meetings, or make room on it."
+_DISK_FULL = "full", "The archive's disk is full.", "Make room on it. Even deleting a meeting needs a few megabytes."
 
 
 class Database:
@@ -122,7 +122,7 @@ class Database:
             full = f"The archive is full: max_archive_bytes is {self._most_bytes}."
             raise Refusal("full", full, "Delete meetings, or raise that.")
         if free < DISK_RESERVE_BYTES + 2 * more_bytes:  # A write goes to the log first, and then to the file.
-            raise Refusal(*_DISK_FULL)
+            raise Refusal("full", "The archive's disk is full.", "Delete meetings, or make room on it.")
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         marks = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"

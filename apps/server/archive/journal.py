@@ -1,4 +1,4 @@
-"""Writes one worker's running meetings to the archive, and tidies it. All of it blocks, so use a thread."""
+"""Writes one worker's running meetings to the archive. All of it blocks, so use a thread."""
 
 import contextlib
 import os
@@ -15,7 +15,6 @@ from ..admission.refusal import Refusal
 from .database import Database
 from .documents import searchable
 
-DELETED_AT_ONCE = 10
 ENTRIES_PER_ROW = 40
 """Entries are gathered into rows of about this many. In a long journal, each row costs two pages of writing."""
 _END = "running = FALSE, expires = iif(keep, NULL, :now + lifetime)"
@@ -125,16 +124,6 @@ class Journal:
         with self._database.reading() as connection:
             rows = connection.execute("SELECT id FROM meetings WHERE writer = ? AND NOT running", [self._writer])
             return [id for (id,) in rows]
-
-    def delete_expired(self) -> bool:
-        """Delete a few meetings whose time is over. Returns whether there may be more."""
-        expired = f"SELECT number FROM meetings WHERE expires <= ? LIMIT {DELETED_AT_ONCE}"
-        with self._database.writing() as connection:
-            deleted = connection.execute(f"DELETE FROM meetings WHERE number IN ({expired})", [time.time()]).rowcount
-        self._database.log_has_deleted_rows |= deleted > 0
-        if deleted < DELETED_AT_ONCE and self._database.log_has_deleted_rows:
-            self._database.erase_log()
-        return deleted == DELETED_AT_ONCE
 
     def _lock_of(self, writer: str) -> filelock.BaseFileLock:
         return filelock.FileLock(f"{self._database.path.resolve()}-{writer}.lock", mode=0o600, thread_local=False)

@@ -14,13 +14,14 @@ from streamseg import Meeting, SettingsError
 from ..admission.refusal import Refusal
 from . import search
 from .database import Database
+from .deletion import delete_meeting
 from .documents import Document, Summary, labels_of, replay_journal, searchable, timestamp
 from .edits import Edit, Keep, Patch, Undo, apply, replay
 
 MAX_PATCHES = 10_000
 """A meeting takes this many requests to edit it."""
 LISTED_TITLE_CHARACTERS = 500
-SOUND_CHUNK_BYTES = 256 << 10
+SOUND_CHUNK_BYTES = 32 << 10
 _JOURNAL_TABLES = "journal", "recent"
 _ROWS = "SELECT *, EXISTS (SELECT 1 FROM sound WHERE meeting = number) AS audio FROM meetings"
 
@@ -144,9 +145,9 @@ class Meetings:
                 _describe(connection, _row(connection, id), meeting, terms)
 
     def delete(self, id: str) -> None:
-        with self._database.writing() as connection:
-            connection.execute("DELETE FROM meetings WHERE number = ?", [_row(connection, id)["number"]])
-        self._database.erase_log()
+        with self._database.reading() as connection:
+            _row(connection, id)
+        delete_meeting(self._database, id)
 
     def sound_size(self, id: str) -> int:
         last = "SELECT position + length(data) FROM sound WHERE meeting = ? ORDER BY position DESC LIMIT 1"

@@ -1,14 +1,12 @@
 // Runs on the audio thread: gathers blocks of sound into packets of interleaved 16-bit samples.
 
-const PACKET_S = 0.05;
-
 registerProcessor("capture", class extends AudioWorkletProcessor {
   filled = 0;
   peak = 0;
 
-  constructor({ numberOfInputs }) {
+  constructor({ numberOfInputs, processorOptions: { packetSamples } }) {
     super();
-    this.packet = new DataView(new ArrayBuffer(2 * numberOfInputs * Math.round(sampleRate * PACKET_S)));
+    this.packet = new DataView(new ArrayBuffer(2 * numberOfInputs * packetSamples));
   }
 
   // Each input is a channel. One that has ended is silent.

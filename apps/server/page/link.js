@@ -7,7 +7,7 @@ const MAX_UNSENT_BYTES = 1 << 20;
 const DROPPED = 4000; // Any code but 1000 makes the server wait for a resume.
 
 export class Link {
-  heard = false; // This says whether the present connection has brought an event.
+  hasEvents = false; // This says whether the present connection has brought an event.
   #socket = null;
   #timers = [];
   #hopMs = 0;
@@ -17,15 +17,19 @@ export class Link {
     Object.assign(this, { url, onOpen, onEvent, onQuiet, onClose });
   }
 
+  get isOpen() {
+    return this.#socket?.readyState === WebSocket.OPEN;
+  }
+
   connect() {
-    this.heard = false;
+    this.hasEvents = false;
     this.#socket = Object.assign(new WebSocket(this.url()), {
       onopen: () => this.onOpen(),
       onclose: (close) => this.#closed(close),
       onmessage: ({ data }) => {
         const event = JSON.parse(data);
         if (event.type === "stream_started") this.#hopMs = 1000 * event.hop;
-        this.heard = true;
+        this.hasEvents = true;
         this.#expectMore();
         this.onEvent(event);
       },
@@ -38,9 +42,9 @@ export class Link {
     this.#timers.push(setTimeout(() => this.connect(), wasRefused ? 10 * RETRY_MS : RETRY_MS));
   }
 
-  // A backlog ends the connection: resuming marks a gap, where waiting would make everything after it late.
+  // A network that cannot keep up ends the connection, or the browser's buffer would grow without a limit.
   send(message) {
-    if (this.#socket?.readyState !== WebSocket.OPEN) return;
+    if (!this.isOpen) return;
     if (this.#socket.bufferedAmount > MAX_UNSENT_BYTES) this.#closed({ code: DROPPED });
     else this.#socket.send(message instanceof ArrayBuffer ? message : JSON.stringify(message));
   }

@@ -3,6 +3,7 @@
 import { withdraw } from "./notices.js";
 import { ServerError, UNREACHABLE } from "./server.js";
 
+const PACKET_S = 0.05;
 // Processing meant for calls changes how voices sound, and mutes the quieter of two people.
 const AUDIO = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
 const REMEDIES = {
@@ -33,6 +34,7 @@ export async function openMicrophone({ tab, onPacket, onLost, onTabLost }) {
   }
   const inputs = [];
   const context = new AudioContext();
+  const packetSamples = Math.round(context.sampleRate * PACKET_S);
   const close = () => {
     for (const media of inputs) media.getTracks().forEach((track) => track.stop());
     if (context.state !== "closed") context.close().catch(() => {});
@@ -51,6 +53,7 @@ export async function openMicrophone({ tab, onPacket, onLost, onTabLost }) {
       outputChannelCount: [1],
       channelCount: 1,
       channelCountMode: "explicit",
+      processorOptions: { packetSamples },
     };
     const capture = new AudioWorkletNode(context, "capture", options);
     capture.port.onmessage = ({ data }) => onPacket(data.packet, data.peak);
@@ -64,7 +67,7 @@ export async function openMicrophone({ tab, onPacket, onLost, onTabLost }) {
     close();
     throw error;
   }
-  return { rate: context.sampleRate, channels: inputs.length, close };
+  return { rate: context.sampleRate, channels: inputs.length, packetS: packetSamples / context.sampleRate, close };
 }
 
 function microphone() {

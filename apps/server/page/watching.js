@@ -43,7 +43,7 @@ export class Watching {
   async #opened() {
     withdraw("watching");
     const running = await server.streams().catch(() => null);
-    if (!this.over && !this.#link.heard && running?.every(({ run }) => run !== this.meeting.id)) this.#end();
+    if (!this.over && !this.#link.hasEvents && running?.every(({ run }) => run !== this.meeting.id)) this.#end();
   }
 
   #received(event) {
@@ -56,7 +56,7 @@ export class Watching {
   #closed({ code, reason }) {
     this.flowing = false;
     if (REFUSALS.includes(code)) notify("watching", reason);
-    else if (!this.#link.heard) notify("watching", "The server cannot be reached. The page keeps trying.");
+    else if (!this.#link.hasEvents) notify("watching", "The server cannot be reached. The page keeps trying.");
     this.#link.retry(REFUSALS.includes(code));
   }
 

@@ -26,6 +26,8 @@ class Start(Struct):
     """With a key, a stream outlives its connection and can be resumed."""
     resume_after: int | None = None
     """Resume the stream that has the key, and send its events again from after this `seq`."""
+    resume_from_s: float | None = None
+    """The resumed connection's audio begins at this time of the stream. Without it, it begins in the present."""
     warnings: "list[Warn]" = []
     transcribe: Transcribe | None = None
     temporary: bool = False

@@ -18,7 +18,7 @@ from .query import checked_name, query_of, query_values
 
 _FORMAT = {"encoding": str, "rate": int, "channels": int, "channel": int, "split_channels": bool}
 _TUNING = {"hop": float, "latency": float, "max_speakers": int, "speakers": int, "revise": bool}
-_CONNECTION = {"live": bool, "resume": str, "after": int, "captions": bool, "drafts": bool}
+_CONNECTION = {"live": bool, "resume": str, "after": int, "from": float, "captions": bool, "drafts": bool}
 _STORING = {"keep": bool, "record": bool}
 
 
@@ -75,5 +75,5 @@ def _start(name: str, connection: Connection, service: Service) -> Start:
         hints = service.recognition.hints(query.get("language"), query.get("vocabulary"))
         transcribe = Transcribe(hints, given.get("drafts", False), captions=True)
     live, warnings = given.get("live", False), query_warnings(query)
-    storing = query_values(query, _STORING)
-    return Start([name], format, live, tuning, key, after, warnings, transcribe, is_temporary(name), **storing)
+    more = query_values(query, _STORING) | {"transcribe": transcribe, "temporary": is_temporary(name)}
+    return Start([name], format, live, tuning, key, after, given.get("from"), warnings, **more)

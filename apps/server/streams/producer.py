@@ -36,6 +36,7 @@ class Producer:
         self._commands: deque[Command] = deque()
         self._idle_since: float | None = None  # This is None while the client has to wait for the server.
         self._stop_reason = "end"
+        self._repeated_bytes = 0  # So much of the next audio has come before, on an earlier connection.
         self._refusal: Refusal | None = None  # It is raised once the client has had `stream_ended`.
 
     async def serve(self, start: Start | None = None) -> None:
@@ -54,7 +55,9 @@ class Producer:
                 self._tracks.append(session)
             if not awaits_start:  # Up to here, a refusal can still be the answer to the handshake.
                 await connection.accept()
-            if start.resume_after is not None:
+            if start.resume_after is not None and start.resume_from_s is not None:
+                self._repeated_bytes = session.mark_return_at(start.resume_from_s, "disconnected")
+            elif start.resume_after is not None:
                 session.mark_return("disconnected")
             self._commands += start.warnings
             jobs = [self._send_events(start.resume_after), self._read(), self._time_out(), _refuse_when(taken_over)]
@@ -164,6 +167,10 @@ class Producer:
     def _take(self, message: bytes | str | None) -> bool:
         """Decode a message, and write the audio that takes no waiting. True means that commands are left."""
         commands, self._idle_since = self._commands, time.monotonic()
+        if (repeated := self._repeated_bytes) and message and type(message) is bytes:
+            self._repeated_bytes = max(repeated - len(message), 0)
+            if not (message := message[repeated:]):
+                return False
         commands += [Stop("disconnected")] if message is None else self._codec.decode(message)
         while commands:
             command = commands[0]

@@ -25,6 +25,7 @@ from .session import Session
 UNSENT_EVENTS = 16_384
 """This leaves room for a producer that sends half an hour of audio before it reads anything."""
 LAST_WORDS_WAIT_S = 5.0
+LONGEST_RESUMED_GAP_S = 3600.0
 CONFIGURED = "standing"
 """The operator's own sources have this protocol, and no estimate of the load refuses them."""
 logger = logging.getLogger("streamseg.server")
@@ -202,6 +203,12 @@ class StreamRegistry(Mapping[str, Session]):
             raise Refusal(
                 "query", "A run keeps its audio format.", "Resume with the encoding, rate and channels it had."
             )
+        if start.resume_from_s is not None:
+            if found.is_container:
+                raise Refusal("query", "from needs headerless audio.", "Resume a container without it.")
+            if not 0 <= start.resume_from_s <= found.stream.received + LONGEST_RESUMED_GAP_S:
+                remedy = "Give the stream's time, in seconds, of the first sample that you will send."
+                raise Refusal("query", f"from is {start.resume_from_s:g}.", remedy)
         taken_over = await found.attach(producer)
         if not found.key:
             found.detach()

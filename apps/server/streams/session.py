@@ -82,6 +82,12 @@ class Session:
         """The sender is back, and goes on from the present. A gap covers what it has captured and not delivered."""
         self.stream.gap(max(self.clock.position_s(time.monotonic()) - self.stream.received, _LEAST_GAP_S), reason)
 
+    def mark_return_at(self, start_s: float, reason: str) -> int:
+        """The sender is back, and goes on from `start_s`. Returns how many of its bytes the stream has had already."""
+        missing_s = start_s - self.stream.received
+        self.stream.gap(max(missing_s, _LEAST_GAP_S), reason)
+        return round(max(_LEAST_GAP_S - missing_s, 0.0) * self.format.rate) * self.format.frame_bytes
+
     def end(self, reason: str, *, within_s: float | None = None) -> None:
         """Captions must come before `stream_ended`, so a stream that is transcribed ends after its last words."""
         if not self.transcription:

@@ -16,7 +16,7 @@ import pytest
 import soundfile
 
 from streamseg import Meeting, SettingsError, StreamEnded, Word
-from streamseg.apps.server.archive import archive, database, journal
+from streamseg.apps.server.archive import archive, database, deletion
 from streamseg.apps.server.archive.record import Record
 from streamseg.apps.server.streams import configured_sources
 from tests.support.meetings import TURNS, eventually, hold_meeting, ids, listed, patch, speak, transcript
@@ -115,7 +115,7 @@ async def test_a_meeting_goes_an_hour_after_its_end_unless_it_is_kept(path, monk
         (expires,) = (each["expires"] for each in await listed(server) if each["id"] == plain)
         assert datetime.fromisoformat(expires).timestamp() == pytest.approx(time.time() + 3600, abs=300)
         for hours, left in ((1.1, [running, kept_later, kept, for_two_days]), (49, [running, kept_later, kept])):
-            monkeypatch.setattr(journal, "time", SimpleNamespace(time=lambda hours=hours: time.time() + hours * 3600))
+            monkeypatch.setattr(deletion, "time", SimpleNamespace(time=lambda hours=hours: time.time() + hours * 3600))
             await until(lambda left=left: count(path, "meetings") == len(left))
             assert await ids(server) == left
 
@@ -143,8 +143,8 @@ async def test_deepgrams_and_openais_requests_are_never_stored(recogniser, path)
         client = await server.connect("/v1/listen?encoding=linear16&sample_rate=16000&keep=1&record=1")
         await client.play(tones(*TURNS))
         await client.read("Results")
-        (served,) = server.service.streams.values()
-        renamed = await patch(server, served.stream.run, {"op": "rename", "speaker": "S1", "name": "Ada"})
+        (session,) = server.service.streams.values()
+        renamed = await patch(server, session.stream.run, {"op": "rename", "speaker": "S1", "name": "Ada"})
         assert renamed.json()["speakers"]["S1"]["name"] == "Ada"
         await client.finish()
         assert (await server.request("POST", "/v1/listen?keep=1", flac(*TURNS))).status_code == 200

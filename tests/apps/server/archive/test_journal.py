@@ -1,12 +1,13 @@
 """The writer, without a server."""
 
 import contextlib
+import os
 import sqlite3
 
 import pytest
 
-from streamseg import TurnEnded, TurnStarted, Word
-from streamseg.apps.server.archive.database import Database
+from streamseg import Meeting, TurnEnded, TurnStarted, Word
+from streamseg.apps.server.archive.database import DISK_RESERVE_BYTES, Database
 from streamseg.apps.server.archive.journal import ENTRIES_PER_ROW, Entry, Journal, Opening, Update
 from streamseg.apps.server.archive.meetings import Meetings
 
@@ -46,6 +47,20 @@ def test_entries_keep_their_meeting_and_their_order_when_they_are_gathered(opene
     with contextlib.closing(sqlite3.connect(path)) as connection:
         rows = connection.execute("SELECT (SELECT count(*) FROM journal), count(*) FROM recent").fetchone()
     assert rows == (4, 6)
+
+
+def test_a_long_recording_is_deleted_within_the_disks_reserve(opened, path, monkeypatch):
+    _, meetings = opened
+    for id, size in ("long", DISK_RESERVE_BYTES), ("later", DISK_RESERVE_BYTES // 2):
+        meetings.add(id, Meeting(1), keep=True, sound=id.encode().ljust(size, b"."))
+    meetings.add("small", Meeting(1), keep=True)
+    meetings.delete("small")  # This empties the log.
+    log_sizes = []
+    monkeypatch.setattr(Database, "erase_log", lambda _: log_sizes.append(os.path.getsize(f"{path}-wal")))
+    meetings.delete("long")
+    assert 0 < log_sizes[0] < DISK_RESERVE_BYTES * 0.75
+    assert [each.id for each in meetings.find(None, None, None, 9)] == ["later"]
+    assert meetings.sound("later", 0, 6) == b"later."
 
 
 def test_any_text_comes_back_from_the_journal_and_an_open_turn_ends_at_the_last_write(opened):

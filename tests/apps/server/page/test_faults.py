@@ -8,6 +8,7 @@ from selenium.webdriver.common.keys import Keys
 from streamseg import Meeting, StreamWarning, Turn, Word
 from streamseg.apps.server.archive import database
 from tests.support.browser import CLEAR, Network, add_meeting, clock, lane, stored_meeting, word
+from tests.support.meetings import listed
 from tests.support.server import daemon, flac, serving, tones, until
 
 pytestmark = pytest.mark.slow
@@ -18,6 +19,11 @@ navigator.mediaDevices.getUserMedia = async (wishes) => {
   const media = await open(wishes);
   (window.microphone = media.getAudioTracks()[0]).enabled = false;
   return media;
+};
+"""
+TIME_CAPTURE = """
+AudioContext = class extends AudioContext {
+  timed = Object.defineProperty(document.body, "capturedS", { get: () => this.currentTime });
 };
 """
 IN_SIGHT = """
@@ -61,7 +67,7 @@ async def test_a_stalled_network_is_told_stop_finishes_and_a_merge_made_meanwhil
         assert "Listening" not in await page.text("#status")
         await page.see(".speaking", [])
         await page.stop()
-        assert "the last seconds may be missing" in await page.text("#notices")
+        assert "Keep this page open" in await page.text("#notices")
         assert server.service.streams
         await page.click(lane("S3", ".merge"))
         await page.answer("S1")
@@ -96,6 +102,21 @@ async def test_a_server_that_is_killed_keeps_the_meeting_and_gets_a_new_run(page
     async with serving(port=server.port):  # It goes on after an orderly shutdown too.
         await page.see("#meetings li", lambda meetings: len(meetings) == 3)
         await page.stop()
+
+
+async def test_what_is_said_while_the_server_is_down_arrives_even_after_stop(page):
+    async with serving() as server:
+        await page.open(server, "/?stream=desk")
+        await page.run(TIME_CAPTURE)
+        await page.start()
+    await page.see("#status", "Reconnecting")
+    (before_s,) = await page.all("body", "capturedS")
+    await page.see("body", lambda seconds: seconds[0] > before_s + 3.6, "capturedS")
+    await page.stop()
+    async with serving(port=server.port) as server:
+        await page.see("#meetings small", lambda details: len(details) == 2 and "running" not in details[0])
+        rest, _ = await listed(server)
+    assert (rest["duration"] > 3.5, len(rest["speakers"])) == (True, 3)
 
 
 async def test_a_refused_start_says_why_until_the_cause_has_cleared(page):

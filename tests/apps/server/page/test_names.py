@@ -158,4 +158,7 @@ async def test_a_name_typed_without_a_connection_is_sent_and_an_emptied_one_is_r
         await page.stop()
         await page.see_names("", "Bo", "")
         await watcher.read("stream_ended")
+        # The page waited a second before it reconnected, and then sent that audio too.
+        (gap,) = (gap for gap in of_type(watcher.events, "gap") if gap["reason"] == "disconnected")
+        assert gap["end"] - gap["start"] < 0.2
         assert len(of_type(watcher.events, "stream_started")) == 1

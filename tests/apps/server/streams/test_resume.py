@@ -10,7 +10,7 @@ import pytest
 
 from streamseg import SenderClock
 from streamseg.apps.server.streams import session
-from tests.support.server import of_type, pcm, serving, silence, transcode, until
+from tests.support.server import of_type, pcm, serving, silence, tones, transcode, until
 
 
 async def start(server, name="room", query=""):
@@ -74,6 +74,24 @@ async def test_old_audio_from_a_stalled_link_does_not_shorten_the_gap(server, mo
     (gap,) = of_type(await second.finish(), "gap")
     assert gap["start"] == pytest.approx(2, abs=0.1)
     assert 20.9 <= gap["end"] <= 21 + time.monotonic() - began
+
+
+@pytest.mark.parametrize("from_s", [0, 1.5, 2, 3])
+async def test_a_producer_that_says_where_it_goes_on_from_keeps_its_audio_in_place(server, from_s):
+    audio = tones((1, 0.5, 1.5), (2, 3.5, 5), (1, 5.5, 6))
+    first, key = await start(server)
+    await first.play(audio[: 2 * 32000])
+    await until(lambda: server.service.streams["room"].stream.received == 2)
+    await drop(server, first)
+    for wrong in ("-1", "nan", "1e9"):
+        assert "from is" in (await server.refusal(f"/v1/streams/room?resume={key}&from={wrong}"))[1]
+    second = await server.connect(f"/v1/streams/room?resume={key}&from={from_s}")
+    await second.play(audio[round(from_s * 32000) :])
+    events = await second.finish()
+    (gap,) = of_type(events, "gap")
+    assert (gap["start"], gap["end"]) == pytest.approx((2, max(from_s, 2)), abs=0.15)
+    assert [turn["start"] for turn in of_type(events, "turn_started")] == pytest.approx([0.5, 3.5, 5.5], abs=0.06)
+    assert events[-1]["duration"] == pytest.approx(6, abs=0.002)
 
 
 def position_after(*stretches):
