@@ -156,7 +156,7 @@ async def streams(path: Path, count: int, minutes: float, *, keep: bool) -> None
 
 async def sound() -> None:
     async with streamseg.Source(SPEECH) as source:
-        audio = np.concatenate([piece async for piece in source if isinstance(piece, np.ndarray)])
+        audio = np.concatenate([chunk async for chunk in source if isinstance(chunk, np.ndarray)])
     encoder, began, audio_s = OpusEncoder(), time.process_time(), len(audio) / RATE
     for start in range(0, len(audio), RATE):
         encoder.add([(start / RATE, audio[start : start + RATE])])

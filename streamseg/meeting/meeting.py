@@ -95,7 +95,7 @@ class Meeting:
             raise SettingsError(f"There is no format {format!r:.40}.", f"Give one of {', '.join(FORMATS)}.")
         title = self.title if format == "html" and self.title else title
         text = FORMATS[format].write(self if format == "json" else self.by_person(), title)
-        return text.encode(errors="replace")  # a file's name may not be Unicode
+        return text.encode(errors="replace")  # A file's name may not be Unicode.
 
     @property
     def talk_time(self) -> dict[str, float]:
@@ -232,7 +232,7 @@ class Meeting:
         contents, unknown = replace(self._contents(), started=self.started, title=self.title), self._unknown_keys
         if unknown is None:
             return file.encode(contents)
-        as_read = unknown.as_read(contents, self._resolve)  # turns that touch may each have keys of their own
+        as_read = unknown.as_read(contents, self._resolve)  # Turns that touch may each have their own keys.
         is_same = joined_turns(as_read.turns) == self.turns and joined_gaps(_as_events(as_read.gaps)) == self.gaps
         return file.encode(unknown.added_to(as_read if is_same else contents, self._resolve))
 
@@ -290,7 +290,7 @@ class Meeting:
         return speaker
 
     def _span(self, start: float, end: float) -> tuple[float, float]:
-        if not 0 <= start <= end <= MAX_TIME_S:  # NaN fails too
+        if not 0 <= start <= end <= MAX_TIME_S:  # NaN fails too.
             raise SettingsError(f"The span from {start} to {end} is not usable.", "Give seconds, the earlier first.")
         return round(float(start), 3), round(float(end), 3)
 
@@ -302,7 +302,7 @@ def as_word(item: Any) -> Word:
             item[k] if isinstance(item, Mapping) else getattr(item, k) for k in ("word", "start", "end")
         )
         start, end = float(start), float(end)
-        if abs(start) <= MAX_TIME_S and abs(end) <= MAX_TIME_S:  # NaN fails too
+        if abs(start) <= MAX_TIME_S and abs(end) <= MAX_TIME_S:  # NaN fails too.
             text = trimmed(str(text)).encode(errors="replace").decode()
             return Word(text, round(max(start, 0.0), 3), round(max(start, end, 0.0), 3))
     except (KeyError, AttributeError, TypeError, ValueError):

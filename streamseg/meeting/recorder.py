@@ -1,4 +1,4 @@
-"""Keeps a live stream's events as a meeting. No I/O and no clock."""
+"""A live stream's events, kept as a meeting. This does no I/O and reads no clock."""
 
 import copy
 import math
@@ -23,7 +23,7 @@ MAX_GAPS = 100_000
 _WORD_OVERHEAD = 150
 _LAG_S = 10.0
 """Words are labelled for good only after this long, because a hop's turn events come after its frames."""
-_REACH_S = 2.0  # a word near a revision may get another speaker by it
+_REACH_S = 2.0  # A revision may give another speaker to a word this near to it.
 
 
 class MeetingRecorder(Timeline):
@@ -45,13 +45,13 @@ class MeetingRecorder(Timeline):
     def _reset(self) -> None:
         super()._reset()
         self._gaps: deque[Gap] = deque(maxlen=MAX_GAPS)
-        if self._past_sources:  # words that came before the first event belong to the first run
+        if self._past_sources:  # Words that came before the first event belong to the first run.
             self._labelled, self._unlabelled, self._word_bytes = deque(), deque(), 0
 
     def add(self, event: Event | None) -> None:
         if type(event) is not Frames:
             super().add(event)
-        elif event.final and self._follow(event):  # turn events say the same as frames, at a fraction of the cost
+        elif event.final and self._follow(event):  # Turn events say what frames say, at far less cost.
             self._state.add(event)
         if type(event) is Gap and self._follow(event):
             self._gaps.append(event)
@@ -93,10 +93,10 @@ class MeetingRecorder(Timeline):
             for speaker, start, end in self._spans(0.0, at)
             if start < at
         ]
-        heard = [word for word in self._unlabelled if self.ended or word.start < at]
+        reached = [word for word in self._unlabelled if self.ended or word.start < at]
         words = [
             *self._labelled,
-            *(replace(word, speaker=who.speaker) for word, who in self.label(heard, self._last_labelled())),
+            *(replace(word, speaker=who.speaker) for word, who in self.label(reached, self._last_labelled())),
         ]
         speakers = {id: id and self.resolve(id) for id in {word.speaker for word in words}}
         if offset or any(id != now for id, now in speakers.items()):

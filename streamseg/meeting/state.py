@@ -1,4 +1,4 @@
-"""What the events of a run add up to. No I/O and no clock."""
+"""What the events of a run add up to. This does no I/O and reads no clock."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from streamseg.meeting.events import (
 )
 
 MOST_KEPT = 512
-"""Of speakers, names and merges. Whoever has been silent longest goes first, and a current or named speaker last."""
+"""This bounds speakers, names and merges. Whoever has been silent longest goes first, and a named speaker last."""
 NO_TALK_S = 0.005
 """Whoever a revision leaves with less than this has not talked."""
 
@@ -37,13 +37,13 @@ class StreamState:
         self.provisional: Frames | None = None
         """The newest provisional frames, until final ones or the end replace them."""
         self.ended = False
-        self._talked: dict[str, float] = {}  # without the open turns
+        self._talked: dict[str, float] = {}  # This leaves out the open turns.
         self.merged: dict[str, str] = {}
         """For each id that was merged away, the id that took it."""
-        self._overlap: dict[frozenset[str], float] = {}  # how long each set of speakers has talked at once
+        self._overlap: dict[frozenset[str], float] = {}  # Each set of speakers has talked at once for this long.
         self._overlap_until = 0.0
-        self._active: dict[str, float] = {}  # when each speaker last talked or was named
-        self._seq = 0  # of the last change; frames do not count, as MQTT may deliver them ahead of the rest
+        self._active: dict[str, float] = {}  # Each speaker last talked or was named at this time.
+        self._seq = 0  # This is the last change's. Frames do not count, as MQTT may deliver them ahead of the rest.
 
     @property
     def speaking(self) -> list[str]:
@@ -61,11 +61,11 @@ class StreamState:
         return speaker
 
     def add(self, event: Event) -> bool:
-        """Take the next event. False for frames, for a repeat, and for events that say nothing about the speakers."""
+        """Take the next event. Return False for frames, a repeat, and events that say nothing about the speakers."""
         if isinstance(event, Frames):
             self._add_frames(event)
             return False
-        new = event.seq > self._seq or event.seq == self._seq == 0  # events made by hand are all number 0
+        new = event.seq > self._seq or event.seq == self._seq == 0  # Events made by hand all have the number 0.
         match event:
             case TurnStarted() if new:
                 self._count_overlap(event.start)

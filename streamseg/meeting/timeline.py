@@ -1,4 +1,4 @@
-"""Who spoke when, rebuilt from the events of one stream. No I/O and no clock."""
+"""Who spoke when, rebuilt from the events of one stream. This does no I/O and reads no clock."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -15,8 +15,8 @@ from streamseg.transcript.speakers import ONSET_S, Evidence, SpeakerRule
 
 _AnyWord = TypeVar("_AnyWord")
 _SPEECH = 0.5
-_TOUCH_S = 1e-4  # times this close are one time
-_WORD_REACH_S = 1.0  # how far from its speech a recogniser may have put a word
+_TOUCH_S = 1e-4  # Times this close count as the same.
+_WORD_REACH_S = 1.0  # A recogniser may have put a word this far from its speech.
 _SWEEP_S = 10.0
 
 
@@ -50,14 +50,14 @@ class Timeline:
         self._reset()
 
     def _reset(self) -> None:
-        self._edges: dict[str, list[float]] = {}  # per speaker, sorted: start, end, start, end, ...
+        self._edges: dict[str, list[float]] = {}  # Each speaker has a sorted list of start, end, start, end.
         self.channels: dict[str, int] = {}
         """If the stream's channels are split, the one that each speaker is on, from 1."""
         self._state = StreamState()
         self._joined_s: float | None = None
         self._frames_end_s: float | None = None
         self._swept_s = 0.0
-        self._revised_s, self._revised_seq = -math.inf, 0  # up to there, frames and turn events no longer count
+        self._revised_s, self._revised_seq = -math.inf, 0  # Frames and turn events before these no longer count.
 
     @property
     def decided(self) -> float:
@@ -90,7 +90,7 @@ class Timeline:
             case TurnStarted(channel=int(channel)):
                 self.channels[self.resolve(event.speaker)] = channel
             case TurnEnded():
-                self._mark_heard(event.speaker, event.start, event.end)
+                self._mark_unless_revised(event.speaker, event.start, event.end)
             case Revised() if event.seq >= self._revised_seq:
                 self._revise(event)
             case SpeakerMerged():
@@ -163,7 +163,7 @@ class Timeline:
         return {speaker: round(change_s, 6) for speaker, change_s in change.items() if abs(change_s) > _TOUCH_S}
 
     def _follow(self, event: Event) -> bool:
-        """Start afresh if `event` opens another run. False for a straggler from an earlier one."""
+        """Start afresh if `event` opens another run. Return False for a late event of an earlier run."""
         source = (event.stream, event.run)
         if source == self._source or not event.run:
             return True
@@ -182,16 +182,16 @@ class Timeline:
 
     def _add_final_frames(self, frames: Frames) -> None:
         if self._frames_end_s is None or frames.start > self._frames_end_s + _TOUCH_S:
-            for speaker, start in self._state.turns.items():  # frames were missed: only the turns know
-                self._mark_heard(speaker, start, frames.start)
+            for speaker, start in self._state.turns.items():  # Frames were missed, so the open turns fill in.
+                self._mark_unless_revised(speaker, start, frames.start)
         for speaker, start, end in _speech(frames):
-            self._mark_heard(speaker, start, end)
+            self._mark_unless_revised(speaker, start, end)
         self._frames_end_s = max(self.decided, frames.end)
 
     def _revise(self, revised: Revised) -> None:
         if self._frames_end_s is None:
             for speaker, start in self._state.turns.items():
-                self._mark_heard(speaker, start, revised.end)
+                self._mark_unless_revised(speaker, start, revised.end)
         if revised.start < revised.end:
             for edges in self._edges.values():
                 first, last = bisect_left(edges, revised.start - _TOUCH_S), bisect_right(edges, revised.end + _TOUCH_S)
@@ -206,7 +206,7 @@ class Timeline:
         for turn in revised.turns:
             yield self.resolve(turn.speaker), max(turn.start, revised.start), min(turn.end, revised.end)
 
-    def _mark_heard(self, speaker: str, start: float, end: float) -> None:
+    def _mark_unless_revised(self, speaker: str, start: float, end: float) -> None:
         self._mark(speaker, max(start, self._revised_s), end)
 
     def _mark(self, speaker: str, start: float, end: float) -> None:
@@ -273,7 +273,7 @@ class Timeline:
         return word, Attribution(speaker, speaker and self._state.names.get(speaker), status, who.talk_time)
 
     def _attribute(self, start: float, end: float, reach_s: float, channel: int | None = None) -> Attribution:
-        if not start <= end:  # NaN fails too
+        if not start <= end:  # NaN fails too.
             raise SettingsError(
                 f"The span from {start} to {end} is not usable.", "Give seconds, the earlier time first."
             )
@@ -294,7 +294,7 @@ class Timeline:
         chosen: str | None
         if ranked:
             chosen, needed_s = ranked[0], end
-        else:  # nearer speech could still follow, so more than the span itself must be decided
+        else:  # Nearer speech could still follow, so more than the span itself must be decided.
             distance_s, _, chosen = min(nearest, default=(reach_s, 0.0, None))
             needed_s = end + distance_s
         name = self._state.names.get(chosen) if chosen else None
@@ -306,7 +306,7 @@ class Timeline:
 
 
 def _known_from(event: Event) -> float | None:
-    """From when the stream is known, if `event` is the first to arrive. None if it does not tell."""
+    """Return the time from which the stream is known if `event` is the first to arrive, or None if it does not tell."""
     if isinstance(event, State):
         return event.at
     if event.seq == 0:

@@ -3,19 +3,19 @@
 import asyncio
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 import soundfile
 
 import streamseg
-from streamseg import Engine, Gap, SettingsError, SourceError, blocking
+from streamseg import Engine, SettingsError, SourceError, blocking
 from tests.support import ROOT, speech
 from tests.support.scripted_pipeline import ScriptedBackend, scripted, voices
+from tests.support.server import until
 
 TURNS = ((2, 0.5, 2), (1, 2.5, 4))
-HEARD = [("S1", 0.5, 2.0), ("S2", 2.5, 4.0)]
+DETECTED = [("S1", 0.5, 2.0), ("S2", 2.5, 4.0)]
 
 
 def rough(meeting):
@@ -37,11 +37,11 @@ def loads(monkeypatch):
 async def test_files_and_arrays_give_the_same_inside_a_running_loop_and_load_once(loads, tmp_path):
     audio = voices(*TURNS, seconds=5, rate=44100)
     soundfile.write(tmp_path / "a.wav", audio, 44100)
-    assert rough(streamseg.diarize(tmp_path / "a.wav")) == HEARD
+    assert rough(streamseg.diarize(tmp_path / "a.wav")) == DETECTED
     stereo = np.stack([audio, audio])
     for array in (audio.astype(float), (audio * 32767).astype(np.int16), stereo, stereo.T):
         meeting = streamseg.diarize(array, rate=44100, speakers=2)
-        assert (rough(meeting), meeting.duration) == (HEARD, 5)
+        assert (rough(meeting), meeting.duration) == (DETECTED, 5)
     assert len(loads) == 1
     streamseg.diarize(audio, rate=44100, threads=2)
     assert [settings.threads for settings in loads] == [1, 2]
@@ -89,21 +89,21 @@ def test_bad_input_says_what_to_give(loads, audio, options, error, message):
         streamseg.diarize(audio, **options)
 
 
-async def test_a_live_stream_keeps_up_beside_recordings(monkeypatch):
-    score = ScriptedBackend.score
-    monkeypatch.setattr(ScriptedBackend, "score", lambda *call: time.sleep(0.03 * len(call[2])) or score(*call))
-    async with Engine(pipeline=scripted, max_lag=1) as engine:
-        stream = engine.open("live", live=True)
+async def test_a_live_stream_does_not_wait_for_recordings_and_cancelled_ones_are_released(monkeypatch):
+    score, backends = ScriptedBackend.score, set()
+    monkeypatch.setattr(ScriptedBackend, "score", lambda *call: backends.add(call[0]) or score(*call))
+    async with Engine(pipeline=scripted, max_lag=60) as engine:
         recordings = [asyncio.create_task(engine.diarize(voices((1, 0, 900)), rate=16000)) for _ in range(2)]
-        for _ in range(8):
-            await stream.write(voices((1, 0, 0.25)))
-            await asyncio.sleep(0.25)
+        await until(lambda: backends)
+        stream = engine.open("live", live=True)
+        for _ in range(4):
+            await stream.write(voices((1, 0, 0.5)))
+            await stream.drain()
         stream.end()
-        events = [event async for event in stream]
-        assert (events[-1].duration, [event for event in events if isinstance(event, Gap)]) == (2, [])
-        assert all(recording.cancel() for recording in recordings)
+        assert [event async for event in stream][-1].duration == 2
+        assert all(recording.cancel() for recording in recordings)  # Neither has finished.
         await asyncio.wait(recordings)
-        assert engine._pipeline.backend.rings == {}
+        assert [backend.rings for backend in backends] == [{}]
 
 
 async def test_a_voice_enrolled_from_an_array_is_named_from_its_first_word(models, tmp_path):

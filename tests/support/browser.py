@@ -25,7 +25,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--disable-dev-shm-usage",
-    "--kiosk",  # this and the next spare the CPU the browser's own toolbars
+    "--kiosk",  # This flag and the next keep the browser from drawing its own toolbars.
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,BackForwardCache",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -33,7 +33,7 @@ FLAGS = [
     "--auto-accept-camera-and-microphone-capture",
     "--auto-select-tab-capture-source-by-title=The call",
     "--autoplay-policy=no-user-gesture-required",
-    "--force-prefers-reduced-motion",  # the page then draws four times a second, which spares the CPU
+    "--force-prefers-reduced-motion",  # The page then draws only four times a second.
 ]
 CLEAR = (Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE)
 FORGET = "sessionStorage.clear(); Storage.prototype.setItem = () => {};"
@@ -286,7 +286,7 @@ class Network:
             return
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._server.port)
         self._writers += [writer, far_writer]
-        with contextlib.suppress(asyncio.CancelledError):  # asyncio would log it
+        with contextlib.suppress(asyncio.CancelledError):  # Otherwise asyncio would log it.
             await asyncio.gather(self._carry(reader, far_writer), self._carry(far_reader, writer))
 
     async def _carry(self, reader, writer):

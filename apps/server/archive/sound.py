@@ -35,11 +35,11 @@ class OpusEncoder:
         """FFmpeg calls this."""
         self.data += data
 
-    def add(self, pieces: list[tuple[float, np.ndarray]]) -> None:
-        """Encode samples, each piece at its start in seconds. What is missing before a piece becomes silence."""
+    def add(self, chunks: list[tuple[float, np.ndarray]]) -> None:
+        """Encode samples, each chunk at its start in seconds. What is missing before a chunk becomes silence."""
         adjacent: list[np.ndarray] = []
         end = self._samples
-        for start_s, samples in pieces:
+        for start_s, samples in chunks:
             if (start := round(start_s * RATE)) > end:
                 self._encode(adjacent)
                 while self._samples < start:
@@ -54,9 +54,9 @@ class OpusEncoder:
             self._file.mux(self._track.encode(None))
         self._file.close()
 
-    def _encode(self, pieces: list[np.ndarray]) -> None:
-        if any(map(len, pieces)):
-            frame = av.AudioFrame.from_ndarray(np.concatenate(pieces, dtype=np.float32)[None], "flt", "mono")
+    def _encode(self, chunks: list[np.ndarray]) -> None:
+        if any(map(len, chunks)):
+            frame = av.AudioFrame.from_ndarray(np.concatenate(chunks, dtype=np.float32)[None], "flt", "mono")
             frame.rate, frame.pts = RATE, self._samples
             self._samples += frame.samples
             self._file.mux(self._track.encode(frame))
@@ -110,10 +110,10 @@ class SoundRecorder:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(ENCODE_EVERY_S):
                     await self._due.wait()
-            pieces, self._waiting, self._waiting_samples, last = self._waiting, [], 0, self._ended
+            chunks, self._waiting, self._waiting_samples, last = self._waiting, [], 0, self._ended
             self._due.clear()
             self._taken.set()
-            await loop.run_in_executor(_threads, encoder.add, pieces)
+            await loop.run_in_executor(_threads, encoder.add, chunks)
             if last:
                 await loop.run_in_executor(_threads, encoder.close)
             self.data += encoder.data

@@ -95,7 +95,7 @@ def test_a_saved_meeting_survives_a_full_disk_and_a_kill(here):
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20, 20))
         assert b"The last whole copy is kept" in process.stderr.readline()
         process.kill()
-    assert Meeting.load("m.json").talk_time["S1"] > 0  # though that turn never ended
+    assert Meeting.load("m.json").talk_time["S1"] > 0  # That turn never ended.
     assert sorted(os.listdir()) == ["a.wav", "m.json", "words.json"]
 
 

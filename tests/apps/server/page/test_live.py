@@ -10,6 +10,7 @@ from tests.support.browser import chromium, clock, fresh_page, lane
 from tests.support.scripted_recogniser import words_between
 from tests.support.server import of_type, pcm, serving, silence, tones, until
 
+pytestmark = pytest.mark.slow
 NAME = '<img src=x onerror="document.title=1"> & Zoë'
 RECORD = """
 const done = arguments[0], socket = new WebSocket(`ws://${location.host}/v1/streams/recorder?encoding=container`);
@@ -36,7 +37,6 @@ tone.start();
 STYLE = "return getComputedStyle(document.querySelector(arguments[0]))[arguments[1]]"
 
 
-@pytest.mark.slow
 async def test_the_page_streams_speech_draws_it_and_renames(models, tmp_path):
     with chromium(tmp_path, pcm(11, 30)) as browser, fresh_page(browser, tmp_path) as page:
         async with serving(hop=0.5, max_speakers=1, max_lag=60) as server:
@@ -128,7 +128,6 @@ async def test_captions_and_drafts_come_and_the_kept_sound_can_be_heard_afterwar
     assert await page.all("#keep") == []  # The page keeps its own meetings.
 
 
-@pytest.mark.slow
 async def test_a_shared_tab_is_a_channel_beside_the_microphone(page, server):
     browser, ours = page.browser, page.browser.current_window_handle
     await asyncio.to_thread(browser.switch_to.new_window, "tab")
@@ -144,7 +143,6 @@ async def test_a_shared_tab_is_a_channel_beside_the_microphone(page, server):
     await page.stop()
 
 
-@pytest.mark.slow
 async def test_in_a_crowd_the_lanes_go_to_the_named_and_the_newest(page, server):
     room = await server.connect("/v1/streams/room")
     await room.play(tones((1, 0, 2), (2, 2, 4), (3, 4, 6)) + silence(2))

@@ -9,6 +9,7 @@ from tests.support.browser import CLEAR, Network, lane, stored_meeting
 from tests.support.server import flac, of_type, serving, silence, tones
 
 pytestmark = pytest.mark.slow
+TEN_SECONDS_LATER = "const now = performance.now.bind(performance); performance.now = () => now() + 10_000"
 
 
 async def watch(page, server, *turns, through=None):
@@ -85,6 +86,7 @@ async def test_remember_says_that_the_server_is_down_and_recovers_from_a_damaged
         await page.see("#notices", "cannot read its file of known voices")
         await page.see(".remember", [])
         Path(known_tones).unlink()
+        await page.run(TEN_SECONDS_LATER)  # The page asks for a damaged store only that often.
         await page.see(".notice", [])
         await page.click(lane("S1", ".remember"))
         await page.see("#voices bdi", ["Ada"])

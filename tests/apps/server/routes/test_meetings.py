@@ -129,7 +129,7 @@ async def test_stopping_does_not_wait_for_an_upload(server, stalled):
         upload = asyncio.create_task(post(server, flac((1, 0, 60))))
         await until(lambda: server.service.uploads)
         draining = asyncio.create_task(server.service.drain())
-        await asyncio.sleep(0.1)
+        await until(lambda: server.service.stopping)
     await draining
     assert (await upload).status_code == 503
 
