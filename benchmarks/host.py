@@ -19,10 +19,11 @@ import numpy as np
 import streamseg
 from benchmarks.audio import as_pcm, joined
 from streamseg.backends.base import Scores
+from streamseg.diarization.live import LiveDiarizers
 from streamseg.diarization.pipeline import Pipeline
 from streamseg.loading import open_pipeline
 from streamseg.replay import observe, replay_live
-from streamseg.timebase import FRAME_SAMPLES, PYANNOTE
+from streamseg.timebase import FRAME_S, FRAME_SAMPLES, PYANNOTE
 from tests.support.replay import OPTIONS
 
 HOP_SAMPLES = OPTIONS.hop_frames * FRAME_SAMPLES
@@ -52,6 +53,7 @@ def record(pipeline, pcm):
 
     for part, name in (backend, "score"), (backend.embedder, "embed"), (pipeline.network, "run"):
         setattr(part, name, partial(keep, name, getattr(part, name)))
+    pipeline.live = LiveDiarizers(pipeline.network, pipeline.weights, FRAME_S, look_ahead=False)
     replay_live(pipeline, [observe(pipeline, pcm / np.float32(32768), OPTIONS)], OPTIONS)
     return outputs
 
@@ -80,7 +82,7 @@ class Replay:
         scores = np.array([self._next("score", window.ring) for window in windows], np.float32)
         return scores.reshape(-1, PYANNOTE.local_speakers, PYANNOTE.window_frames)
 
-    def _embed(self, rings, pieces, samples):
+    def _embed(self, rings, starts, samples):
         return np.array([self._next("embed", ring) for ring in rings.tolist()])
 
     def _run(self, request):

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import event
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 from numba.typed import List
 
 log = logging.getLogger(__name__)
@@ -63,6 +63,23 @@ def compiled(function: _Function) -> _Function:
 def inner(function: _Function) -> _Function:
     """A decorator for a function that is compiled into those that call it. Called from Python, it runs as Python."""
     return cast(_Function, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_: Any, value: Any) -> Any:
+    """The same arrays or tuples of arrays, without reference counts. Someone else must keep them alive.
+
+    Numba counts a reference to each array of a tuple whenever the tuple is passed on, with an atomic instruction.
+    """
+
+    def strip(builder: Any, kind: Any, fields: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            return builder.insert_value(fields, fields.type.elements[0](None), 0)  # This field is the counter.
+        for index, member in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+            fields = builder.insert_value(fields, strip(builder, member, builder.extract_value(fields, index)), index)
+        return fields
+
+    return value(value), lambda context, builder, signature, arguments: strip(builder, value, arguments[0])
 
 
 class _Notice(event.Listener):  # type: ignore[misc]

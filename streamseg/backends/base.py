@@ -1,7 +1,8 @@
 """What the engine asks of a device.
 
-A backend is made, used and closed on one thread. Positions are samples since a stream's first; a ring holds the
-newest `capacity` of them, at `position % capacity`.
+A backend is made, used and closed on one thread. Only a GPU's `score`, `embed` and `run` may be called on another,
+one call at a time. Positions are samples since a stream's first; a ring holds the newest `capacity` of them, at
+`position % capacity`.
 """
 
 from collections.abc import Sequence

@@ -1,183 +1,194 @@
-"""The steps of the live diarizer, each repeated in one compiled call for the channels of a batch.
+"""Takes the hops of a batch through the live diarizer in compiled code, until Python or the network is needed.
 
-`channels` is the table of all live channels, and `slots` says which of them are meant. `rows` are rows of the
-observations.
+A hop goes through these steps: each new clip is remembered and voted on, the memory is clustered if that is due,
+newcomers get ids, known voices get names, and the frames are labelled. `advance` stops a stream at a step that it
+cannot do alone, and leaves a task for `live.py`.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamseg.backends.base import NO_KEY, Request, Scores
-from streamseg.diarization.constants import KEYS_PER_RECLUSTERING, PENDING_CLIPS
+from streamseg.diarization.forecast import Forecast, State, forecast_holds, is_due, remember_clip, scores_of
 from streamseg.diarization.labels import activity, first_without_id, label_frames
-from streamseg.diarization.memory import NOBODY, PERSONS, list_rows, remember
-from streamseg.diarization.observations import Observations
-from streamseg.diarization.vote import Channel, has_vanished, recluster, vote
-from streamseg.jit import compiled, inner
-from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS, Thresholds
-from streamseg.timebase import Flags, Floats, Indices
+from streamseg.diarization.memory import NOBODY
+from streamseg.diarization.observations import Observations, Records
+from streamseg.diarization.vote import has_vanished, vote
+from streamseg.jit import borrowed, compiled, inner
+from streamseg.models.diarizer import Thresholds
+from streamseg.timebase import Floats, Indices
 
-Channels = Sequence[Channel]
+CURSOR = np.dtype([(name, np.int64) for name in ("row", "stop", "channels", "names", "clip", "remembered", "named")])
+"""How far a stream has come. Its current hop begins at `row` of the observations, and its last one ends at `stop`.
 
-
-@compiled
-def remember_clips(channels: Channels, slots: Indices, observations: Observations, rows: Indices, clip: int) -> Any:
-    """Remember one new clip of each row. Returns the fields of the `Request` that compares the newest clips."""
-    count, dimensions = len(slots), observations.embeddings.shape[1]
-    clips, embeddings = np.empty(count, observations.clips.dtype), np.empty((count, dimensions), np.float32)
-    memories, context = np.empty(count, np.int64), np.empty((count, CONTEXT_CLIPS), np.int64)
-    keys, asked = np.empty((count, MOST_KEYS), np.int32), 0
-    queries, blocks = np.empty(count * PENDING_CLIPS, np.int64), np.empty(count * PENDING_CLIPS, np.int64)
-    for block in range(count):
-        channel, source = channels[slots[block]], observations.rows[rows[block]]["first_clip"] + clip
-        clips[block], memories[block] = observations.clips[source], channel.network_memory
-        for index in range(dimensions):
-            embeddings[block, index] = observations.embeddings[source, index]
-        remember(channel.memory, clips[block], embeddings[block], context[block])
-        list_rows(channel.memory, keys[block])
-        for back in range(min(PENDING_CLIPS - 1, clips[block]["number"]), -1, -1):
-            queries[asked], blocks[asked], asked = context[block, back], block, asked + 1
-    return clips, embeddings, memories, context, memories, keys, queries[:asked], blocks[:asked]
+`names` says whether it has known voices. In the current hop, `clip` clips of each channel have been voted on, the
+next ones may have been `remembered`, and the speakers may have been `named`.
+"""
+FOLLOW_MERGES, CLUSTER, CLUSTER_AT_CUT, ADMIT, IDENTIFY, COMPARE = range(6)
+"""The kinds of task, in the order in which they must be done."""
 
 
-@compiled
-def vote_on_clips(
-    channels: Channels, slots: Indices, request: Request, scores: Scores, thresholds: Thresholds
-) -> tuple[Flags, Flags]:
-    """For each channel: whether someone with an id is left without a clip, and whether it is due for clustering."""
-    vanished, due, stop = np.zeros(len(slots), np.bool_), np.zeros(len(slots), np.bool_), 0
-    for block in range(len(slots)):
-        channel, keys, first = channels[slots[block]], _keys_of(request, block), stop
-        stop = _block_end(request.blocks, first)
-        if vote(channel, request.queries[first:stop], keys, _part(scores, first, stop), thresholds):
-            vanished[block] = has_vanished(channel)
-        channel.unclustered[0] += 1
-        due[block] = channel.unclustered[0] * KEYS_PER_RECLUSTERING >= max(len(keys), CONTEXT_CLIPS // 2)
-    return vanished, due
+class Batch(NamedTuple):
+    """The progress of a batch, and what the last call to `advance` has found."""
+
+    cursors: Records
+    slots: Indices
+    """For each row of the observations, the place of its channel in the table of states."""
+    tasks: Indices
+    """`[tasks, 4]`: the kind, the stream, the row and, for `ADMIT`, the person."""
+    hops: Indices
+    """`[hops, 5]`: the stream, the first frame, and the numbers of final frames, all frames and speakers."""
+    speakers: Indices
+    confidence: NDArray[np.float64]
+    levels: NDArray[np.int16]
+    """These three are as `activity` gives them, hop after hop."""
+    counts: Indices
+    """How many tasks, hops, speakers and levels have been filled in."""
+
+
+_TASKS, _HOPS, _SPEAKERS, _LEVELS = range(4)
 
 
 @compiled
-def compare_memories(channels: Channels, slots: Indices) -> tuple[Indices, NDArray[np.int32], Indices, Indices]:
-    """The last fields of the `Request` that compares every clip of each memory with all the others."""
-    memories, keys, asked = np.empty(len(slots), np.int64), np.empty((len(slots), MOST_KEYS), np.int32), 0
-    queries, blocks = np.empty(keys.size, np.int64), np.empty(keys.size, np.int64)
-    for block in range(len(slots)):
-        channel = channels[slots[block]]
-        memories[block] = channel.network_memory
-        for column in range(list_rows(channel.memory, keys[block])):
-            queries[asked], blocks[asked], asked = keys[block, column], block, asked + 1
-    return memories, keys, queries[:asked], blocks[:asked]
-
-
-@compiled
-def recluster_memories(
-    channels: Channels,
-    slots: Indices,
-    request: Request,
-    scores: Scores,
-    order: Indices,
+def advance(
+    states: Sequence[State],
+    batch: Batch,
+    observations: Observations,
+    forecast: Forecast,
     thresholds: Thresholds,
-    frame_s: float,
-    cut: bool,
-) -> Flags:
-    """`order` has each block's queries by falling weight. Returns where someone with an id is left without a clip."""
-    vanished, stop = np.zeros(len(slots), np.bool_), 0
-    for block in range(len(slots)):
-        channel, first = channels[slots[block]], stop
-        stop = _block_end(request.blocks, first)
-        for index in range(first, stop):
-            order[index] -= first
-        rows, own = request.queries[first:stop], _part(scores, first, stop)
-        recluster(channel, rows, own, thresholds, frame_s, order[first:stop], cut)
-        vanished[block], channel.unclustered[0] = has_vanished(channel), 0
-    return vanished
+    regression: Floats,
+) -> None:
+    """Decide each stream's hops, until it has none left or it has a task."""
+    batch, observations, forecast = borrowed(batch), borrowed(observations), borrowed(forecast)
+    for index in range(len(batch.counts)):
+        batch.counts[index] = 0
+    for stream in range(len(batch.cursors)):
+        cursor, tasks = batch.cursors[stream], batch.counts[_TASKS]
+        while cursor["row"] < cursor["stop"] and batch.counts[_TASKS] == tasks:
+            if _has_clips_left(cursor, observations):
+                _vote_on_clips(states, batch, stream, observations, forecast, thresholds)
+                continue
+            _ask_to_cluster_at_cut(states, batch, stream, observations)
+            if batch.counts[_TASKS] == tasks:
+                _ask_to_admit(states, batch, stream, observations)
+            if batch.counts[_TASKS] == tasks:
+                _ask_to_identify(batch, stream, observations)
+            if batch.counts[_TASKS] == tasks:
+                _label(states, batch, stream, observations, thresholds, regression)
+                cursor["row"], cursor["clip"], cursor["named"] = cursor["row"] + cursor["channels"], 0, False
 
 
-@compiled
-def first_newcomers(channels: Channels, slots: Indices, observations: Observations, rows: Indices) -> Indices:
-    """`[hops, 2]`: for each hop that has any, the row and the person of the first speech that has no id yet.
+@inner
+def _add_task(batch: Batch, kind: int, stream: int, row: int, person: int) -> None:
+    task = batch.tasks[batch.counts[_TASKS]]
+    task[0], task[1], task[2], task[3] = kind, stream, row, person
+    batch.counts[_TASKS] += 1
+
+
+@inner
+def _has_clips_left(cursor: Any, observations: Observations) -> bool:
+    most = 0
+    for row in range(cursor["row"], cursor["row"] + cursor["channels"]):
+        most = max(most, observations.rows[row]["clips"])
+    return bool(cursor["clip"] < most)
+
+
+@inner
+def _vote_on_clips(
+    states: Sequence[State],
+    batch: Batch,
+    stream: int,
+    observations: Observations,
+    forecast: Forecast,
+    thresholds: Thresholds,
+) -> None:
+    """Take the next clip of each channel that has one. They are voted on once the network has answered for all."""
+    cursor, rows, answered = batch.cursors[stream], observations.rows, True
+    first, stop, clip = cursor["row"], cursor["row"] + cursor["channels"], cursor["clip"]
+    for row in range(first, stop):
+        if clip < rows[row]["clips"]:
+            state, source = states[batch.slots[row]], rows[row]["first_clip"] + clip
+            if not cursor["remembered"]:
+                remember_clip(state, observations.clips[source], observations.embeddings[source])
+            answered = answered and forecast_holds(forecast, state, source)
+    cursor["remembered"], cursor["clip"] = not answered, clip + answered
+    for row in range(first, stop):
+        if clip >= rows[row]["clips"]:
+            continue
+        if not answered:
+            _add_task(batch, COMPARE, stream, row, NOBODY)
+            continue
+        state = states[batch.slots[row]]
+        channel, (queries, keys, scores) = state.channel, scores_of(forecast, state, rows[row]["first_clip"] + clip)
+        if vote(channel, queries, keys, scores, thresholds) and has_vanished(channel):
+            _add_task(batch, FOLLOW_MERGES, stream, row, NOBODY)
+        channel.unclustered[0] += 1
+        if is_due(channel.unclustered[0], len(keys)):
+            _add_task(batch, CLUSTER, stream, row, NOBODY)
+
+
+@inner
+def _ask_to_cluster_at_cut(states: Sequence[State], batch: Batch, stream: int, observations: Observations) -> None:
+    cursor = batch.cursors[stream]
+    for row in range(cursor["row"], cursor["row"] + cursor["channels"]):
+        if observations.rows[row]["cut"] and states[batch.slots[row]].channel.unclustered[0]:
+            _add_task(batch, CLUSTER_AT_CUT, stream, row, NOBODY)
+
+
+@inner
+def _ask_to_admit(states: Sequence[State], batch: Batch, stream: int, observations: Observations) -> None:
+    """People get their ids one at a time, in the order in which they have spoken.
 
     A person gets an id with their first final frame. Only the first voice of a mono stream need not wait for that.
     """
-    found, count, stop = np.empty((len(rows), 2), np.int64), 0, 0
-    while stop < len(rows):
-        first, stop, earliest = stop, _hop_end(observations, rows, stop), -1
-        for index in rows[first:stop]:
-            row, channel = observations.rows[index], channels[slots[index]]
-            numbers = observations.clip_numbers[row["first_frame"] : row["first_frame"] + row["frames"]]
-            frame, person = first_without_id(numbers, channel.labels, channel.persons)
-            if person == NOBODY or 0 <= earliest <= frame:
-                continue
-            if frame < row["final"] or (stop - first == 1 and channel.persons.ids.max() <= 0):
-                found[count, 0], found[count, 1], earliest = index, person, frame
-        count += earliest >= 0
-    return found[:count]
+    cursor, earliest, chosen, newcomer = batch.cursors[stream], -1, 0, 0
+    for index in range(cursor["row"], cursor["row"] + cursor["channels"]):
+        row, channel = observations.rows[index], states[batch.slots[index]].channel
+        numbers = observations.clip_numbers[row["first_frame"] : row["first_frame"] + row["frames"]]
+        frame, person = first_without_id(numbers, channel.labels, channel.persons)
+        if person == NOBODY or 0 <= earliest <= frame:
+            continue
+        if frame < row["final"] or (cursor["channels"] == 1 and channel.persons.ids.max() <= 0):
+            chosen, newcomer, earliest = index, person, frame
+    if earliest >= 0:
+        _add_task(batch, ADMIT, stream, chosen, newcomer)
 
 
-@compiled
-def label_hops(
-    channels: Channels,
-    slots: Indices,
+@inner
+def _ask_to_identify(batch: Batch, stream: int, observations: Observations) -> None:
+    cursor = batch.cursors[stream]
+    if cursor["names"] and not cursor["named"]:
+        cursor["named"] = True
+        for row in range(cursor["row"], cursor["row"] + cursor["channels"]):
+            if observations.rows[row]["clips"] or observations.rows[row]["cut"]:
+                _add_task(batch, IDENTIFY, stream, row, NOBODY)
+
+
+@inner
+def _label(
+    states: Sequence[State],
+    batch: Batch,
+    stream: int,
     observations: Observations,
-    rows: Indices,
     thresholds: Thresholds,
     regression: Floats,
-) -> tuple[Indices, Indices, NDArray[np.float64], NDArray[np.int16]]:
-    """`[hops, 5]`: first row, start, final frames, all frames and count of speakers. Then what `activity` gives."""
-    tracks, all_frames = observations.clip_numbers.shape[1], 0
-    for index in rows:
-        all_frames += observations.rows[index]["frames"]
-    hops, levels = np.empty((len(rows), 5), np.int64), np.empty(PERSONS * all_frames, np.int16)
-    speakers, confidence = np.empty(PERSONS * len(rows), np.int64), np.empty(PERSONS * len(rows))
-
-    hop = speaker = level = stop = 0
-    while stop < len(rows):
-        first, stop = stop, _hop_end(observations, rows, stop)
-        row, count = observations.rows[rows[first]], stop - first
-        frames, at = row["frames"], row["first_frame"]
-        ids, matches = np.empty((count * frames, tracks), np.int32), np.empty((count * frames, tracks), np.float32)
-        for own in range(count):
-            channel, part = channels[slots[rows[first + own]]], slice(own * frames, (own + 1) * frames)
-            numbers = observations.clip_numbers[at : at + count * frames][part]
-            label_frames(numbers, channel.labels, channel.persons, thresholds, ids[part], matches[part])
-        found = speakers[speaker:], confidence[speaker:], levels[level:]
-        count = activity(ids, matches, observations.probability[at:], frames, row["final"], regression, found)
-        hops[hop, 0], hops[hop, 1], hops[hop, 2] = rows[first], row["start"], row["final"]
-        hops[hop, 3], hops[hop, 4] = frames, count
-        hop, speaker, level = hop + 1, speaker + count, level + count * frames
-    return hops[:hop], speakers[:speaker], confidence[:speaker], levels[:level]
-
-
-@inner
-def _keys_of(request: Request, block: int) -> NDArray[np.int32]:
-    keys: NDArray[np.int32] = request.keys[block]
-    count = 0
-    while count < len(keys) and keys[count] != NO_KEY:
-        count += 1
-    return keys[:count]
-
-
-@inner
-def _block_end(blocks: Indices, first: int) -> int:
-    """The queries of a block stand together."""
-    stop = first + 1
-    while stop < len(blocks) and blocks[stop] == blocks[first]:
-        stop += 1
-    return stop
-
-
-@inner
-def _hop_end(observations: Observations, rows: Indices, first: int) -> int:
-    """The channels of a hop stand together."""
-    stop = first + 1
-    while stop < len(rows) and observations.rows[rows[stop]]["channel"]:
-        stop += 1
-    return stop
-
-
-@inner
-def _part(scores: Scores, first: int, stop: int) -> Scores:
-    return Scores(scores.same[first:stop], scores.weight[first:stop], scores.non_speech[first:stop])
+) -> None:
+    """Add the stream's current hop to `batch.hops`."""
+    cursor, counts = batch.cursors[stream], batch.counts
+    row, tracks = observations.rows[cursor["row"]], observations.clip_numbers.shape[1]
+    frames, at = row["frames"], row["first_frame"]
+    shape = cursor["channels"] * frames, tracks
+    ids, matches = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    for own in range(cursor["channels"]):
+        channel, part = states[batch.slots[cursor["row"] + own]].channel, slice(own * frames, (own + 1) * frames)
+        numbers = observations.clip_numbers[at:][part]
+        label_frames(numbers, channel.labels, channel.persons, thresholds, ids[part], matches[part])
+    found = batch.speakers[counts[_SPEAKERS] :], batch.confidence[counts[_SPEAKERS] :], batch.levels[counts[_LEVELS] :]
+    speakers = activity(ids, matches, observations.probability[at:], frames, row["final"], regression, found)
+    hop = batch.hops[counts[_HOPS]]
+    hop[0], hop[1], hop[2], hop[3], hop[4] = stream, row["start"], row["final"], frames, speakers
+    counts[_HOPS] += 1
+    counts[_SPEAKERS] += speakers
+    counts[_LEVELS] += speakers * frames

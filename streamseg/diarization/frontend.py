@@ -108,8 +108,8 @@ class Frontends:
             self._table.remove(slot)
 
     def prepare(self, shares: Shares) -> Prepared:
-        audio = np.empty(sum([hop.samples.size for _, hops in shares for hop in hops]), np.float32)
-        writes, windows, bleeds, fields = [], [], [_NO_BLEED], list[int]()
+        chunks: list[Any] = []
+        windows, bleeds, fields, spans = [], [_NO_BLEED], list[int](), list[int]()
         size, first = self._geometry.frame_samples, 0
         for (rings, slots, bleed, bleed_frames), hops in shares:
             begin = hops[0].position
@@ -117,7 +117,6 @@ class Frontends:
             for position, samples, start, end, silent, _, last_sample in hops:
                 offset, count, cut = first + position - begin, len(samples), last_sample is not None
                 for channel, ring in enumerate(rings):
-                    audio[offset : offset + count] = samples[:, channel] if bleed else samples
                     fields += slots[channel], ring, channel, offset, count, start, end, cut, silent
                     offset += length
                     if not silent:
@@ -126,8 +125,13 @@ class Frontends:
                     bleed.add(samples, position)
                     stop = end - self._geometry.blind_frames
                     bleeds.extend(np.stack(bleed.find(position // size - bleed_frames, stop), axis=1))
-            for ring in rings:
-                writes.append(Write(ring, begin, audio[first : (first := first + length)]))
+            for channel, ring in enumerate(rings):
+                for hop in hops:
+                    chunks.append(np.ascontiguousarray(hop.samples[:, channel] if bleed else hop.samples, np.float32))
+                spans += ring, begin, first, (first := first + length)
+        # NumPy would give up the interpreter lock for each chunk, and getting it back costs more than the copy.
+        audio, each = np.frombuffer(bytearray().join(chunks), np.float32), iter(spans)
+        writes = [Write(ring, at, audio[start:stop]) for ring, at, start, stop in zip(*[each] * 4, strict=True)]
         jobs = np.array(fields, np.int64).view(_JOB)
         levels = _apply_gains(self._table.states, jobs, audio, size)
         return Prepared(writes, windows, jobs, levels, np.concatenate(bleeds, axis=1))

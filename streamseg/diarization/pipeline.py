@@ -5,8 +5,6 @@ observations -> network -> vote or clustering -> speakers of frames          `li
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,8 +19,6 @@ from streamseg.models.diarizer import DiarizerWeights
 from streamseg.options import StreamOptions
 from streamseg.timebase import Floats, Indices
 
-HostWork: TypeAlias = Callable[[], AbstractContextManager[None]]
-
 RING_SAMPLES = 1 << 18
 """16 s: a window, and room to catch up by several hops at once."""
 CPU_FILE_RING_SAMPLES = 1 << 20
@@ -31,13 +27,14 @@ GPU_FILE_RING_SAMPLES = 1 << 22
 
 
 class Pipeline:
-    """Call it on the backend's thread, one call at a time."""
+    """It takes one call at a time, on the backend's thread. On a GPU, `observe` and `live.decide` may use any."""
 
     def __init__(self, backend: Backend, network: Network, weights: DiarizerWeights, embedder: str) -> None:
         self.geometry, self.device, self.batch = backend.geometry, backend.device, backend.batch
         self.backend, self.network, self.weights, self.embedder = backend, network, weights, embedder
         self.whole_file_options = whole_file_options(self.geometry)
-        self.live = LiveDiarizers(network, weights, self.geometry.frame_s)
+        # On the CPU, clips that are stored together are rounded otherwise, so the events would depend on the pace.
+        self.live = LiveDiarizers(network, weights, self.geometry.frame_s, look_ahead=self.device != "cpu")
         self._frontends = Frontends(self.geometry)
 
     def most_hops(self, hop_frames: int, *, bulk: bool, whole_file: bool = False) -> int:
@@ -58,13 +55,12 @@ class Pipeline:
         for ring in frontend.rings:
             self.backend.close_ring(ring)
 
-    def observe(self, shares: Shares, host_work: HostWork = nullcontext) -> Observations:
-        """The host's own work is inside `with host_work()`."""
-        with host_work():
-            prepared = self._frontends.prepare(shares)
+    def observe(self, shares: Shares, before_scoring: Callable[[], object] = lambda: None) -> Observations:
+        """`before_scoring` is called when the host's first steps are done, and the device's longest one begins."""
+        prepared = self._frontends.prepare(shares)
+        before_scoring()
         scores = self.backend.score(prepared.writes, prepared.windows)
-        with host_work():
-            observations, rings, frames = self._frontends.observe(prepared, scores)
+        observations, rings, frames = self._frontends.observe(prepared, scores)
         return observations._replace(embeddings=self._embed(rings, frames))
 
     def offline_diarizer(self, observations: Observations) -> OfflineDiarizer:

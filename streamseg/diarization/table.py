@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from streamseg.jit import TypedList, compiled
+from streamseg.jit import TypedList, borrowed, compiled
 
 _State = TypeVar("_State")
 
@@ -13,15 +13,18 @@ class Table(Generic[_State]):
 
     def __init__(self, blank: _State) -> None:
         self.states: Sequence[_State] = _new_states(blank)
-        self._blank, self._free, self._size = blank, [0], 1
+        self._blank, self._free = blank, [0]
+        self._owned: dict[int, _State] = {}  # `states` only borrows their arrays.
 
     def add(self, state: _State) -> int:
-        slot = self._free.pop() if self._free else self._size
-        self._size = _put(self.states, slot, state)
+        slot = self._free.pop() if self._free else len(self._owned)
+        self._owned[slot] = state
+        _put(self.states, slot, state)
         return slot
 
     def remove(self, slot: int) -> None:
         _put(self.states, slot, self._blank)
+        del self._owned[slot]
         self._free.append(slot)
 
 
@@ -33,10 +36,8 @@ def _new_states(first: Any) -> Any:
 
 
 @compiled
-def _put(states: Any, slot: int, state: Any) -> int:
-    """Returns the new number of slots."""
+def _put(states: Any, slot: int, state: Any) -> None:
     if slot == len(states):
-        states.append(state)
+        states.append(borrowed(state))
     else:
-        states[slot] = state
-    return len(states)
+        states[slot] = borrowed(state)

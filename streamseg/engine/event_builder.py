@@ -38,25 +38,28 @@ class EventBuilder:
         events: list[Event] = []
         for speaker, into in decision.merged:
             events += self.merge(speaker, into)
-        start, count, total, activity = decision[:4]
+        start, count, total, activity, _, _, notices, _ = decision
+        final, provisional = {}, {}
+        for speaker, row in activity.items():
+            self.speakers[speaker] = None
+            if any(values := row[:count]):
+                final[speaker] = values
+            if any(values := row[count:]):
+                provisional[speaker] = values
         start_s = self._time(start)
         if count:
             self._decided = start + count
-            final = {speaker: values for speaker, row in activity.items() if any(values := row[:count])}
             end_s = self._time(self._decided) if last_sample is None else seconds(last_sample)
             events.append(Frames(start=start_s, end=end_s, step=self._frame_s, final=True, speakers=final))
             start_s = end_s
-        for speaker in activity:
-            self.speakers[speaker] = None
         if count and (final or self._turns):
             self._follow_turns(final, decision, events)
         if last_sample is not None:
             events += [self._end_turn(speaker, self._decided, seconds(last_sample)) for speaker in list(self._turns)]
         elif total > count:
-            speakers = {speaker: values for speaker, row in activity.items() if any(values := row[count:])}
             end_s = self._time(start + total)
-            events.append(Frames(start=start_s, end=end_s, step=self._frame_s, final=False, speakers=speakers))
-        events += decision.notices
+            events.append(Frames(start=start_s, end=end_s, step=self._frame_s, final=False, speakers=provisional))
+        events += notices
         return events
 
     def restart(self, sample: int) -> Frames:

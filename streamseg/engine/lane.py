@@ -1,9 +1,9 @@
-"""A run's place in the pipeline, and one batch of many runs' steps. All of it happens on the pipeline's thread."""
+"""A run's place in the pipeline, and one batch of many runs' steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from streamseg.diarization.base import Decision, Hop
 from streamseg.diarization.gallery import Gallery
@@ -14,7 +14,9 @@ from streamseg.engine.run import Run
 if TYPE_CHECKING:
     from streamseg.diarization.frontend import Frontend
     from streamseg.diarization.live import LiveDiarizer
-    from streamseg.diarization.pipeline import HostWork, Pipeline
+    from streamseg.diarization.pipeline import Pipeline
+
+FEW_HOPS = 4
 
 
 @dataclass(slots=True)
@@ -36,20 +38,29 @@ class Outcome(NamedTuple):
     clips: int
 
 
-def decide(
-    pipeline: "Pipeline", plan: Sequence[tuple[Lane, Sequence[Step], Gallery | None]], host_work: "HostWork"
-) -> Outcome:
-    observed, decided, outcome = [], [], Outcome([], 0, 0)
+Plan: TypeAlias = Sequence[tuple[Lane, Sequence[Step], Gallery | None]]
+"""For each run in a batch, its steps and the voices that it should know."""
+
+
+def is_brief(plan: Plan) -> bool:
+    """Whether a batch has only a few hops, and needs nothing to be opened, closed or revised."""
+    return sum(len(steps) * lane.run.inbox.channels for lane, steps, _ in plan[: FEW_HOPS + 1]) <= FEW_HOPS and all(
+        lane.state and not lane.reviser and type(step) is Hop for lane, steps, _ in plan for step in steps
+    )
+
+
+def decide(pipeline: "Pipeline", plan: Plan, before_scoring: Callable[[], object] = lambda: None) -> Outcome:
+    observed, decided, windows, outcome = [], [], 0, Outcome([], 0, 0)
     for lane, steps, gallery in plan:
         if hops := [step for step in steps if type(step) is Hop]:
             frontend, diarizer = lane.state or _open(pipeline, lane)
             observed.append((frontend, hops))
             decided.append((diarizer, len(hops), gallery))
+            for hop in hops:
+                windows += 0 if hop.silent else len(frontend.rings)
     if observed:
-        observations = pipeline.observe(observed, host_work)
-        with host_work():
-            decisions = list(chain.from_iterable(pipeline.live.decide(decided, observations)))
-        windows = sum([len(frontend.rings) for frontend, hops in observed for hop in hops if not hop.silent])
+        observations = pipeline.observe(observed, before_scoring)
+        decisions = list(chain.from_iterable(pipeline.live.decide(decided, observations)))
         outcome = Outcome(decisions, windows, len(observations.clips) if pipeline.backend.embedder else 0)
     for lane, steps, _ in plan:
         if lane.reviser:

@@ -210,7 +210,8 @@ class Run:
     def complete(self, step: Step, decisions: Iterator[Decision]) -> None:
         """Publish the events of a step. A hop takes the next of `decisions`."""
         if isinstance(step, Hop):
-            self._publish_all(self._event_builder.build(next(decisions), step.last_sample))
+            for event in self._event_builder.build(next(decisions), step.last_sample):
+                self.publish(event)
         elif isinstance(step, Restart):
             self.publish(self._event_builder.restart(step.sample))
         elif isinstance(step, Finish):
@@ -245,7 +246,8 @@ class Run:
             raise SettingsError(f"{speaker} cannot be merged into itself.", "Name two different speakers.")
         people.merge(speaker, into)
         self.merged_by_user.add(into)
-        self._publish_all(self._event_builder.merge(speaker, into))
+        for event in self._event_builder.merge(speaker, into):
+            self.publish(event)
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:
         return self._require(speaker).voiceprint(speaker)
@@ -268,10 +270,6 @@ class Run:
         if audio.ndim > 1:
             self.split(audio.shape[1])
         return fit_channels(audio, self.inbox.shape[0]) if self.inbox.shape else audio.mean(axis=1)
-
-    def _publish_all(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self.publish(event)
 
     def _finish(self, duration_s: float, reason: str) -> None:
         ended = StreamEnded(duration=duration_s, reason=reason, talk_time=self.state.talk_time)

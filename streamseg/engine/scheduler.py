@@ -3,16 +3,16 @@
 import asyncio
 import logging
 import math
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from streamseg.diarization.base import Hop
-from streamseg.engine.inbox import Finish, Step
-from streamseg.engine.lane import Lane, Outcome, decide
+from streamseg.engine.inbox import Finish
+from streamseg.engine.lane import Lane, Outcome, Plan, decide, is_brief
 from streamseg.engine.run import Run
 from streamseg.engine.shares import share_out
 from streamseg.errors import DeviceError, StreamsegError
@@ -23,24 +23,33 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 STEPS_PER_TURN = 512
-"""While a batch is published, the loop's other work gets a turn after this many steps, about 20 ms."""
-HOLD_S = 0.025
-"""While the pipeline's thread runs Python, the loop gets a turn this often: seldom within a batch of live streams."""
+"""While a batch is published, the loop's other work gets a turn after this many steps, about 10 ms."""
+OVERLAP_HOPS = 32
+"""A batch of so many hops is published while the device works on the next. A smaller one has too little to gain."""
+BRIEF_S = 0.005
+"""While a GPU answers this quickly, a brief batch runs on the loop. Two changes of thread would add a fifth to it."""
 LOOK_AGAIN_S = 0.003
-FEW_HOPS = 4
-"""A smaller batch is decided too quickly for holding the loop to be worth it."""
 
 log = logging.getLogger(__name__)
 
 
 class Cycle(NamedTuple):
-    """One batch: how long it took, what it held, and how long its oldest audio had waited when it was done."""
+    """One batch: how long it took, what it held, and how long its oldest audio had waited when it was done.
+
+    Time that it shared with the batch before it counts for that one.
+    """
 
     seconds: float
     streams: int
     windows: int
     clips: int
     lag: float
+
+
+class _Batch(NamedTuple):
+    plan: Plan
+    began: float
+    outcome: Outcome
 
 
 class Scheduler:
@@ -62,7 +71,10 @@ class Scheduler:
         self._thread, self._on_cycle = thread, on_cycle
         self._due: dict[Run, None] = {}  # The run that has waited longest is first.
         self._wake = asyncio.Event()
-        self._busy = asyncio.Lock()
+        self.busy = asyncio.Lock()
+        """It is held while batches run, or work between them."""
+        self._waiting = 0  # So many wait for `busy`, and no further batch overlaps until they have had their turn.
+        self._last_end, self._last_s = 0.0, math.inf
         self._spare = asyncio.Lock()  # With it, a batch waits for one call of spare-time work at most.
         self._recordings = 0
         self._revising: dict[Run, asyncio.Task[None]] = {}
@@ -75,9 +87,18 @@ class Scheduler:
     def wake(self) -> None:
         self._wake.set()
 
-    def between_batches(self) -> asyncio.Lock:
-        """`async with` waits until the batch that has started is published, and none starts during the block."""
-        return self._busy
+    @asynccontextmanager
+    async def between_batches(self) -> AsyncIterator[None]:
+        """Wait until the batches that have started are published. None starts during the block."""
+        self._waiting += 1
+        try:
+            await self.busy.acquire()
+        finally:
+            self._waiting -= 1
+        try:
+            yield
+        finally:
+            self.busy.release()
 
     async def in_spare_time(self, work: Callable[[], _Result]) -> _Result:
         """Call `work` on the pipeline's thread between two batches, once no stream at the pace of speech is behind.
@@ -137,8 +158,8 @@ class Scheduler:
         try:
             while True:
                 await self._wake.wait()
-                async with self._busy:
-                    await self._run_batch()
+                async with self.busy:
+                    await self._run_batches()
                 await asyncio.sleep(0)  # Readers take the batch's events, and sockets are read.
                 await asyncio.sleep(0)  # What the sockets brought joins the next batch.
         except StreamsegError as error:
@@ -147,46 +168,72 @@ class Scheduler:
             log.exception("The engine failed.")
             self._fail(DeviceError(f"The engine failed: {error!r}.", "Restart it, and please report this."))
 
-    async def _run_batch(self) -> None:
-        """Batches do not overlap: the host's work on the next would hold up the events of this one."""
-        async with self.turn():
-            self._wake.clear()
-            now = time.monotonic()
-            if not (shares := share_out(self._due, self.runs, self.pipeline.batch, self._ordinary, now)):
-                return
-            plan = []
-            for run, windows in shares.items():
-                lane = self.runs[run]
-                plan.append((lane, run.take(windows, now), lane.gallery()))
-                del self._due[run]
-                self.mark_due(run)
-            began, loop = time.monotonic(), asyncio.get_running_loop()
-            is_large = len(plan) >= FEW_HOPS or sum(len(steps) for _, steps, _ in plan) >= FEW_HOPS
-            host_work = (lambda: _holding(loop)) if is_large else nullcontext
-            with self._excusing() if any(map(self.is_too_large, shares)) else nullcontext():
-                result = await loop.run_in_executor(self._thread, decide, self.pipeline, plan, host_work)
-        oldest = await self._publish([(lane, step) for lane, steps, _ in plan for step in steps], began, result)
-        now = time.monotonic()
-        self._on_cycle(Cycle(now - began, len(shares), result.windows, result.clips, max(now - oldest, 0.0)))
+    async def _run_batches(self) -> None:
+        """Run one batch, and further ones for as long as each is large enough to overlap with the next.
 
-    async def _publish(self, steps: list[tuple[Lane, Step]], began: float, result: Outcome) -> float:
-        """Returns when the oldest of the hops arrived."""
-        decisions, oldest = iter(result.decisions), math.inf
-        for count, (lane, step) in enumerate(steps, 1):
-            run = lane.run
-            if isinstance(step, Finish) and lane.reviser:
-                self._revising[run] = asyncio.create_task(self._revise(lane, step, self._revising.get(run)))
-                continue
-            run.complete(step, decisions)
-            if isinstance(step, Hop):
-                run.hop_time_s, oldest = time.monotonic() - began, min(oldest, step.arrived)
-                if lane.reviser and lane.reviser.is_due(run.state.at) and run not in self._revising:
-                    self._revising[run] = asyncio.create_task(self._revise(lane))
-            elif isinstance(step, Finish):
-                del self.runs[run]
-            if not count % STEPS_PER_TURN:
-                await asyncio.sleep(0)
-        return oldest
+        On a device that others share, the next would first wait for its turn, so none overlaps.
+        """
+        batch = await self._decide()
+        while batch and len(batch.outcome.decisions) >= OVERLAP_HOPS and not self._waiting and self.turn is nullcontext:
+            scoring = asyncio.get_running_loop().create_future()
+            following = asyncio.create_task(self._decide(scoring), name="streamseg-batch")
+            try:
+                # Publishing holds the interpreter lock, which the other thread needs until the device has its work.
+                await asyncio.wait([scoring, following], return_when=asyncio.FIRST_COMPLETED)
+                await self._publish(batch)
+                batch = await following
+            finally:
+                following.cancel()
+        if batch:
+            await self._publish(batch)
+
+    async def _decide(self, scoring: asyncio.Future[None] | None = None) -> _Batch | None:
+        """Form a batch of what is due, and decide it. `scoring` is resolved when its windows go to the device."""
+        async with self.turn():
+            if not (plan := self._take_due()):
+                return None
+            began, loop, work = time.monotonic(), asyncio.get_running_loop(), partial(decide, self.pipeline, plan)
+            if scoring:
+                work = partial(work, partial(loop.call_soon_threadsafe, scoring.set_result, None))
+            elif self._last_s < BRIEF_S and self.pipeline.device != "cpu" and is_brief(plan):
+                return _Batch(plan, began, work())
+            is_indivisible = any(lane.run.inbox.shape and self.is_too_large(lane.run) for lane, _, _ in plan)
+            with self._excusing() if is_indivisible else nullcontext():
+                return _Batch(plan, began, await loop.run_in_executor(self._thread, work))
+
+    def _take_due(self) -> Plan:
+        self._wake.clear()
+        now, plan = time.monotonic(), []
+        for run, windows in share_out(self._due, self.runs, self.pipeline.batch, self._ordinary, now).items():
+            lane = self.runs[run]
+            plan.append((lane, run.take(windows, now), lane.gallery()))
+            del self._due[run]
+            self.mark_due(run)
+        return plan
+
+    async def _publish(self, batch: _Batch) -> None:
+        outcome = batch.outcome
+        decisions, oldest, count = iter(outcome.decisions), math.inf, 0
+        hop_time_s = time.monotonic() - batch.began
+        for lane, steps, _ in batch.plan:
+            run, reviser = lane.run, lane.reviser
+            for step in steps:
+                if type(step) is Hop:
+                    run.complete(step, decisions)
+                    run.hop_time_s, oldest = hop_time_s, min(oldest, step.arrived)
+                    if reviser and reviser.is_due(run.state.at) and run not in self._revising:
+                        self._revising[run] = asyncio.create_task(self._revise(lane))
+                elif isinstance(step, Finish) and reviser:
+                    self._revising[run] = asyncio.create_task(self._revise(lane, step, self._revising.get(run)))
+                else:
+                    run.complete(step, decisions)
+                    if isinstance(step, Finish):
+                        del self.runs[run]
+                if not (count := count + 1) % STEPS_PER_TURN:
+                    await asyncio.sleep(0)
+        now = time.monotonic()
+        self._last_s, self._last_end = now - max(batch.began, self._last_end), now
+        self._on_cycle(Cycle(self._last_s, len(batch.plan), outcome.windows, outcome.clips, max(now - oldest, 0.0)))
 
     async def _revise(
         self, lane: Lane, finish: Finish | None = None, earlier: asyncio.Task[None] | None = None
@@ -221,23 +268,3 @@ class Scheduler:
         self.failure = error
         self.failed.set()
         self.abort(error)
-
-
-@contextmanager
-def _holding(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Hold the loop still between its turns, so that this thread has the interpreter to itself.
-
-    Each compiled loop gives up the interpreter, and an event loop that is busy with sockets would take it each time.
-    Those hand-overs cost more than the work.
-    """
-    done = threading.Event()
-
-    def hold() -> None:
-        if not done.wait(HOLD_S):
-            loop.call_soon(hold)
-
-    loop.call_soon_threadsafe(hold)
-    try:
-        yield
-    finally:
-        done.set()

@@ -2,14 +2,21 @@
 
 import asyncio
 import subprocess
+import threading
 
 import numpy as np
 import pytest
 
-from streamseg import Engine, Frames, TurnEnded
+from streamseg import Engine, Frames, TurnEnded, load_settings
 from streamseg.apps.evaluation.scoring import Turn, score
+from streamseg.diarization.live import LiveDiarizers
+from streamseg.engine import scheduler
+from streamseg.engine.lane import decide
+from streamseg.loading import open_pipeline
+from streamseg.replay import observe, replay_live
 from tests.support import SPEAKERS, STREAMSEG, speech
 from tests.support.contract import check_run, comparable, of, parse
+from tests.support.replay import OPTIONS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("models")]
 RECORDINGS = ["dialogue", "meeting", "six voices"]
@@ -99,3 +106,24 @@ async def test_eager_launches_give_the_events_of_graph_replays():
             runs.append(comparable(await hop_by_hop(engine, "a", pcm("meeting")[:160_000])))
     assert of(TurnEnded, runs[0])
     assert runs[0] == runs[1]
+
+
+async def test_a_lone_hop_runs_on_the_loop_and_gives_the_turns_of_a_file(monkeypatch):
+    threads, audio = set(), pcm("meeting")
+    monkeypatch.setattr(scheduler, "BRIEF_S", 60)
+    monkeypatch.setattr(scheduler, "decide", lambda *given: threads.add(threading.current_thread()) or decide(*given))
+    async with Engine(device="cuda", hop=0.25) as engine:
+        alone = await hop_by_hop(engine, "a", audio)
+        whole = [event async for event in engine.listen(audio, rate=16000, name="a")]
+    assert threading.current_thread() in threads
+    assert difference(alone, whole) < 1
+
+
+def test_looking_ahead_changes_no_decision():
+    pipeline = open_pipeline(load_settings(device="cuda", embedder="campplus"))
+    observations = observe(pipeline, np.concatenate([pcm(name) for name in RECORDINGS]) / np.float32(32768), OPTIONS)
+    ahead = replay_live(pipeline, [observations], OPTIONS)
+    pipeline.live = LiveDiarizers(pipeline.network, pipeline.weights, pipeline.geometry.frame_s, look_ahead=False)
+    assert len(observations.clips) > 100
+    assert ahead == replay_live(pipeline, [observations], OPTIONS)
+    pipeline.close()

@@ -41,7 +41,7 @@ class CudaBackend:
         self.batch = largest_batch(self._device)
         self._rings = Rings(self._device)
         self._weights = DeviceWeights(self._device, segmentation)
-        self._uploaders = [Uploader(self._device, self._rings)]  # one for each part
+        self._uploaders = [Uploader(self._device, self._rings)]  # Each part of a batch has one.
         self._workspace = Workspace(self._device, 1)
         self._graphs: dict[tuple[int, int, bool], Callable[[], None]] = {}
         self.embedder: Embedder | None = None if embedder is None else CudaEmbedder(self._device, self._rings, embedder)
@@ -59,14 +59,14 @@ class CudaBackend:
 
     @device_errors()
     def close_ring(self, ring: int) -> None:
-        self._device.wait()  # reports a fault, which freeing would only print
+        self._device.wait()  # This reports a fault, which freeing would only print.
         self._rings.close(ring)
 
-    @device_errors()
     def score(self, writes: Sequence[Write], windows: Sequence[Window]) -> Floats:
         scores = np.empty((len(windows), SLOTS, WINDOW_FRAMES), np.float32)
-        for first, count in self._run(writes, windows):
-            scores[first : first + count] = self._workspace.scores[:count]
+        with self._device:
+            for first, count in self._run(writes, windows):
+                scores[first : first + count] = self._workspace.scores[:count]
         return scores
 
     @device_errors()
@@ -115,7 +115,7 @@ class CudaBackend:
             self._uploaders.append(Uploader(self._device, self._rings))
 
     def _graph(self, start: int, stop: int, *, last: bool) -> Callable[[], None]:
-        """For the part of a batch from the window `start` to `stop`."""
+        """Return the replay for the part of a batch from the window `start` to `stop`."""
         if (start, stop, last) not in self._graphs:
             uploader, stages = self._uploaders[start // PART_WINDOWS], self._stages(start, stop, last=last)
 

@@ -22,6 +22,7 @@ DeviceArray: TypeAlias = Any
 Shape: TypeAlias = int | tuple[int, ...]
 EARLY_LAUNCH_DRIVER = 12030
 """CUDA 12.3, the first whose graphs can hold an early launch."""
+_FAILURES = runtime.CUDARuntimeError, driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError
 
 
 class Kernel:
@@ -42,8 +43,8 @@ class Kernel:
 
     def bound(self, block: Shape, *arguments: Any) -> Callable[[int], None]:
         """A quicker way to launch it again and again on grids of any size. The caller keeps the arrays alive."""
-        values = tuple(map(_argument, arguments))
-        return lambda grid: self(grid, block, *values)
+        values, block = tuple(map(_argument, arguments)), _shape(block)
+        return lambda grid: self._function((grid,), block, values, self._shared_bytes, self._stream)
 
 
 class EarlyKernel(Kernel):
@@ -69,7 +70,10 @@ class EarlyKernel(Kernel):
 
 
 class Device:
-    """`eager` launches kernels one by one in place of graphs. `arch`, such as 75, runs an older card's variant."""
+    """`eager` launches kernels one by one in place of graphs. `arch`, such as 75, runs an older card's variant.
+
+    Inside `with device:` it can be used from any thread, and CUDA's failures become `DeviceError`.
+    """
 
     def __init__(self, index: int = 0, *, eager: bool = False, arch: int | None = None) -> None:
         self.index, self.eager = index, eager
@@ -83,6 +87,17 @@ class Device:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._modules: dict[str, Any] = {}
+        _, self._context = bindings.cuCtxGetCurrent()
+
+    def __enter__(self) -> None:
+        (status,) = bindings.cuCtxPushCurrent(self._context)
+        if status:
+            raise _device_error(driver.CUDADriverError(int(status)))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        bindings.cuCtxPopCurrent()
+        if isinstance(error, _FAILURES):
+            raise _device_error(error) from error
 
     def load(self, *files: str) -> None:
         """Load kernel files, named without `.cu`. Those that are not in the cache are compiled side by side."""
@@ -138,7 +153,7 @@ class Device:
         """
         if self.eager:
             return work
-        self.stream.begin_capture(runtime.streamCaptureModeRelaxed)  # the garbage collector may free memory meanwhile
+        self.stream.begin_capture(runtime.streamCaptureModeRelaxed)  # The garbage collector may free memory meanwhile.
         try:
             work()
         finally:
@@ -160,15 +175,17 @@ class Device:
 
 @contextlib.contextmanager
 def device_errors() -> Iterator[None]:
-    """Turn CUDA's failures into `DeviceError`. Also a decorator: `@device_errors()`."""
+    """Turn CUDA's failures into `DeviceError`. It also serves as a decorator."""
     try:
         yield
-    except (runtime.CUDARuntimeError, driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError) as error:
-        if "out of memory" in str(error).lower():
-            raise DeviceError(
-                "The GPU is out of memory.", "Free some, run fewer streams or use --device cpu."
-            ) from error
-        raise DeviceError(f"The GPU failed ({error}).", "Check it with nvidia-smi and start again.") from error
+    except _FAILURES as error:
+        raise _device_error(error) from error
+
+
+def _device_error(error: BaseException) -> DeviceError:
+    if "out of memory" in str(error).lower():
+        return DeviceError("The GPU is out of memory.", "Free some, run fewer streams or use --device cpu.")
+    return DeviceError(f"The GPU failed ({error}).", "Check it with nvidia-smi and start again.")
 
 
 def address(array: Any) -> int:

@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from streamseg.backends.base import NO_KEY, Request, Scores
+from streamseg.backends.base import NO_CLIPS, NO_QUERIES, Request, Scores
 from streamseg.backends.cuda.device import Device, DeviceArray, address, device_errors
-from streamseg.backends.cuda.diarizer_layout import COMPARISON, NEW_CLIP, ROW_BYTES, packed_weights
+from streamseg.backends.cuda.diarizer_layout import (
+    COMPARISON,
+    NEW_CLIP,
+    ROW_BYTES,
+    pack_clips,
+    pack_comparisons,
+    packed_weights,
+)
 from streamseg.models.diarizer import MOST_KEYS, DiarizerWeights
 
 THREADS = 256
@@ -30,6 +37,10 @@ class CudaNetwork:
         self._compare = compare.bound(THREADS, self._comparisons, self._keys, self._weights, self._answers)
         self._memories: dict[int, DeviceArray] = {}
 
+        nothing = Request(*NO_CLIPS, *NO_QUERIES)  # This loads the compiled code before any stream needs it.
+        pack_clips(nothing, 0, self._clips)
+        pack_comparisons(nothing, 0, self._comparisons, self._keys)
+
     @device_errors()
     def open_memory(self, rows: int) -> int:
         """A memory's id is its address, which is how the kernels know it."""
@@ -42,40 +53,20 @@ class CudaNetwork:
         self._device.wait()  # This reports a fault, which freeing would only print.
         del self._memories[memory]
 
-    @device_errors()
     def run(self, request: Request) -> Scores:
-        count, asleep = len(request.queries), len(request.memories) > 1
-        for first in range(0, len(request.clips), MOST_CLIPS):
-            self._launch_stores(request, slice(first, first + MOST_CLIPS))
-            if not count or first + MOST_CLIPS < len(request.clips):
-                self._device.wait()
-        scores = Scores(np.empty((count, MOST_KEYS), np.float32), *np.empty((2, count), np.float32))
-        for first in range(0, count, MOST_QUERIES):
-            part = slice(first, first + MOST_QUERIES)
-            answers = self._answers[: self._launch_comparisons(request, part)]
-            self._device.wait(asleep=asleep)
-            scores.weight[part], scores.non_speech[part], scores.same[part] = (
-                answers[:, 0],
-                answers[:, 1],
-                answers[:, 2:],
-            )
-        return scores
-
-    def _launch_stores(self, request: Request, part: slice) -> None:
-        clips = request.clips[part]
-        jobs = self._clips[: len(clips)]
-        jobs["memory"], jobs["context"] = request.clip_memories[part], request.context[part]
-        jobs["clip"] = clips.view(jobs.dtype["clip"])
-        jobs["embedding"][:, : self._dimensions] = request.embeddings[part]
-        self._store(len(jobs))
-        self._encode(len(jobs))
-
-    def _launch_comparisons(self, request: Request, part: slice) -> int:
-        """Returns how many queries there are."""
-        blocks = request.blocks[part]
-        jobs, keys, own = self._comparisons[: len(blocks)], request.keys[blocks[0] : blocks[-1] + 1], blocks - blocks[0]
-        self._keys[: len(keys)] = keys
-        jobs["memory"], jobs["row"] = request.memories[blocks], request.queries[part]
-        jobs["keys"], jobs["first_key"] = (keys != NO_KEY).sum(axis=1)[own], own * MOST_KEYS
-        self._compare(len(jobs))
-        return len(jobs)
+        clips, queries = len(request.clips), len(request.queries)
+        same, weight, non_speech = np.empty((queries, MOST_KEYS), np.float32), *np.empty((2, queries), np.float32)
+        with self._device:
+            for first in range(0, clips, MOST_CLIPS):
+                count = pack_clips(request, first, self._clips)
+                self._store(count)
+                self._encode(count)
+                if not queries or first + count < clips:
+                    self._device.wait()
+            for first in range(0, queries, MOST_QUERIES):
+                count = pack_comparisons(request, first, self._comparisons, self._keys)
+                self._compare(count)
+                self._device.wait(asleep=len(request.memories) > 1)
+                part, answers = slice(first, first + count), self._answers[:count]
+                weight[part], non_speech[part], same[part] = answers[:, 0], answers[:, 1], answers[:, 2:]
+        return Scores(same, weight, non_speech)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamseg.backends.cuda.device import Device, device_errors
+from streamseg.backends.cuda.device import Device
 from streamseg.backends.cuda.embedder_networks import CampPlus, ResNet, clips_per_pass
 from streamseg.backends.cuda.rings import Rings
 from streamseg.models.filterbank import frame_count
@@ -24,7 +24,7 @@ MAX_GRAPHS = 64
 class _Graph(NamedTuple):
     replay: Callable[[], None]
     table: Indices
-    """A row for each clip: its ring, then the positions of its pieces."""
+    """A row for each clip: its ring, then the positions of its frames."""
 
 
 class CudaEmbedder:
@@ -37,17 +37,20 @@ class CudaEmbedder:
         self._embeddings: Floats = device.pinned((MAX_CLIPS, len(weights.output.bias)), np.float32)
         self._graphs: dict[tuple[int, int], _Graph] = {}
 
-    @device_errors()
-    def embed(self, rings: Indices, pieces: Indices, samples: int) -> Floats:
-        piece_count = frames_covering(samples)
-        most = min(MAX_CLIPS, _power_of_two_within(TABLE_WORDS // (RING_WORDS + piece_count)))
+    def embed(self, rings: Indices, starts: Indices, samples: int) -> Floats:
+        with self._device:
+            return self._embed(rings, starts, samples)
+
+    def _embed(self, rings: Indices, starts: Indices, samples: int) -> Floats:
+        frames = frames_covering(samples)
+        most = min(MAX_CLIPS, _power_of_two_within(TABLE_WORDS // (RING_WORDS + frames)))
         embeddings = np.empty((len(rings), self._embeddings.shape[1]), np.float32)
         for first in range(0, len(rings), most):
             count = min(most, len(rings) - first)
             replay, table = self._graph(_bucket(count), samples)
             table[:count, :RING_WORDS] = self._rings.describe(rings[first : first + count])
-            table[:count, RING_WORDS:] = pieces[first : first + count, :piece_count]
-            table[count:] = table[0]  # what was there may name a ring that has been freed
+            table[:count, RING_WORDS:] = starts[first : first + count, :frames]
+            table[count:] = table[0]  # What was there may name a ring that has been freed.
             replay()
             self._device.wait(asleep=count > 1)
             embeddings[first : first + count] = self._embeddings[:count]

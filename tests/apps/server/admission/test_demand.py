@@ -73,7 +73,7 @@ async def test_a_live_stream_waits_out_a_step_that_cannot_be_divided(monkeypatch
         room = engine.open("room", live=True)
         with stalled():
             work = asyncio.create_task(engine.diarize(source) if upload else engine.open("heavy").feed(source))
-            await until(engine._context.scheduler.between_batches().locked)
+            await until(engine._context.scheduler.busy.locked)
             for clock.now in range(5):
                 await room.write(voices((1, 0, 1)))
         await work
