@@ -75,5 +75,6 @@ def _start(name: str, connection: Connection, service: Service) -> Start:
         hints = service.recognition.hints(query.get("language"), query.get("vocabulary"))
         transcribe = Transcribe(hints, given.get("drafts", False), captions=True)
     live, warnings = given.get("live", False), query_warnings(query)
-    more = query_values(query, _STORING) | {"transcribe": transcribe, "temporary": is_temporary(name)}
-    return Start([name], format, live, tuning, key, after, given.get("from"), warnings, **more)
+    resuming = key, after, given.get("from")
+    storing = query_values(query, _STORING)
+    return Start([name], format, live, tuning, *resuming, warnings, transcribe, is_temporary(name), **storing)
