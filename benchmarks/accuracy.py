@@ -45,8 +45,8 @@ def recordings(name):
         yield rttm.stem, channel(soundfile.read(path, dtype="float32")[0]).astype(np.float32), read_rttm(rttm)
 
 
-async def hear(engine, name, audio, speakers=None):
-    stream, heard = engine.open(name, speakers=speakers), LiveLabels()
+async def live_labels(engine, name, audio, speakers=None):
+    stream, labels = engine.open(name, speakers=speakers), LiveLabels()
 
     async def write():
         await stream.write(audio)
@@ -55,20 +55,20 @@ async def hear(engine, name, audio, speakers=None):
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(write())
         async for event in stream:
-            heard.add(event)
+            labels.add(event)
     if engine.failure:
         raise engine.failure
-    return heard
+    return labels
 
 
 async def scored(engine, name, audio, truth, speakers=None, *, offline=False):
     if offline:
         meeting = await engine.diarize(audio, rate=RATE, speakers=speakers)
         return score(truth, [Turn(turn.speaker, turn.start, turn.end) for turn in meeting.turns])
-    heard = await hear(engine, name, audio, speakers)
-    merged = score(truth, heard.merged_turns)
+    labels = await live_labels(engine, name, audio, speakers)
+    merged = score(truth, labels.merged_turns)
     counts = {name: getattr(merged, name) for name in ("found_speakers", "miscounted_speakers")}
-    return dataclasses.replace(score(truth, heard.turns), **counts)
+    return dataclasses.replace(score(truth, labels.turns), **counts)
 
 
 def print_row(label, scores):

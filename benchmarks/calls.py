@@ -52,7 +52,7 @@ def call(sides, seed=0):
 def leaked(audio, leaks, seed=0):
     """The two channels of `audio` with `leaks` between them, and faint noise."""
     random = np.random.default_rng(seed)
-    heard = audio + random.normal(0, 2e-4, audio.shape)
+    recorded = audio + random.normal(0, 2e-4, audio.shape)
     for origin, leak in enumerate(leaks):
         if leak:
             response = random.normal(size=RATE // 2) * 10 ** (-3 * np.arange(RATE // 2) / (0.4 * RATE))
@@ -61,5 +61,5 @@ def leaked(audio, leaks, seed=0):
             sound = fftconvolve(audio[:, origin], np.pad(response, (round(leak.delay_s * RATE), 0)))[: len(audio)]
             if leak.loudspeaker:
                 sound = np.tanh(4 * sosfilt(butter(2, (400, 5000), "band", fs=RATE, output="sos"), sound))
-            heard[:, 1 - origin] += sound * 10 ** (leak.gain_db / 20) * audio[:, origin].std() / sound.std()
-    return heard.astype(np.float32)
+            recorded[:, 1 - origin] += sound * 10 ** (leak.gain_db / 20) * audio[:, origin].std() / sound.std()
+    return recorded.astype(np.float32)

@@ -34,12 +34,12 @@ async def measure(sets, **settings):
     confidence, right = [], []
     async with streamseg.Engine(**settings) as engine:
         for _, audio, truth in (each for name in sets for each in recordings(name)):
-            heard = LiveLabels()
+            labels = LiveLabels()
             async for event in engine.listen(audio, rate=16000):
-                heard.add(event)
+                labels.add(event)
                 if isinstance(event, streamseg.TurnEnded):
                     confidence.append(event.confidence)
-            right += are_right(truth, heard.merged_turns).tolist()
+            right += are_right(truth, labels.merged_turns).tolist()
     confidence, right, bins = np.array(confidence), np.array(right), np.digitize(confidence, EDGES)
     print("| Turns | Mean confidence | Right |\n|---|---|---|")
     error = 0.0

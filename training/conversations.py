@@ -18,17 +18,17 @@ from training.turn_taking import KINDS, draw_turns
 SECONDS = {40: 0.12, 90: 0.3, 160: 0.38, 288: 0.2}
 SPEEDS = (0.9, 1.0, 1.11)
 """A speaker at another speed is another voice, though never in the same conversation."""
-PIECE_SAMPLES, SOURCE_SAMPLES = 48_000, 73_728
-LEAST_LIKENESS = 0.45
+SEGMENT_SAMPLES, SOURCE_SAMPLES = 48_000, 73_728
+LEAST_COSINE = 0.45
 """An utterance with a lower cosine to its speaker's mean is left out. Some accounts were used by several people."""
 MOST_REPEATS = 2.0
 """A speaker gets a part only if it needs at most this many times the speech that we have of them."""
 OUTBURSTS = 0.02
-"""This share of even a steady speaker's pieces is far from their usual voice."""
+"""This share of even a steady speaker's segments is far from their usual voice."""
 VALIDATION_SHARE = 0.15
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """A stretch of speech without a breath. A `voice` means the same in every conversation."""
 
     voice: str
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 
 class Conversation(NamedTuple):
     audio: np.ndarray
-    pieces: list[Piece]
+    segments: list[Segment]
 
 
 class Material:
@@ -58,8 +58,8 @@ class Material:
         for name in self.names:
             utterances, voiceprints = zip(*by_speaker[name], strict=True)
             means.append(np.sum(voiceprints, 0) / np.linalg.norm(np.sum(voiceprints, 0)))
-            likeness = np.array(voiceprints) @ means[-1]
-            kept = np.flatnonzero(likeness >= min(LEAST_LIKENESS, likeness.max()))
+            cosines = np.array(voiceprints) @ means[-1]
+            kept = np.flatnonzero(cosines >= min(LEAST_COSINE, cosines.max()))
             self.speech.append([utterances[index].audio for index in kept])
             groups.append("children" if utterances[0].child else utterances[0].corpus)
         self.groups, self.voiceprints = np.array(groups), np.array(means)
@@ -100,31 +100,33 @@ class Simulator:
         sounds = effects.convolved(sounds, self._responses(random, persons, telephone, len(sounds)))
         gains = self._gains(random, persons, turn_numbers, np.array([len(source) for source in sources]))
 
-        mix = torch.zeros(2, seconds * RATE + PIECE_SAMPLES + ROOM_SAMPLES, device=self._device)
+        mix = torch.zeros(2, seconds * RATE + SEGMENT_SAMPLES + ROOM_SAMPLES, device=self._device)
         interlude_at, interlude = self._interlude(random, places, places + [len(source) for source in sources])
         mix[0, interlude_at:][: len(interlude)] = interlude[: mix.shape[1] - interlude_at]
-        places, pieces = places + len(interlude) * (places >= interlude_at), []
+        places, segments = places + len(interlude) * (places >= interlude_at), []
         for index in np.flatnonzero(places < (seconds - 0.2) * RATE).tolist():
             at, (speaker, speed) = int(places[index]), voices[persons[index]]
             mix[int(buses[index]), at : at + sounds.shape[1]].add_(sounds[index], alpha=float(gains[index]))
             times = at / RATE, min((at + len(sources[index])) / RATE, seconds)
             flags = bool(on_line[buses[index]]), bool(whispers[index])
-            pieces.append(Piece(f"{self._material.names[speaker]}@{speed}", *times, *flags))
+            segments.append(Segment(f"{self._material.names[speaker]}@{speed}", *times, *flags))
         self._add_breaths_and_knocks(random, mix[0])
-        return Conversation(self._transmit(random, mix[:, : seconds * RATE], on_line[: buses.max() + 1]), pieces)
+        return Conversation(self._transmit(random, mix[:, : seconds * RATE], on_line[: buses.max() + 1]), segments)
 
     def _cast(self, random, talk_s):
         """A (speaker, speed) for each part. They are mostly from one corpus, and often each other's nearest."""
         material = self._material
         group = material.groups[random.choice(len(material.groups), p=_shares(material.seconds.clip(max=40)))]
-        liking = material.voiceprints @ material.voiceprints[random.choice(np.flatnonzero(material.groups == group))]
-        liking += random.normal(0, random.choice([0.04, 0.15, 1]), len(liking))
-        liking += 9 * (material.groups == group) * (group == "children" or random.random() < 0.6)
+        preference = (
+            material.voiceprints @ material.voiceprints[random.choice(np.flatnonzero(material.groups == group))]
+        )
+        preference += random.normal(0, random.choice([0.04, 0.15, 1]), len(preference))
+        preference += 9 * (material.groups == group) * (group == "children" or random.random() < 0.6)
         usual, voices = random.choice(SPEEDS, p=[0.2, 0.6, 0.2]), {}
         for part in np.argsort(talk_s)[::-1]:
             lacking = (talk_s[part] / (MOST_REPEATS * material.seconds) - 1).clip(min=0)
-            speaker = int((liking - 20 * lacking).argmax())
-            liking[speaker] = -np.inf
+            speaker = int((preference - 20 * lacking).argmax())
+            preference[speaker] = -np.inf
             speed = usual if random.random() < 0.8 else random.choice(SPEEDS)
             voices[part] = speaker, float(min(speed, SPEEDS[0]) if material.groups[speaker] == "children" else speed)
         return [voices[part] for part in range(len(talk_s))]
@@ -138,7 +140,7 @@ class Simulator:
             while stop - at > RATE // 8:
                 if len(rest) < RATE // 2:
                     supply.append(rest := supply.pop(0))
-                audio, rest = np.split(rest, [min(stop - at, PIECE_SAMPLES)])
+                audio, rest = np.split(rest, [min(stop - at, SEGMENT_SAMPLES)])
                 parts.append((turn, at, audio))
                 at += len(audio) + (0 if len(rest) else round(random.uniform(0, 0.4) * RATE))
         return parts
@@ -166,14 +168,14 @@ class Simulator:
         places = torch.arange(SOURCE_SAMPLES, device=self._device)
         audio = torch.from_numpy(np.concatenate(sources)).to(self._device)[firsts + places % periods]
         audio = effects.with_effort(
-            effects.with_formants(effects.at_speed(audio, speed, PIECE_SAMPLES), formants), effort
+            effects.with_formants(effects.at_speed(audio, speed, SEGMENT_SAMPLES), formants), effort
         )
         if whispers.any():
             chosen = torch.from_numpy(np.pad(whispers, (0, padded - count))).to(self._device)[:, None]
             audio = torch.where(
                 chosen, random.uniform(0.4, 1.2) * effects.whispered(audio, int(random.choice([128, 256, 512]))), audio
             )
-        return audio * (torch.minimum(places[:PIECE_SAMPLES], ends - places[:PIECE_SAMPLES]) / 240).clamp(0, 1)
+        return audio * (torch.minimum(places[:SEGMENT_SAMPLES], ends - places[:SEGMENT_SAMPLES]) / 240).clamp(0, 1)
 
     def _gains(self, random, persons, turns, lengths):
         """Levels differ between people and between turns. Short remarks are softer, and some people far quieter."""
@@ -188,7 +190,7 @@ class Simulator:
         return 10 ** (decibels / 20)
 
     def _responses(self, random, persons, telephone, count):
-        """An impulse response for each piece: none, or one room's, from one place or from a place for each person."""
+        """An impulse response for each segment: none, or one room's, from one place or from a place for each person."""
         kind = random.choice(["dry", "measured", "synthetic"], p=[0.8, 0.15, 0.05] if telephone else [0.44, 0.28, 0.28])
         if kind == "measured":
             room = self._material.rooms[random.integers(len(self._material.rooms))]
@@ -203,7 +205,7 @@ class Simulator:
         return responses
 
     def _channels(self, random, persons, times, telephone):
-        """Which of two channels each piece goes through, and whether each of those is a telephone."""
+        """Which of two channels each segment goes through, and whether each of those is a telephone."""
         twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.7, 0.14, 0.06, 0.05, 0.05])
         theirs, later = persons == random.choice(persons), times > random.uniform(5, max(0.7 * times.max(), 6))
         second = {"none": times < 0, "change": later, "one changes": theirs & later}.get(twist, theirs)
@@ -224,7 +226,7 @@ class Simulator:
         return (audio * 10 ** (random.uniform(-42, -20) / 20)).clamp(-1, 1).cpu().numpy()
 
     def _add_breaths_and_knocks(self, random, bus):
-        """Short sounds that are nobody's speech: pieces of the recorded noises, and shaped hiss."""
+        """Short sounds that are nobody's speech: excerpts of the recorded noises, and shaped hiss."""
         if random.random() < 0.5:
             return
         count, size = 32, 2 * RATE

@@ -153,7 +153,7 @@ def _without_silence(audio):
     levels = 10 * np.log10(blocks.var(axis=1) + 1e-10)
     noise, peak = np.percentile(levels, [5, 97])
     loud = levels > min(max(peak - 30, noise + 10), peak - 12)
-    lasting = np.convolve(loud, np.ones(7), "same") >= 4  # not the click of a button
+    lasting = np.convolve(loud, np.ones(7), "same") >= 4  # This leaves out the click of a button.
     kept = blocks[np.convolve(lasting, np.ones(13), "same") > 0].ravel()
     return (0.05 * kept / kept.std()).clip(-1, 1) if kept.any() else kept
 

@@ -3,7 +3,7 @@
     python -m training.embedder CORPORA campplus_cn_en_common.pt builtin.safetensors [--minutes 6]
 
 Training goes in rounds. In each, utterances are turned into those of new people, by a change of speed and of formants.
-The teacher hears each whole and clean. From a short, spoiled piece, the student must give the teacher's voiceprint, and
+The teacher hears each whole and clean. From a degraded segment, the student must give the teacher's voiceprint, and
 also the teacher's frames before pooling, which say far more about how the teacher listens.
 """
 
@@ -25,10 +25,10 @@ from training.student import Student
 WHOLE_SAMPLES = 48_000
 TEACHER_SAMPLES = 320
 CLIP_SAMPLES = 72 * 270
-"""As the diarizer cuts them: 1.2 s, in which a shorter piece is repeated."""
+"""A clip is as the diarizer cuts it: 1.2 s, in which a shorter segment is repeated."""
 SHORTEST_SAMPLES = 12 * 270
 LEAD_SAMPLES = 3520
-"""Heard by the room before a piece begins."""
+"""So much sound reverberates in the room before a segment begins."""
 VOICES_PER_ROUND = 8192
 STEPS_PER_ROUND = 100
 BATCH = 768
@@ -97,7 +97,7 @@ def new_voices(speech, teacher, count):
 
 
 def lesson(voices, frames, prints, teacher, noises, count):
-    """Spoiled pieces as log-mel, with the voiceprint and the frames that each should give.
+    """Degraded segments as log-mel, with the voiceprint and the frames that each should give.
 
     Some hold a second talker, who is then in the voiceprint too.
     """
@@ -107,9 +107,9 @@ def lesson(voices, frames, prints, teacher, noises, count):
     clean = voices.unfold(1, length, 1)[rows, starts]
     second = 10 ** (uniform(clean, -18, 0) / 20) * chance(clean, 0.08)
     audio = clean + second * clean.roll(1, 0)
-    spoiled = audio[: count * 3 // 5]  # the others stay as they are
-    spoiled = effects.through_channel(spoiled, effects.room_responses(spoiled, 0.4), noises, chance(spoiled, 0.35))
-    audio = torch.cat([spoiled, 20 * audio[len(spoiled) :]])
+    degraded = audio[: count * 3 // 5]  # The others stay as they are.
+    degraded = effects.through_channel(degraded, effects.room_responses(degraded, 0.4), noises, chance(degraded, 0.35))
+    audio = torch.cat([degraded, 20 * audio[len(degraded) :]])
     lengths = torch.where(chance(audio, 0.7), CLIP_SAMPLES, uniform(audio, SHORTEST_SAMPLES, CLIP_SAMPLES).long())
     places = LEAD_SAMPLES + torch.arange(CLIP_SAMPLES, device=device) % lengths
     features = nets.fbank((audio.gather(1, places) * 10 ** (uniform(audio, -46, -14) / 20)).clamp(-1, 1), "povey")
@@ -147,7 +147,7 @@ def train(speech, noises, teacher, seconds, batch=BATCH, count=VOICES_PER_ROUND)
         adam.step()
         muon.step(rate)
         steps += 1
-        if steps == 1:  # the first has compiled the network
+        if steps == 1:  # The first step has compiled the network.
             began = time.monotonic()
         if steps % 1000 == 0:
             print(

@@ -17,12 +17,12 @@ from streamseg.models.diarizer import DIMENSIONS, DiarizerWeights
 from streamseg.options import StreamOptions
 from streamseg.replay import observe
 from streamseg.timebase import FRAME_S
-from training.conversations import Material, Piece, Simulator
+from training.conversations import Material, Segment, Simulator
 
 CPU_OPTIONS, GPU_OPTIONS = StreamOptions(15, 59), StreamOptions(6, 59)
 FIRST_VALIDATION_SEED = 1_000_000
 NEARBY_FRAMES = 150
-_shared = {}  # what forked workers inherit
+_shared = {}  # Forked workers inherit this.
 
 
 class Labelled(NamedTuple):
@@ -30,23 +30,23 @@ class Labelled(NamedTuple):
 
     clips: np.ndarray
     embeddings: np.ndarray
-    pieces: np.ndarray
-    """For each clip, the index of the piece that it is mostly of, or -1 if it is nobody's speech."""
+    segments: np.ndarray
+    """For each clip, the index of the segment that it is mostly of, or -1 if it is nobody's speech."""
     observations: Observations | None
     """They are kept only for validation."""
 
 
 class Example(NamedTuple):
-    pieces: list[Piece]
+    segments: list[Segment]
     live: Labelled
     offline: Labelled
 
     def voices(self):
-        return sorted({piece.voice for piece in self.pieces})
+        return sorted({segment.voice for segment in self.segments})
 
     def of_clips(self, labelled, field, default):
-        """A field of each clip's piece."""
-        return np.array([*(getattr(piece, field) for piece in self.pieces), default])[labelled.pieces]
+        """A field of each clip's segment."""
+        return np.array([*(getattr(segment, field) for segment in self.segments), default])[labelled.segments]
 
 
 def examples(corpora, folder, embedder, count, processes, *, validation):
@@ -77,23 +77,23 @@ def _make(folder, seed, validation):
         untrained = DiarizerWeights({"projection": np.eye(DIMENSIONS)}, None)
         _shared["pipeline"] = Pipeline(backend, ByTrack(), untrained, _shared["embedder"])
         _shared["simulator"] = Simulator(_shared["material"], "cpu" if backend.device == "cpu" else "cuda")
-    audio, pieces = _shared["simulator"].conversation(seed)
+    audio, segments = _shared["simulator"].conversation(seed)
     options = GPU_OPTIONS if seed % 5 == 0 and _shared["pipeline"].device != "cpu" and not validation else CPU_OPTIONS
-    both = (label(observe(_shared["pipeline"], audio, each), pieces, keep=validation) for each in (options, None))
+    both = (label(observe(_shared["pipeline"], audio, each), segments, keep=validation) for each in (options, None))
     draft = _path(folder, seed).with_suffix(".new")
-    draft.write_bytes(pickle.dumps(Example(pieces, *both)))
+    draft.write_bytes(pickle.dumps(Example(segments, *both)))
     draft.replace(_path(folder, seed))
 
 
-def label(observations, pieces, *, keep):
+def label(observations, segments, *, keep):
     """A clip is of the voice that says most of its new frames. In overlap, that is the one whom its track follows."""
     rows, clips, embeddings = observations.rows, observations.clips, observations.embeddings
     is_final = np.arange(len(observations.probability)) < (rows["first_frame"] + rows["final"]).repeat(rows["frames"])
     on_track = observations.probability[is_final].T > 0
-    voices, length = sorted({piece.voice for piece in pieces}), on_track.shape[1]
+    voices, length = sorted({segment.voice for segment in segments}), on_track.shape[1]
     spoken = np.full((len(voices), length), -1)
-    for index, piece in enumerate(pieces):
-        spoken[voices.index(piece.voice), round(piece.start / FRAME_S) : round(piece.end / FRAME_S)] = index
+    for index, segment in enumerate(segments):
+        spoken[voices.index(segment.voice), round(segment.start / FRAME_S) : round(segment.end / FRAME_S)] = index
     talks, starts, stops = spoken >= 0, clips["start"], clips["stop"]
 
     def frames_of(flags, first, last):

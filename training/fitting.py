@@ -26,7 +26,7 @@ def outputs(network, batch):
 
 
 def losses(network, batch):
-    """Of the pairs, of the votes that a clip would get if every voter had its true person, and of non-speech."""
+    """The three losses: of pairs, of the votes that a clip would get if all voters were right, and of non-speech."""
     with torch.autocast(batch.vectors.device.type, torch.bfloat16, enabled=batch.vectors.is_cuda):
         same, weight, non_speech = outputs(network, batch)
     clips, voters = batch.clips, batch.voters.float()

@@ -47,7 +47,7 @@ LIVE_VALUES = {
 CLUSTER_VALUES = (0.1, 0.15, 0.2, 0.3, 0.5)
 ROUNDS = 3
 PER_MISCOUNT = 1.5
-"""In points of DER, the cost of one person too many or too few in every recording."""
+"""One person too many or too few in every recording costs so many points of DER."""
 UNCALIBRATED = np.array([1, 0], np.float32)
 _worker = {}
 
@@ -96,7 +96,7 @@ def _pipeline(thresholds):
 
 
 def _truth(example):
-    return [Turn(piece.voice, piece.start, piece.end) for piece in example.pieces]
+    return [Turn(segment.voice, segment.start, segment.end) for segment in example.segments]
 
 
 def _live(thresholds):

@@ -42,7 +42,7 @@ class Voiceprint(NamedTuple):
 
     @classmethod
     def of(cls, total: Floats, seconds: float) -> "Voiceprint | None":
-        """From a sum of embeddings. None if that is empty."""
+        """Make a voiceprint from a sum of embeddings, or return None if the sum is empty."""
         length = math.sqrt(np.einsum("i,i", total, total))
         return cls(total / np.float32(length), seconds) if length else None
 
@@ -66,13 +66,13 @@ class Decision(NamedTuple):
     frames: int
     activity: Mapping[str, list[float]]
     confidence: Mapping[str, float]
-    """For each speaker, the log odds that their final frames are really theirs."""
+    """This gives, for each speaker, the log odds that their final frames are really theirs."""
     merged: Sequence[tuple[str, str]] = ()
     """Pairs of a speaker and the one whom they were merged into. They take effect before the frames."""
     notices: Sequence[Event] = ()
     """Names and warnings, which follow the frames."""
     channels: Mapping[str, int] | None = None
-    """With split channels, the one that each speaker is on, from 0."""
+    """With split channels, this gives the channel of each speaker, counted from 0."""
 
 
 class Found(NamedTuple):
@@ -84,7 +84,7 @@ class Found(NamedTuple):
     voiceprints: dict[int, Voiceprint]
     """Those of the people who spoke alone."""
     channels: Sequence[int] = ()
-    """With split channels, the one that each person is mostly on, from 0."""
+    """With split channels, this gives the channel that each person is mostly on, counted from 0."""
 
 
 class Speakers(Protocol):

@@ -89,7 +89,7 @@ class Bleed:
 
     def find(self, first: int, end: int) -> Masks:
         """The bleed in the frames from `first` to `end`, with all that is known by now."""
-        origins, channels = self._proof.nonzero()  # of each leak
+        origins, channels = self._proof.nonzero()  # Each leak is one pair.
         if not len(origins) or first == end:
             return Masks(*np.zeros((2, len(self._power), end - first), bool))
         frames = np.arange(first - PAUSE, end + PAUSE) - self._end + KEPT
@@ -99,7 +99,7 @@ class Bleed:
         gains = self._arrived[origins, channels] / (self._sent[origins, channels] + _QUIET)
         expected = sent[origins[:, None], places] * gains[:, None]  # [leak, frame, band]
         expected *= self._is_believed(origins, channels, frames + self._end - KEPT)[..., None]
-        into = np.eye(len(power))[:, channels]  # sums the leaks into each channel
+        into = np.eye(len(power))[:, channels]  # This sums the leaks into each channel.
         totals = _around(power.sum(axis=2), NEARBY) + _QUIET
 
         # Where each of two channels could be a copy of the other, only the likelier one is.
@@ -121,12 +121,12 @@ class Bleed:
         # Evening out the frequencies keeps a loudspeaker's colour from mattering. The floor keeps noise from it.
         levels = np.sqrt(np.square(self._spectra).mean(axis=1, keepdims=True))
         even = np.sqrt(self._spectra / (levels + 0.1 * levels.max(axis=2, keepdims=True) + _QUIET))
-        even -= even.mean(axis=2, keepdims=True)  # or two people who start together would look alike
+        even -= even.mean(axis=2, keepdims=True)  # Else two people who start together would look alike.
         windows = sliding_window_view(even, COMPARED, axis=1)[:, ::-1]  # [channel, delay, bin, frame]
         shapes = (windows - windows.mean(axis=3, keepdims=True)).reshape(count, LONGEST_DELAY + 1, -1)
         shapes /= np.sqrt(np.einsum("cdn,cdn->cd", shapes, shapes))[..., None] + 1e-3
-        likeness = shapes @ shapes[:, 0].T  # [earlier channel, delay, later channel]
-        best, delays = likeness.max(axis=1), likeness.argmax(axis=1)
+        similarity = shapes @ shapes[:, 0].T  # [earlier channel, delay, later channel]
+        best, delays = similarity.max(axis=1), similarity.argmax(axis=1)
         one, other = np.triu(np.maximum(best, best.T) > SAME_SOUND, 1).nonzero()
         if len(one) or self._proof.any():
             recent = self._power[:, -COMPARED - LONGEST_DELAY :]

@@ -126,7 +126,7 @@ def _utterance(row: Floats, column: int) -> tuple[int, int]:
 
 @inner
 def _alone_frames(speech: Speech, track: int, start: int, stop: int) -> int:
-    """In how many of some columns no other track speaks."""
+    """Count the columns in which no other track speaks."""
     count = 0
     for column in range(start, stop):
         count += _is_alone(speech, track, column)

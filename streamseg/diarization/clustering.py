@@ -16,7 +16,7 @@ from streamseg.timebase import Flags, Floats, Indices
 
 MOST_GROUPS = 256
 SIZE_POWER = 0.1
-"""Of two groups that are one person, a clip should choose the larger. So its match counts times this power of size."""
+"""If two groups are one person, a clip should choose the larger. So its match is multiplied by this power of size."""
 
 
 class Graph(NamedTuple):
@@ -68,15 +68,15 @@ def cluster(graph: Graph, prior: Prior, counts: SpeakerCounts, order: Indices) -
 
 
 @inner
-def best_match(matches: Floats, totals: Floats, standing: Floats | None = None) -> int:
+def best_match(matches: Floats, totals: Floats, seniority: Floats | None = None) -> int:
     """Turn the weighted sums in `matches` into means, and return the group that wins the vote, or `NOBODY`."""
     best, best_score = NOBODY, -1.0
     for group in range(len(matches)):
         if totals[group]:
             matches[group] /= totals[group]
             score = matches[group] * totals[group] ** SIZE_POWER
-            if standing is not None:
-                score *= standing[group]
+            if seniority is not None:
+                score *= seniority[group]
             if score > best_score:
                 best, best_score = group, score
     return best

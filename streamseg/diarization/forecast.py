@@ -177,7 +177,7 @@ def cluster_memories(
 
 @inner
 def _list_network_rows(state: State, keys: NDArray[np.int32]) -> int:
-    """As `list_rows`, but with the network's rows."""
+    """Do as `list_rows` does, but list the network's rows."""
     count = list_rows(state.channel.memory, keys)
     for column in range(count):
         keys[column] = state.network_rows[keys[column]]

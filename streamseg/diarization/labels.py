@@ -1,4 +1,4 @@
-"""From the person of each clip to the speaker of each frame. It serves both schedules."""
+"""Gives each frame the speaker of its clip, on both schedules."""
 
 import math
 from typing import Any, NamedTuple

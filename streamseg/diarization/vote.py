@@ -54,13 +54,13 @@ def vote(channel: Channel, queries: Indices, keys: NDArray[np.int32], scores: Sc
     Returns whether a clip has been taken from someone.
     """
     memory, named, moved, persons = channel.memory, channel.persons.named, False, 0
-    totals, standing = np.zeros(PERSONS, np.float32), np.zeros(PERSONS, np.float32)
+    totals, seniority = np.zeros(PERSONS, np.float32), np.zeros(PERSONS, np.float32)
     for key in keys:
         if memory.person[key] != NOBODY:
-            standing[memory.person[key]] += memory.frames[key]
+            seniority[memory.person[key]] += memory.frames[key]
             persons = max(persons, memory.person[key] + 1)
     for person in range(PERSONS):
-        standing[person] = standing[person] ** thresholds.seniority if standing[person] else 1
+        seniority[person] = seniority[person] ** thresholds.seniority if seniority[person] else 1
     for index in range(len(queries)):
         row = queries[index]
         own, place = memory.person[row], memory.number[row] % RECENT_CLIPS
@@ -76,7 +76,7 @@ def vote(channel: Channel, queries: Indices, keys: NDArray[np.int32], scores: Sc
         for person in range(persons):
             if named[person] and matches[person] < NAMED_MATCH * clean * totals[person]:
                 matches[person] = totals[person] = 0
-        best = best_match(matches[:persons], totals, standing)
+        best = best_match(matches[:persons], totals, seniority)
         for person in range(persons):
             known += matches[person]
 

@@ -145,7 +145,7 @@ async def test_the_server_splits_channels(no_networks):
     assert events[-1]["talk_time"] == pytest.approx({"S1": 1, "S2": 1}, abs=0.04)
 
 
-@pytest.mark.parametrize("leak_s", [0.5, 5], ids=["a chance likeness", "headphones are put on"])
+@pytest.mark.parametrize("leak_s", [0.5, 5], ids=["a chance similarity", "headphones are put on"])
 def test_a_leak_that_stops_is_forgotten(leak_s):
     far, near = speech("monologue", 0, 16.2), np.zeros(259_200, np.float32)
     near[: round(leak_s * 16000)] = 0.7 * far[: round(leak_s * 16000)]
