@@ -74,7 +74,7 @@ def _start_worker(embedder):
 def _make(folder, seed, validation):
     if "pipeline" not in _shared:
         backend = open_backend(load_settings(embedder=_shared["embedder"], threads=1))
-        untrained = DiarizerWeights({"projection": np.eye(DIMENSIONS)}, None)
+        untrained = DiarizerWeights({"projection": np.eye(DIMENSIONS), "confidence": None}, None)
         _shared["pipeline"] = Pipeline(backend, ByTrack(), untrained, _shared["embedder"])
         _shared["simulator"] = Simulator(_shared["material"], "cpu" if backend.device == "cpu" else "cuda")
     audio, segments = _shared["simulator"].conversation(seed)

@@ -200,8 +200,7 @@ class Run:
     def take(self, windows: int, now: float) -> list[Step]:
         """Hand the oldest steps to a batch. Each comes back to `complete`, in order."""
         inbox = self.inbox
-        if not self.live or inbox.ended:
-            self._progress()
+        self._progress()
         waiting, channels = inbox.hops, inbox.channels
         steps = inbox.take(min(windows // channels or 1, self._batch_hops))
         self._usage, self._used_at = self.usage(now) + (waiting - inbox.hops) * channels / USAGE_S, now

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -93,7 +94,10 @@ async def test_only_the_recognisers_threads_give_way():
     recogniser = await load(asr_device="cpu")
     assert os.nice(0) == before
     if sys.platform == "linux":
-        priorities = {os.getpriority(os.PRIO_PROCESS, int(thread)) for thread in os.listdir("/proc/self/task")}
+        priorities = set()
+        for thread in os.listdir("/proc/self/task"):
+            with suppress(ProcessLookupError):  # A thread of an earlier test may end meanwhile.
+                priorities.add(os.getpriority(os.PRIO_PROCESS, int(thread)))
         assert min(19, before + 5) in priorities
     await recogniser.close()
 

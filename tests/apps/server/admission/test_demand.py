@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed
 
 from streamseg import AudioFormat, Engine, Gap, Source
 from streamseg.apps.server.admission.demand import Speed
+from streamseg.engine.shares import share_out
 from tests.support.scripted_pipeline import ScriptedBackend, voices
 from tests.support.server import serving, tones, until
 
@@ -94,8 +95,8 @@ async def test_a_running_stream_loses_nothing_to_newcomers_that_need_more_than_t
         clock.now += 0.03 * len(windows)
         return np.zeros((len(windows), 3, self.geometry.window_frames), np.float32)
 
-    def send_what_is_due(*_):
-        """This runs between batches, so that the result does not depend on how the threads are scheduled."""
+    def send_what_is_due():
+        """This runs just before a batch is formed, so that the result does not depend on the threads' timing."""
         for stream in room, *crowd:
             while stream.received < min(clock.now, 10) and stream.try_write(packet):
                 pass
@@ -104,12 +105,13 @@ async def test_a_running_stream_loses_nothing_to_newcomers_that_need_more_than_t
 
     for module in ("feeder", "scheduler"):
         monkeypatch.setattr(f"streamseg.engine.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("streamseg.engine.scheduler.share_out", lambda *due: send_what_is_due() or share_out(*due))
     monkeypatch.setattr(ScriptedBackend, "score", score_slowly)
     packet, format = tones((1, 0, 0.25)), AudioFormat(channels=channels, split_channels=channels > 1)
     async with Engine() as engine:
         room = engine.open("room", live=True)
         crowd = [engine.open(f"s{number}", live=live, format=format) for number in range(others)]
-        clock.now, engine.on_cycle = 0.5, send_what_is_due
+        clock.now = 0.5
         send_what_is_due()
         events = [event async for event in room]
         assert all(stream.hop_time for stream in crowd)  # None is starved.
