@@ -111,7 +111,7 @@ async def test_a_running_stream_loses_nothing_to_newcomers_that_need_more_than_t
     async with Engine() as engine:
         room = engine.open("room", live=True)
         crowd = [engine.open(f"s{number}", live=live, format=format) for number in range(others)]
-        clock.now = 0.5
+        clock.now, engine.on_cycle = 0.5, lambda _: engine._context.scheduler.wake()
         send_what_is_due()
         events = [event async for event in room]
         assert all(stream.hop_time for stream in crowd)  # None is starved.
