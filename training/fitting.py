@@ -54,7 +54,9 @@ def fit(network, training, validation, *, steps, runs, rate, varied, compiled):
     others = [each for each in network.parameters() if not any(each is matrix for matrix in matrices)]
     muon, adam = Muon(matrices, WEIGHT_DECAY), torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0, fused=True)
     forward, random = torch.compile(losses, dynamic=False, disable=not compiled), np.random.default_rng(0)
-    unseen = [validation.batch(random, runs, varied=False) for _ in range(min(steps, VALIDATION_BATCHES))]
+    unseen = [
+        validation.batch(random, runs, varied=False) for _ in range(min(steps // REPORTS + 1, VALIDATION_BATCHES))
+    ]
     began, seen = time.monotonic(), []
     for step in range(1, steps + 1):
         pairs, votes, non_speech = each = forward(network, training.batch(random, runs, varied=varied))

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from streamseg.errors import SettingsError
 from streamseg.meeting.events import Event, Frames, Revised, SpeakerMerged, State, TurnEnded, TurnStarted
 from streamseg.meeting.state import StreamState
-from streamseg.transcript.speakers import ONSET_S, Evidence, SpeakerRule
+from streamseg.transcript.speakers import ONSET_S, PAUSE_S, Evidence, SpeakerRule
 
 _AnyWord = TypeVar("_AnyWord")
 _SPEECH = 0.5
@@ -258,13 +258,16 @@ class Timeline:
         channel = self.channels.get(self.resolve(hint)) if isinstance(hint, str) else None
         who = self._attribute(start, end, _WORD_REACH_S, channel)
         fits = {speaker: talk_s / who.talk_time[who.speaker or ""] for speaker, talk_s in who.talk_time.items()}
-        starters = [
-            speaker
-            for speaker, began, _ in self._spans(start - ONSET_S, start + ONSET_S)
-            if abs(began - start) < ONSET_S and self._is_on(channel, speaker)
-        ]
         fits = fits or ({who.speaker: 1.0} if who.speaker else {})
-        return Evidence(str(_field(word, "word") or ""), start, end, fits, starters), who, channel
+        return Evidence(str(_field(word, "word") or ""), start, end, fits, self._starters(start, channel)), who, channel
+
+    def _starters(self, at: float, channel: int | None) -> list[str]:
+        """Who begins to speak at about this time. Someone who only goes on after a breath yields to a new voice."""
+        since = at - ONSET_S - PAUSE_S
+        spans = [span for span in self._spans(since, at + ONSET_S) if self._is_on(channel, span[0])]
+        starters = [speaker for speaker, began, _ in spans if abs(began - at) < ONSET_S]
+        going_on = {speaker for speaker, began, stopped in spans if began <= at - ONSET_S and stopped > since}
+        return [speaker for speaker in starters if speaker not in going_on] or starters
 
     def _said_by(
         self, speaker: str | None, word: _AnyWord, who: Attribution, is_guess: bool

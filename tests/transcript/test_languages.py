@@ -66,4 +66,4 @@ async def test_spanish_after_english_and_english_after_that(models):
         captions = [e async for e in transcriber.captions(stream, live=False) if isinstance(e, streamseg.Caption)]
     said = {code: " ".join(each.text for each in captions if each.language == code).lower() for code in ("en", "es")}
     assert {caption.language for caption in captions} == {"en", "es"}
-    assert ["about the garden" in said["en"], "a todos" in said["es"], "very well" in said["en"]] == [True] * 3
+    assert ["about the garden" in said["en"], "esta semana" in said["es"], "very well" in said["en"]] == [True] * 3

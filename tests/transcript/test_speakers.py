@@ -52,6 +52,12 @@ def test_a_full_stop_before_a_small_letter_is_no_place_for_a_change():
     assert speakers(turns, spoken(text.replace("because", "Because"), 0.25)) == "11111122222"
 
 
+def test_a_sentence_goes_to_a_new_voice_rather_than_to_one_that_goes_on_after_a_breath():
+    words = spoken("Can we publish?") + spoken("I would wait until Friday.", 1.5, 0.3)
+    assert speakers([("S1", 0, 1.1), ("S1", 1.45, 3), ("S2", 1.6, 3.4)], words) == "11122222"
+    assert speakers([("S1", 0, 1.1), ("S1", 1.45, 3), ("S2", 2.2, 3.4)], words) == "11111111"
+
+
 def test_a_word_is_final_once_no_later_one_can_change_its_speaker():
     timeline = Timeline()
     for event in until(script([("S1", 0, 3), ("S2", 0.5, 6)], 9), 8):

@@ -111,6 +111,8 @@ class Whisper:
 
         decoded = await self._decode(Call(request))
         if request.draft:
+            if decoded.loops:  # Whisper mostly stops repeating itself when it gets its whole window.
+                decoded = await self._decode(Call(request._replace(draft=False)))
             return [] if decoded.loops else decoded.words
         if decoded.loops or decoded.truncated:
             decoded = await self._decode(Call(request, no_repeats=decoded.loops, unlimited=decoded.truncated))
