@@ -20,15 +20,15 @@ demo: .venv/installed
 
 test: SELECT := --skip-slow
 test: prepare-tests
-test-all: .venv/installed-clients prepare-tests
+test-all: .venv/installed-clients .venv/installed-torch prepare-tests
 test test-all:
-	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile $(SELECT) $(ARGS)
+	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest -q -r fE -n $(PROCESSES) --dist loadfile --no-loadscope-reorder $(SELECT) $(ARGS)
 
 prepare-tests: .venv/installed-test
 	$(BIN)/python -m tests.support.model_files
 	$(BIN)/python -m tests.support.machine_code
 
-benchmark: .venv/installed-torch
+benchmark: .venv/installed-test .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed-test
@@ -52,14 +52,16 @@ $(BIN)/pip:
 	@touch $@ .venv/installed
 
 .venv/installed-clients: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --no-compile --editable '.[$(TEST_EXTRAS),test-clients,docs]' torch
-	@touch $@ .venv/installed-torch .venv/installed-test .venv/installed-docs .venv/installed
+	$(INSTALL) --no-compile --editable '.[$(TEST_EXTRAS),test-clients,docs]'
+	@touch $@ .venv/installed-test .venv/installed-docs .venv/installed
 
 .venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[docs]'
 	@touch $@
 
 # Only training, the benchmarks' peer and the goldens need PyTorch.
-.venv/installed-torch: .venv/installed-test
-	$(INSTALL) torch
+# It takes as long to install as all the rest, so it has a folder of its own, and both can be installed at once.
+.venv/installed-torch: constraints.txt | $(BIN)/pip
+	$(INSTALL) --no-compile --upgrade --target .venv/torch torch
+	echo "$(CURDIR)/.venv/torch" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/torch.pth"
 	@touch $@

@@ -26,7 +26,7 @@ from training.steadiness import steadiest
 from training.thresholds import NEUTRAL, UNCALIBRATED, fit_confidence, replays, search_thresholds
 
 LEARNING_RATE = 4e-3
-FINISHING_CONVERSATIONS, FINISHING_STEPS, FINISHING_RATE = 700, 400, 4e-4
+FINISHING_CONVERSATIONS, FINISHING_STEPS, FINISHING_RATE = 700, 400, 8e-4
 
 
 def train(training, validation, tensors, state, **how):
@@ -55,9 +55,9 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpora", type=Path)
     parser.add_argument("embedder", choices=["campplus", "builtin"])
-    parser.add_argument("--conversations", type=int, default=4200, help="how many to train on")
+    parser.add_argument("--conversations", type=int, default=5400, help="how many to train on")
     parser.add_argument("--validation", type=int, default=200, help="how many conversations of other speakers")
-    parser.add_argument("--steps", type=int, default=6000, help="how long to train the network")
+    parser.add_argument("--steps", type=int, default=7000, help="how long to train the network")
     parser.add_argument("--start", type=Path, metavar="FILE", help="another embedder's network.pt to go on from")
     parser.add_argument("--stop-after-network", action="store_true", help="leave the rest, which needs no GPU")
     parser.add_argument("--eager", action="store_true", help="do not compile the network")

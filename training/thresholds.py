@@ -46,7 +46,7 @@ LIVE_VALUES = {
 }
 CLUSTER_VALUES = (0.1, 0.15, 0.2, 0.3, 0.5)
 ROUNDS = 3
-PER_MISCOUNT = 1.5
+PER_MISCOUNT = 0.5
 """One person too many or too few in every recording costs so many points of DER."""
 UNCALIBRATED = np.array([1, 0], np.float32)
 _worker = {}
