@@ -37,6 +37,11 @@ _BASE_HEADS = 8
 _MULTIPROCESSOR_COUNT = 16  # This is the number of that attribute in CUDA's driver.
 _NICENESS = 5
 _CUBLAS = "libcublas.so.12"
+_SHORT_S = 11.0
+"""Most of a call goes on encoding the silence that pads it to 30 s, so an utterance up to this length is padded to 15.
+
+With less silence after the speech, Whisper often repeats itself.
+"""
 _MARGIN_S = 0.2
 _UNTRANSCRIBED_S = 1.0
 _LOST_S = 2.0
@@ -109,10 +114,12 @@ class Whisper:
     async def _once(self, request: Request) -> list[RecognisedWord]:
         from streamseg.transcript.recognisers.whisper_model import Call
 
-        decoded = await self._decode(Call(request))
+        is_short = request.utterance.seconds <= _SHORT_S
+        decoded = await self._decode(Call(request, half_window=is_short))
+        is_late = not decoded.words or decoded.words[0].start - request.utterance.start >= _UNTRANSCRIBED_S
+        if is_short and (decoded.loops or (is_late and not request.draft)):  # Both are rarer in the whole window.
+            decoded = await self._decode(Call(request))
         if request.draft:
-            if decoded.loops:  # Whisper mostly stops repeating itself when it gets its whole window.
-                decoded = await self._decode(Call(request._replace(draft=False)))
             return [] if decoded.loops else decoded.words
         if decoded.loops or decoded.truncated:
             decoded = await self._decode(Call(request, no_repeats=decoded.loops, unlimited=decoded.truncated))

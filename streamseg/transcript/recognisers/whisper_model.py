@@ -26,8 +26,6 @@ VOCABULARY_TOKENS = 200
 """Whisper reads this much of a vocabulary."""
 
 _WINDOW_FRAMES = 3000
-_DRAFT_FRAMES = 1500
-"""Most of a call goes on encoding the silence that pads it to 30 s. With 10 s, Whisper often repeats itself."""
 _ALIGNED_FRAMES_PER_S = 50
 _MOST_TOKENS = 448
 _TOKENS_PER_S = 8
@@ -43,6 +41,7 @@ _WORD_S, _LETTER_S = 0.3, 0.08
 
 class Call(NamedTuple):
     request: Request
+    half_window: bool = False
     no_repeats: bool = False
     unlimited: bool = False
 
@@ -84,11 +83,11 @@ class WhisperModel:
 
     def kind(self, call: Call) -> tuple[int, ...]:
         """Calls of the same kind can share a batch."""
-        return call.request.draft, len(self._prompt(call.request.hints.vocabulary)), call.no_repeats, call.unlimited
+        return call.half_window, len(self._prompt(call.request.hints.vocabulary)), call.no_repeats, call.unlimited
 
     def decode(self, calls: Sequence[Call]) -> list[Decoded]:
         requests = [call.request for call in calls]
-        encoded, frames = self._encode(requests)
+        encoded, frames = self._encode(requests, _WINDOW_FRAMES // 2 if calls[0].half_window else _WINDOW_FRAMES)
         languages = self._languages(encoded, requests)
         prompts = [
             [*self._prompt(each.hints.vocabulary), *self._tokenizers[code].sot_sequence, self._tokenizer.no_timestamps]
@@ -123,9 +122,8 @@ class WhisperModel:
         tokens = [token for token in tokenizer.encode(f" {vocabulary}") if token < tokenizer.eot][:VOCABULARY_TOKENS]
         return [tokenizer.sot_prev, *tokenizer.encode(" ") * (-len(tokens) % _PROMPT_STEP), *tokens]
 
-    def _encode(self, requests: Sequence[Request]) -> tuple[Any, list[int]]:
+    def _encode(self, requests: Sequence[Request], window: int) -> tuple[Any, list[int]]:
         """The encoder's output, and how many frames of its input each utterance fills."""
-        window = _DRAFT_FRAMES if requests[0].draft else _WINDOW_FRAMES
         spectra = [self._extractor(request.utterance.samples)[:, :-1][:, :window] for request in requests]
         features = np.zeros((len(spectra), len(spectra[0]), window), self._feature_type)
         for row, spectrum in zip(features, spectra, strict=True):

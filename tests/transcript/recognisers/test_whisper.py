@@ -89,12 +89,17 @@ async def test_by_default_whisper_follows_the_engine_to_the_card_and_gives_the_c
     assert [word.end for word in ours] == pytest.approx([word.end for word in theirs], abs=0.15)
 
 
-async def test_a_draft_that_repeats_itself_is_transcribed_again_with_the_whole_window(tiny, monkeypatch):
+@pytest.mark.parametrize("draft", [True, False])
+async def test_words_that_repeat_themselves_are_transcribed_again_with_the_whole_window(tiny, draft, monkeypatch):
     decode = tiny._model.decode
-    monkeypatch.setattr(
-        tiny._model, "decode", lambda calls: [each._replace(loops=calls[0].request.draft) for each in decode(calls)]
-    )
-    assert bare(await tiny.transcribe(request("meeting", 0.9, 5.0, draft=True))) == GARDEN
+
+    def loop_in_half_a_window(calls):
+        return [
+            each._replace(words=each.words * 3, loops=True) if calls[0].half_window else each for each in decode(calls)
+        ]
+
+    monkeypatch.setattr(tiny._model, "decode", loop_in_half_a_window)
+    assert bare(await tiny.transcribe(request("meeting", 0.9, 5.0, draft=draft))) == GARDEN
 
 
 async def test_only_the_recognisers_threads_give_way():
