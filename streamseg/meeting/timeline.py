@@ -17,6 +17,7 @@ _AnyWord = TypeVar("_AnyWord")
 _SPEECH = 0.5
 _TOUCH_S = 1e-4  # Times this close count as the same.
 _WORD_REACH_S = 1.0  # A recogniser may have put a word this far from its speech.
+_INSTANT_S = 0.001  # Whisper gives some words no length. Such a word fits all who speak for this long after it.
 _SWEEP_S = 10.0
 
 
@@ -257,7 +258,8 @@ class Timeline:
         (start, end), hint = _times(word), _field(word, "speaker")
         channel = self.channels.get(self.resolve(hint)) if isinstance(hint, str) else None
         who = self._attribute(start, end, _WORD_REACH_S, channel)
-        fits = {speaker: talk_s / who.talk_time[who.speaker or ""] for speaker, talk_s in who.talk_time.items()}
+        talk = who.talk_time or self._attribute(start, start + _INSTANT_S, 0.0, channel).talk_time
+        fits = {speaker: talk_s / max(talk.values()) for speaker, talk_s in talk.items()}
         fits = fits or ({who.speaker: 1.0} if who.speaker else {})
         return Evidence(str(_field(word, "word") or ""), start, end, fits, self._starters(start, channel)), who, channel
 

@@ -58,6 +58,11 @@ def test_a_sentence_goes_to_a_new_voice_rather_than_to_one_that_goes_on_after_a_
     assert speakers([("S1", 0, 1.1), ("S1", 1.45, 3), ("S2", 2.2, 3.4)], words) == "11111111"
 
 
+def test_words_without_a_length_in_overlap_stay_with_the_rest_of_their_sentence():
+    words = spoken("Wait a minute please.") + spoken("When I first came", 1.0, 0.0) + spoken("here, it was dark.", 1.0)
+    assert speakers([("S1", 0, 1.25), ("S2", 0.4, 2)], words) == "1111" + "2" * 8
+
+
 def test_a_word_is_final_once_no_later_one_can_change_its_speaker():
     timeline = Timeline()
     for event in until(script([("S1", 0, 3), ("S2", 0.5, 6)], 9), 8):
