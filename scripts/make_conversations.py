@@ -1,4 +1,4 @@
-"""Synthesise conversations with known words for `python -m benchmarks.captions words`, into `.cache/conversations`.
+"""Synthesise conversations with known words for `python -m benchmarks.captions synthetic`, into `.cache/conversations`.
 
     ORT_DISABLE_TELEMETRY=1 python -m scripts.make_conversations [SEED...]    # it needs what make_test_speech does
 
@@ -50,7 +50,7 @@ def conversation(seed: int) -> list[tuple[float, str, str, np.ndarray]]:
 
 def main() -> None:
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    for seed in map(int, sys.argv[1:] or range(5)):
+    for seed in map(int, sys.argv[1:] or range(10)):
         mix, rows, end = np.random.default_rng(seed).normal(0, 0.001, 2 * SECONDS * RATE), [], 0
         for start, voice, text, samples in conversation(seed):
             first = round(start * RATE)

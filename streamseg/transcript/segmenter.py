@@ -17,7 +17,7 @@ from streamseg.transcript.results import Result, Silence, SpeechBegan, Transcrip
 from streamseg.transcript.spans import MIN_SPEECH_S, PAUSE_S, Span, speech_spans
 from streamseg.transcript.speakers import CONTEXT_WORDS
 from streamseg.transcript.text import ends_phrase
-from streamseg.transcript.words import RecognisedWord, bare
+from streamseg.transcript.words import DRIFT_S, RecognisedWord, bare
 
 MARGIN_S = 0.2
 """The recogniser gets this much audio on both sides of the speech."""
@@ -40,8 +40,6 @@ MAX_FLUSHES = 64
 
 _SEARCH_S = 4.0
 """An utterance that is too long is cut at the quietest moment of its last seconds."""
-_DRIFT_S = 0.4
-"""A word's end may move this far when it is transcribed again."""
 _LEAST_FINAL_S = 1.2
 """Less than this of running speech would make a caption that is too short to read."""
 
@@ -283,7 +281,7 @@ def _new_words(job: Job, words: list[RecognisedWord]) -> list[RecognisedWord]:
     again = [
         (abs(word.end - last.end), count)
         for count, word in enumerate(words, 1)
-        if last and bare(word.word) == bare(last.word) and abs(word.end - last.end) < _DRIFT_S
+        if last and bare(word.word) == bare(last.word) and abs(word.end - last.end) < DRIFT_S
     ]
     count = min(again)[1] if again else sum(_middle(word) < (last.end if last else from_s) for word in words)
     speaker = job.spans[0].speaker  # It keeps the words on their channel when they are labelled.

@@ -13,6 +13,8 @@ MAX_WORD_CHARACTERS = 2000
 MAX_TIME_S = 1e9
 SLIP_S = 1.0
 """Times that run backwards by less than this are a recogniser's slip."""
+DRIFT_S = 0.4
+"""A word's end may move this far when it is transcribed again."""
 
 Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
 SpeakerId: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w .-]{0,63}\Z")]

@@ -19,7 +19,7 @@ from streamseg.errors import DeviceError
 from streamseg.models.inventory import Models
 from streamseg.settings import Settings, card_index
 from streamseg.transcript.recognisers.base import Request
-from streamseg.transcript.words import RecognisedWord, bare
+from streamseg.transcript.words import DRIFT_S, RecognisedWord, bare
 
 if TYPE_CHECKING:
     from streamseg.transcript.recognisers.whisper_model import Call, Decoded
@@ -91,8 +91,7 @@ class Whisper:
         words, utterance = await self._once(request), request.utterance
         if request.draft or not words:
             return words
-        if words[0].start - utterance.start >= _LOST_S:
-            words = await self._with_opening(request, words)
+        words = await self._with_skipped(request, words)
         if utterance.start < words[-1].end < min(utterance.start + _UNTRANSCRIBED_S, utterance.end - _LOST_S):
             utterance = utterance.after(words[-1].end)  # Whisper gave up at once.
             words += await self._once(request._replace(utterance=utterance))
@@ -101,15 +100,20 @@ class Whisper:
             words += await self._once(request._replace(utterance=utterance))
         return words
 
-    async def _with_opening(self, request: Request, words: list[RecognisedWord]) -> list[RecognisedWord]:
-        """Whisper began late. It stretches its first word back over what it left out, so that is transcribed again."""
-        first = words[0]
-        again = await self._once(request._replace(utterance=request.utterance.before(first.end + _MARGIN_S)))
-        opening = [word for word in again if word.start < first.end]
-        if opening and bare(opening[-1].word) == bare(first.word):
-            opening.pop()
-        from_s = opening[-1].end if opening else first.start
-        return opening + [replace(word, start=max(word.start, from_s), end=max(word.end, from_s)) for word in words]
+    async def _with_skipped(self, request: Request, words: list[RecognisedWord]) -> list[RecognisedWord]:
+        """Transcribe again what Whisper skipped before a word. It stretches that word back, so the word is included.
+
+        Only a late stream has long utterances. Their holes are mostly pauses, and it has no time for more calls.
+        """
+        utterance, said = request.utterance, list[RecognisedWord]()
+        for word in words:
+            from_s = said[-1].end if said else utterance.start
+            if word.end - from_s >= _LOST_S and (not said or utterance.seconds <= _SHORT_S):
+                hole = utterance.before(word.end + _MARGIN_S).after(from_s)
+                said += _before(word, await self._once(request._replace(utterance=hole)))
+                from_s = said[-1].end if said else from_s
+            said.append(replace(word, start=max(word.start, from_s), end=max(word.end, from_s)))
+        return said
 
     async def _once(self, request: Request) -> list[RecognisedWord]:
         from streamseg.transcript.recognisers.whisper_model import Call
@@ -156,6 +160,13 @@ class Whisper:
                             result.set_result(each)
         finally:
             self._running.discard(asyncio.current_task())
+
+
+def _before(word: RecognisedWord, again: list[RecognisedWord]) -> list[RecognisedWord]:
+    """Those words of a second call that come before `word`, which is found by its text, or else by its time."""
+    again = [each for each in again if each.start < word.end]
+    same = [n for n, each in enumerate(again) if bare(each.word) == bare(word.word) and each.end > word.end - DRIFT_S]
+    return again[: max(same, default=len(again))]
 
 
 def _card(settings: Settings) -> int | None:

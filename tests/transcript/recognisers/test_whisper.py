@@ -102,6 +102,20 @@ async def test_words_that_repeat_themselves_are_transcribed_again_with_the_whole
     assert bare(await tiny.transcribe(request("meeting", 0.9, 5.0, draft=draft))) == GARDEN
 
 
+async def test_speech_that_is_skipped_in_the_middle_of_an_utterance_is_transcribed_again(tiny, monkeypatch):
+    decode, asked = tiny._model.decode, request("meeting", 0.9, 7.6)
+
+    def skip_the_middle(calls):
+        (decoded,) = decode(calls)
+        kept = [word for word in decoded.words if not 2.4 < word.end < 5.5]
+        return [decoded._replace(words=kept) if calls[0].request is asked else decoded]
+
+    monkeypatch.setattr(tiny._model, "decode", skip_the_middle)
+    words = await tiny.transcribe(asked)
+    assert bare(words) == f"{GARDEN} the first one is the broken fence"
+    assert all(word.start <= word.end <= after.start for word, after in pairwise(words))
+
+
 async def test_only_the_recognisers_threads_give_way():
     before = os.nice(0)
     recogniser = await load(asr_device="cpu")
