@@ -8,7 +8,7 @@ import { commitTyping, element } from "./dom.js";
 import { Edits } from "./edits.js";
 import { acceptFiles } from "./files.js";
 import { Listening } from "./listening.js";
-import { attempt, notify, withdraw } from "./notices.js";
+import { attempt, notify, tellOfFailure, withdraw } from "./notices.js";
 import { drawMeetings, drawStreams, drawVoices } from "./panels.js";
 import { Player } from "./player.js";
 import { migrateResults } from "./storage.js";
@@ -93,7 +93,7 @@ async function refresh() {
   draw();
   if (problem) return;
   viewer.meeting?.compareWith(meetings.find(({ id }) => id === viewer.meeting.id));
-  if (address) await attempt(openAddress);
+  if (address) await tellOfFailure(openAddress);
   else await viewer.followRuns(streams).catch(() => {}); // The next poll tries again.
 }
 

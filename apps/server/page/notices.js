@@ -27,9 +27,14 @@ export function setCondition(topic, text, options) {
   else withdraw(topic);
 }
 
-// Runs an action of the user's, and tells of its failure. An error may name the `topic` that will withdraw it.
-export async function attempt(action) {
+// Runs an action of the user's. The failure of their last one is no longer shown.
+export function attempt(action) {
   withdraw("action");
+  return tellOfFailure(action);
+}
+
+// An error may name the `topic` that will withdraw its notice.
+export async function tellOfFailure(action) {
   try {
     await action();
   } catch (error) {
