@@ -42,6 +42,8 @@ _SHORT_S = 11.0
 
 With less silence after the speech, Whisper often repeats itself.
 """
+_SURE_OPENING = 0.5
+"""When Whisper passes over the first of two voices, its confidence in the first word is below this."""
 _MARGIN_S = 0.2
 _UNTRANSCRIBED_S = 1.0
 _LOST_S = 2.0
@@ -120,8 +122,8 @@ class Whisper:
 
         is_short = request.utterance.seconds <= _SHORT_S
         decoded = await self._decode(Call(request, half_window=is_short))
-        is_late = not decoded.words or decoded.words[0].start - request.utterance.start >= _UNTRANSCRIBED_S
-        if is_short and (decoded.loops or (is_late and not request.draft)):  # Both are rarer in the whole window.
+        is_unsure = not decoded.words or decoded.words[0].confidence < _SURE_OPENING
+        if is_short and (decoded.loops or (is_unsure and not request.draft)):  # Both are rarer in the whole window.
             decoded = await self._decode(Call(request))
         if request.draft:
             return [] if decoded.loops else decoded.words

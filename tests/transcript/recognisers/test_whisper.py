@@ -61,6 +61,12 @@ async def test_neither_of_two_voices_is_left_out(tiny, seconds):
     assert all(word.start <= word.end <= after.start for word, after in pairwise(words))
 
 
+@pytest.mark.parametrize("end_s", [22.46, 22.58])
+async def test_a_sentence_is_not_lost_to_the_first_words_of_the_next_voice(tiny, end_s):
+    """In half a window these give only "Monday is"."""
+    assert "come and play it" in bare(await tiny.transcribe(request("dialogue", 18.7, end_s)))
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 async def test_calls_of_many_streams_share_a_batch_and_each_gets_its_own_words(tiny, device, monkeypatch):
     recogniser, batches = tiny if device == "cpu" else await load(asr_device="cuda"), []
