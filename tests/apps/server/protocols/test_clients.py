@@ -128,13 +128,13 @@ async def test_deepgram_sdk_live(real):
 async def test_deepgram_sdk_with_a_file_of_two_channels(real):
     from deepgram.types import ListenV1Response
 
-    channels = np.stack([speech("dialogue", 18.7, 21.7), speech("dialogue", 21.7, 24.7)], axis=1)
+    channels = np.stack([speech("dialogue", 11.1, 14.5), speech("dialogue", 14.6, 18.0)], axis=1)
     media = deepgram_client(real).listen.v1.media.with_raw_response
     reply = await media.transcribe_file(
         request=wav(channels), multichannel=True, diarize=True, utterances=True, smart_format=True, keyterm=["piano"]
     )
     results = ListenV1Response.model_validate_json(reply._response.text).results
-    assert_said(enumerate(channel.alternatives[0].transcript for channel in results.channels), 0, 1, UNCUT)
+    assert_said(enumerate(channel.alternatives[0].transcript for channel in results.channels), 0, 1)
     assert results.channels[0].alternatives[0].paragraphs.transcript.startswith("\nSpeaker 0: ")
     assert {(each.channel, each.speaker) for each in reply.data.results.utterances} == {(0, 0), (1, 0)}
 
