@@ -222,22 +222,21 @@ async def test_chinese_and_long_ids_are_as_in_the_download(page, server):
     await page.see(".words", ["您好 OK。"])
 
 
-async def test_a_notice_stays_when_the_first_reply_of_the_server_comes_after_it(page, tmp_path):
+async def test_a_notice_stays_when_the_first_reply_of_the_server_comes_after_it(page, server, tmp_path):
     (notes := tmp_path / "notes.txt").write_text("These are no sounds. " * 50)
     source = """
     const send = fetch, released = new Promise((resolve) => (window.release = resolve));
     window.fetch = async (url, options) => (String(url).includes("healthz") && (await released), send(url, options));
     """
     script = page.browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": source})
-    async with serving() as server:
-        await page.open(server)
-        page.browser.execute_cdp_cmd("Page.removeScriptToEvaluateOnNewDocument", script)
-        await page.drop(notes, notes)
-        await page.see(".notice p", "one file at a time")
-        await add_meeting(server, TALK, "Board")
-        await page.run("release()")
-        await page.see("#meetings li")
-        assert "one file at a time" in await page.text("#notices")
+    await page.open(server)
+    page.browser.execute_cdp_cmd("Page.removeScriptToEvaluateOnNewDocument", script)
+    await page.drop(notes, notes)
+    await page.see(".notice p", "one file at a time")
+    await add_meeting(server, TALK, "Board")
+    await page.run("release()")
+    await page.see("#meetings li")
+    assert "one file at a time" in await page.text("#notices")
 
 
 async def test_bad_input_is_explained_to_someone_who_is_no_programmer(page, tmp_path):
