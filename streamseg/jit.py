@@ -90,7 +90,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
         if not self.told and compilation.data["dispatcher"] in FUNCTIONS:
             self.told = True
-            log.info("Compiling the diarizer for this processor. That takes up to a minute, once.")
+            log.info("Compiling our numerical code for this processor. That takes up to a minute, once.")
 
     def on_end(self, compilation: Any) -> None:
         pass

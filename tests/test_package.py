@@ -114,7 +114,7 @@ def test_installed_outside_the_checkout_it_runs_the_demo_and_compiles_only_at_fi
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert ("Compiling the diarizer" in done.stderr) == (machine_code(cache) != before) == (not before)
+    assert ("Compiling our numerical code" in done.stderr) == (machine_code(cache) != before) == (not before)
     merged = set(re.findall(r"(S\d+) was S\d+ all along", done.stdout))
     assert set(re.findall(r"\bS\d+\b", done.stdout)) - merged == {"S1", "S2", "S3"}
 

@@ -240,7 +240,7 @@ class Transcription:
             try:
                 utterance = channel.segmenter.audio.read(job.start, job.end)
                 speaker = self.timeline.resolve(job.spans[0].speaker)
-                request = Request(utterance, self.hints, self._tracker, speaker, job.is_draft)
+                request = Request(utterance, self.hints, self._tracker, speaker, job.is_draft, job.new_from)
                 call.words = await self._recogniser.transcribe(request)
             except Exception as error:  # Whatever it is, the calls after this one must not wait for ever.
                 call.words, reason = [], f"The recogniser failed at {job.start:.1f} s: {error}."

@@ -1,10 +1,14 @@
 """`python -m tests.support.machine_code` compiles every loop once, so that parallel tests do not each do so."""
 
+import numpy as np
+
 from streamseg.backends.cpu.backend import CpuBackend
 from streamseg.models.load import load_embedder, load_segmentation
+from streamseg.transcript.recognisers.spectrogram import log_mel
 from tests.support.model_files import fetch
 from tests.support.scripted_pipeline import scripted
 
 if __name__ == "__main__":
     scripted().close()
+    log_mel(np.zeros(0, np.float32), np.zeros((80, 201), np.float32))
     CpuBackend(load_segmentation(fetch()), load_embedder("campplus", fetch())).close()

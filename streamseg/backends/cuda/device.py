@@ -84,7 +84,7 @@ class Device:
         """What the kernels are compiled for: `__CUDA_ARCH__ / 10`."""
         self._launches_early = self.arch >= 90 and runtime.driverGetVersion() >= EARLY_LAUNCH_DRIVER
         self.multiprocessors: int = card.attributes["MultiProcessorCount"]
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.stream = cupy.cuda.Stream(non_blocking=True, priority=-1)  # Hops go ahead of Whisper's kernels.
         self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._modules: dict[str, Any] = {}
         _, self._context = bindings.cuCtxGetCurrent()

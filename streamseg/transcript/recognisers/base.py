@@ -16,6 +16,8 @@ class Request(NamedTuple):
     tracker: LanguageTracker
     speaker: str
     draft: bool = False
+    new_from: float = 0.0
+    """The audio before this time is context, whose words are known already."""
 
 
 class Recogniser(Protocol):

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from streamseg.transcript.recognisers.whisper_model import Call, Decoded
 
 GPU_BATCH = 48
-GPU_WORKERS = 2
-"""While the card works on one batch, the host prepares another."""
+GPU_WORKERS = 4
+"""A batch's time goes mostly on the host, which launches the decoder's small kernels and aligns the words."""
 STREAMS_PER_CORE = 2
 STREAMS_PER_MULTIPROCESSOR = 3
 """This is for `base`, which has `_BASE_HEADS`. The cost of a model grows with the square of its heads."""
@@ -75,6 +75,8 @@ class Whisper:
         self._threads = ThreadPoolExecutor(self._workers, "streamseg-recogniser")
         self._waiting: dict[asyncio.Future[Decoded], Call] = {}
         self._running: set[asyncio.Task[None]] = set()
+        if card is not None:
+            list(self._threads.map(self._model.warm_up, [self._batch, 1] * self._workers))
 
     @classmethod
     async def open(cls, settings: Settings) -> Self:
@@ -105,12 +107,12 @@ class Whisper:
     async def _with_skipped(self, request: Request, words: list[RecognisedWord]) -> list[RecognisedWord]:
         """Transcribe again what Whisper skipped before a word. It stretches that word back, so the word is included.
 
-        Only a late stream has long utterances. Their holes are mostly pauses, and it has no time for more calls.
+        A hole inside a long utterance is left. Mostly it is a pause, in a late stream that has no time for more calls.
         """
         utterance, said = request.utterance, list[RecognisedWord]()
         for word in words:
             from_s = said[-1].end if said else utterance.start
-            if word.end - from_s >= _LOST_S and (not said or utterance.seconds <= _SHORT_S):
+            if word.end - max(from_s, request.new_from) >= _LOST_S and (not said or utterance.seconds <= _SHORT_S):
                 hole = utterance.before(word.end + _MARGIN_S).after(from_s)
                 said += _before(word, await self._once(request._replace(utterance=hole)))
                 from_s = said[-1].end if said else from_s
@@ -122,7 +124,8 @@ class Whisper:
 
         is_short = request.utterance.seconds <= _SHORT_S
         decoded = await self._decode(Call(request, half_window=is_short))
-        is_unsure = not decoded.words or decoded.words[0].confidence < _SURE_OPENING
+        has_context = request.utterance.start < request.new_from
+        is_unsure = not decoded.words or (decoded.words[0].confidence < _SURE_OPENING and not has_context)
         if is_short and (decoded.loops or (is_unsure and not request.draft)):  # Both are rarer in the whole window.
             decoded = await self._decode(Call(request))
         if request.draft:

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import ctranslate2
 import faster_whisper
 import numpy as np
-import scipy.sparse
 from faster_whisper.feature_extractor import FeatureExtractor
 from faster_whisper.tokenizer import Tokenizer
 from msgspec.structs import replace
 
 from streamseg.errors import ModelError
 from streamseg.models.whisper_checks import check_whisper
+from streamseg.timebase import SAMPLE_RATE
 from streamseg.transcript.audio import Utterance
+from streamseg.transcript.languages import Hints, LanguageTracker
 from streamseg.transcript.recognisers.base import Request
+from streamseg.transcript.recognisers.spectrogram import log_mel
 from streamseg.transcript.spelling import glued
 from streamseg.transcript.words import RecognisedWord, Word
 
@@ -77,9 +79,13 @@ class WhisperModel:
         }
         self._tokenizer = self._tokenizers["en"]
         self._prompt = functools.lru_cache(1024)(self._encode_prompt)
-        # A dense product would wake NumPy's BLAS threads, which then spin at full priority beside the hops.
-        self._extractor = FeatureExtractor(loaded.model.n_mels)
-        self._extractor.mel_filters = scipy.sparse.csr_array(self._extractor.mel_filters)
+        self._filters = FeatureExtractor(loaded.model.n_mels).mel_filters
+        log_mel(np.zeros(0, np.float32), self._filters)  # This loads the compiled code before any stream needs it.
+
+    def warm_up(self, batch: int) -> None:
+        """A GPU's driver compiles CTranslate2's kernels at their first use, which would make captions 10 s late."""
+        noise = np.random.default_rng(0).normal(0, 0.01, SAMPLE_RATE).astype(np.float32)
+        self.decode([Call(Request(Utterance(0.0, noise), Hints(), LanguageTracker(), ""), half_window=True)] * batch)
 
     def kind(self, call: Call) -> tuple[int, ...]:
         """Calls of the same kind can share a batch."""
@@ -124,7 +130,7 @@ class WhisperModel:
 
     def _encode(self, requests: Sequence[Request], window: int) -> tuple[Any, list[int]]:
         """The encoder's output, and how many frames of its input each utterance fills."""
-        spectra = [self._extractor(request.utterance.samples)[:, :-1][:, :window] for request in requests]
+        spectra = [log_mel(request.utterance.samples, self._filters)[:, :window] for request in requests]
         features = np.zeros((len(spectra), len(spectra[0]), window), self._feature_type)
         for row, spectrum in zip(features, spectra, strict=True):
             row[:, : spectrum.shape[1]] = spectrum
