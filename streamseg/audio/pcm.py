@@ -112,9 +112,7 @@ class Converter:
             samples = samples[:, channel - 1 : channel]
         if samples.dtype.kind == "f":
             return self._take(self._clean(samples))
-        floats = samples.astype(np.float32)
-        floats *= _INT16_STEP
-        return self._take(floats)
+        return self._take(np.multiply(samples, _INT16_STEP, dtype=np.float32))
 
     def bytes_for(self, samples: int) -> int:
         """Return how many more bytes it takes, at the least, until so many more samples have come out."""

@@ -28,7 +28,12 @@ OVERLAP_HOPS = 32
 """A batch of so many hops is published while the device works on the next. A smaller one has too little to gain."""
 BRIEF_S = 0.005
 """While a GPU answers this quickly, a brief batch runs on the loop. Two changes of thread would add a fifth to it."""
-LOOK_AGAIN_S = 0.003
+GATHER_S, CROWD = 0.01, 200
+"""Batches of a crowd of live streams start at least this far apart, and those of fewer streams in proportion.
+
+A small batch costs the host and a GPU nearly as much as a large one, so they would otherwise never be idle.
+"""
+LEAST_SLEEP_S, LOOK_AGAIN_S = 0.001, 0.003
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +58,7 @@ class _Batch(NamedTuple):
 
 
 class Scheduler:
-    """A batch starts as soon as anything is due, so a lone stream never waits for company.
+    """A lone stream's batch starts as soon as it is due, and never waits for company.
 
     Streams that come due while a batch runs form the next one: the busier the device, the larger its batches.
     `hop_s` is that of an ordinary stream.
@@ -74,7 +79,7 @@ class Scheduler:
         self.busy = asyncio.Lock()
         """It is held while batches run, or work between them."""
         self._waiting = 0  # So many wait for `busy`, and no further batch overlaps until they have had their turn.
-        self._last_end, self._last_s = 0.0, math.inf
+        self._last_began, self._last_end, self._last_s = 0.0, 0.0, math.inf
         self._spare = asyncio.Lock()  # With it, a batch waits for one call of spare-time work at most.
         self._recordings = 0
         self._revising: dict[Run, asyncio.Task[None]] = {}
@@ -158,6 +163,7 @@ class Scheduler:
         try:
             while True:
                 await self._wake.wait()
+                await self._gather()
                 async with self.busy:
                     await self._run_batches()
                 await asyncio.sleep(0)  # Readers take the batch's events, and sockets are read.
@@ -167,6 +173,12 @@ class Scheduler:
         except Exception as error:
             log.exception("The engine failed.")
             self._fail(DeviceError(f"The engine failed: {error!r}.", "Restart it, and please report this."))
+
+    async def _gather(self) -> None:
+        if self.pipeline.device != "cpu" and self._due and next(iter(self._due)).live:
+            rest_s = self._last_began + GATHER_S * min(len(self.runs) / CROWD, 1) - time.monotonic()
+            if rest_s >= LEAST_SLEEP_S:
+                await asyncio.sleep(rest_s)
 
     async def _run_batches(self) -> None:
         """Run one batch, and further ones for as long as each is large enough to overlap with the next.
@@ -193,6 +205,7 @@ class Scheduler:
             if not (plan := self._take_due()):
                 return None
             began, loop, work = time.monotonic(), asyncio.get_running_loop(), partial(decide, self.pipeline, plan)
+            self._last_began = began
             if scoring:
                 work = partial(work, partial(loop.call_soon_threadsafe, scoring.set_result, None))
             elif self._last_s < BRIEF_S and self.pipeline.device != "cpu" and is_brief(plan):
