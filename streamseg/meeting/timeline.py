@@ -250,7 +250,7 @@ class Timeline:
     def _rule(self, after: Iterable[Any]) -> SpeakerRule:
         return SpeakerRule(
             Evidence(word.word, word.start, word.end, {self.resolve(word.speaker): 1.0} if word.speaker else {})
-            for word in after
+            for word in reversed(list(after))
         )
 
     def _evidence(self, word: Any) -> tuple[Evidence, Attribution, int | None]:

@@ -10,7 +10,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from streamseg.errors import SettingsError
-from streamseg.meeting.events import Caption, Event
+from streamseg.meeting.events import Caption, Event, Frames
 from streamseg.meeting.timeline import Attribution, Timeline
 from streamseg.transcript.speakers import CONTEXT_WORDS
 from streamseg.transcript.text import (
@@ -135,7 +135,8 @@ class Captioner:
         if isinstance(event, Caption):
             return []
         self.timeline.add(event)
-        if not self._waiting and self._cues.cue is None:
+        is_provisional = isinstance(event, Frames) and not event.final and not self.behind
+        if is_provisional or (not self._waiting and self._cues.cue is None):
             return []
         captions = self.advance()
         return captions + self.flush() if self.timeline.ended else captions

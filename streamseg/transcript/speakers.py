@@ -7,6 +7,7 @@ not speak then, and to change the speaker inside a sentence. That is the Viterbi
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from streamseg.transcript.text import ends_phrase, ends_sentence
@@ -41,14 +42,14 @@ class Evidence(NamedTuple):
 class SpeakerRule:
     """Takes words in the order of their transcript, and gives their speakers as soon as no later word can change them.
 
-    `before` are the last words that have their speakers already, each with just that one in its `fits`.
+    `before` are the words that have their speakers already, newest first, each with just that one in its `fits`.
     """
 
     def __init__(self, before: Iterable[Evidence] = ()) -> None:
-        self._last: Evidence | None = None
-        self._unpunctuated = CONTEXT_WORDS
-        for word in before:
-            self._note(word)
+        earlier = iter(before)
+        self._last = next(earlier, None)
+        words = enumerate(chain([self._last], earlier) if self._last else ())
+        self._unpunctuated = next((count for count, word in words if _is_written(word.text)), CONTEXT_WORDS)
         self._paths: dict[str | None, tuple[float, tuple[str | None, ...]]] = {}
         """By its last speaker, the cost of each labelling that may still win, and its speakers that are not final."""
         self._paths[next(iter(self._last.fits), None) if self._last else None] = 0.0, ()
@@ -71,16 +72,12 @@ class SpeakerRule:
             cost += NO_ONSET if starters and speaker not in starters else 0.0
             paths[speaker] = cost, (*path, speaker)
         self._paths = paths or {None: (0.0, (*best_path, None))}
-        self._note(word)
+        self._last, self._unpunctuated = word, 0 if _is_written(word.text) else self._unpunctuated + 1
         return self._prune(self._change_cost(None))
 
     def finish(self) -> tuple[str | None, ...]:
         """The best speakers for the words that are not final."""
         return min(self._paths.values(), key=lambda path: path[0])[1]
-
-    def _note(self, word: Evidence) -> None:
-        is_written = word.text != word.text.lower() or ends_phrase(word.text)
-        self._last, self._unpunctuated = word, 0 if is_written else self._unpunctuated + 1
 
     def _change_cost(self, word: Evidence | None) -> float:
         """Return the cost of a change before `word`. For None, it is the most that any next word can make it."""
@@ -103,3 +100,8 @@ class SpeakerRule:
             count += 1
         self._paths = {key: (cost, path[count:]) for key, (cost, path) in paths.items()}
         return best_path[:count]
+
+
+def _is_written(text: str) -> bool:
+    """Whether a word shows that its recogniser uses capitals or punctuation."""
+    return text != text.lower() or ends_phrase(text)
