@@ -58,7 +58,7 @@ class RemoteRecogniser:
 
     async def transcribe(self, request: Request) -> list[RecognisedWord]:
         """The server finds the language itself, except in an utterance that is too short to tell."""
-        utterance, (allowed, vocabulary), tracker, speaker, _ = request
+        utterance, (allowed, vocabulary), tracker, speaker, *_ = request
         expected = allowed[0] if len(allowed) == 1 else tracker.expected(speaker)
         given = expected if len(allowed) == 1 or utterance.seconds < TELLING_S else None
         words, language = await self._ask(utterance, given, vocabulary)

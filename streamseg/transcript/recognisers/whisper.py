@@ -110,6 +110,10 @@ class Whisper:
         A hole inside a long utterance is left. Mostly it is a pause, in a late stream that has no time for more calls.
         """
         utterance, said = request.utterance, list[RecognisedWord]()
+        first, *rest = words
+        if rest and first.confidence < _SURE_OPENING and rest[0].end - first.end > _UNTRANSCRIBED_S:
+            # Whisper has put this word inside what it skipped, and stretched the second one back to it.
+            words = [replace(first, start=rest[0].end - 2 * _MARGIN_S, end=rest[0].end - _MARGIN_S), *rest]
         for word in words:
             from_s = said[-1].end if said else utterance.start
             if word.end - max(from_s, request.new_from) >= _LOST_S and (not said or utterance.seconds <= _SHORT_S):
@@ -127,7 +131,8 @@ class Whisper:
         has_context = request.utterance.start < request.new_from
         is_unsure = not decoded.words or (decoded.words[0].confidence < _SURE_OPENING and not has_context)
         if is_short and (decoded.loops or (is_unsure and not request.draft)):  # Both are rarer in the whole window.
-            decoded = await self._decode(Call(request))
+            whole = await self._decode(Call(request))
+            decoded = whole if decoded.loops else max(whole, decoded, key=_expected_right)
         if request.draft:
             return [] if decoded.loops else decoded.words
         if decoded.loops or decoded.truncated:
@@ -165,6 +170,11 @@ class Whisper:
                             result.set_result(each)
         finally:
             self._running.discard(asyncio.current_task())
+
+
+def _expected_right(decoded: "Decoded") -> float:
+    """How many of the words are right, by Whisper's own confidence."""
+    return sum(word.confidence for word in decoded.words)
 
 
 def _before(word: RecognisedWord, again: list[RecognisedWord]) -> list[RecognisedWord]:
