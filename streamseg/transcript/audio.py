@@ -60,18 +60,19 @@ class AudioBuffer:
         self._blocks: deque[tuple[int, Floats]] = deque()
 
     def add(self, start_s: float, samples: Floats) -> None:
-        self._blocks.append((round(start_s * SAMPLE_RATE), samples))
+        self._blocks.append((round(start_s * SAMPLE_RATE), np.require(samples, np.float32, "A")))
         self.end_s = start_s + len(samples) / SAMPLE_RATE
 
     def read(self, start_s: float, end_s: float) -> Utterance:
         start, end = round(start_s * SAMPLE_RATE), round(end_s * SAMPLE_RATE)
-        samples = np.zeros(end - start, np.float32)
+        samples = np.frombuffer(bytearray(4 * (end - start)), np.float32)
+        view = samples.data  # NumPy would give up the interpreter lock for each of the short copies.
         for at, block in self._blocks:
             if at >= end:
                 break
             first, last = max(start, at), min(end, at + len(block))
             if first < last:
-                samples[first - start : last - start] = block[first - at : last - at]
+                view[first - start : last - start] = block.data[first - at : last - at]
         return Utterance(start_s, samples)
 
     def drop_before(self, time_s: float) -> None:

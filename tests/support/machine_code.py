@@ -10,5 +10,5 @@ from tests.support.scripted_pipeline import scripted
 
 if __name__ == "__main__":
     scripted().close()
-    log_mel(np.zeros(0, np.float32), np.zeros((80, 201), np.float32))
+    log_mel([np.zeros(0)], np.zeros((80, 201), np.float32), 0)
     CpuBackend(load_segmentation(fetch()), load_embedder("campplus", fetch())).close()

@@ -30,7 +30,8 @@ GPU_WORKERS = 4
 STREAMS_PER_CORE = 2
 STREAMS_PER_MULTIPROCESSOR = 3
 """This is for `base`, which has `_BASE_HEADS`. The cost of a model grows with the square of its heads."""
-STREAMS_PER_PROCESS = 200
+STREAMS_PER_PROCESS = 100
+"""With more, the threads of one process wait too long for the interpreter lock."""
 
 _MOST_THREADS = 4
 _BASE_HEADS = 8

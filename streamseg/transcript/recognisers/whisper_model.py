@@ -80,7 +80,7 @@ class WhisperModel:
         self._tokenizer = self._tokenizers["en"]
         self._prompt = functools.lru_cache(1024)(self._encode_prompt)
         self._filters = FeatureExtractor(loaded.model.n_mels).mel_filters
-        log_mel(np.zeros(0, np.float32), self._filters)  # This loads the compiled code before any stream needs it.
+        log_mel([np.zeros(0, np.float32)], self._filters, 0)  # This loads the compiled code before any stream needs it.
 
     def warm_up(self, batch: int) -> None:
         """A GPU's driver compiles CTranslate2's kernels at their first use, which would make captions 10 s late."""
@@ -130,11 +130,9 @@ class WhisperModel:
 
     def _encode(self, requests: Sequence[Request], window: int) -> tuple[Any, list[int]]:
         """The encoder's output, and how many frames of its input each utterance fills."""
-        spectra = [log_mel(request.utterance.samples, self._filters)[:, :window] for request in requests]
-        features = np.zeros((len(spectra), len(spectra[0]), window), self._feature_type)
-        for row, spectrum in zip(features, spectra, strict=True):
-            row[:, : spectrum.shape[1]] = spectrum
-        return self._model.encode(ctranslate2.StorageView.from_array(features)), [each.shape[1] for each in spectra]
+        features, frames = log_mel([request.utterance.samples for request in requests], self._filters, window)
+        converted = features.astype(self._feature_type, copy=False)
+        return self._model.encode(ctranslate2.StorageView.from_array(converted)), frames
 
     def _languages(self, encoded: Any, requests: Sequence[Request]) -> list[str]:
         allowed = [request.hints.languages or self.languages for request in requests]

@@ -1,4 +1,4 @@
-"""The spectrogram against faster-whisper's own."""
+"""The spectrograms against faster-whisper's own."""
 
 import numpy as np
 import pytest
@@ -9,13 +9,16 @@ from tests.support import speech
 
 
 @pytest.mark.parametrize("bands", [80, 128])
-@pytest.mark.parametrize("gain", [1, 1e-4, 0])
-@pytest.mark.parametrize("seconds", [0.3, 4.103])
-def test_it_is_whispers_own(bands, gain, seconds):
-    extractor, samples = FeatureExtractor(bands), speech("meeting", 1.2, 1.2 + seconds) * np.float32(gain)
-    samples[-50:] = 0  # The library mirrors the last few samples into the last frame.
-    np.testing.assert_allclose(log_mel(samples, extractor.mel_filters), extractor(samples)[:, :-1], atol=2e-4)
+def test_each_utterance_of_a_batch_gets_whispers_own(bands):
+    extractor, cases = FeatureExtractor(bands), [(4.103, 1), (0.3, 1e-4), (1, 0), (2.007, 1)]
+    utterances = [speech("meeting", 1.2, 1.2 + seconds) * np.float32(gain) for seconds, gain in cases]
+    features, frames = log_mel(utterances, extractor.mel_filters, 1500)
+    assert frames == [410, 30, 100, 200]
+    for ours, count, samples in zip(features, frames, utterances, strict=True):
+        np.testing.assert_allclose(ours[:, :count], extractor(samples)[:, :-1], atol=2e-4)
+        assert not ours[:, count:].any()
 
 
-def test_less_than_a_frame_of_audio_has_no_frames():
-    assert log_mel(np.ones(100, np.float32), FeatureExtractor().mel_filters).shape == (80, 0)
+def test_an_utterance_may_be_shorter_than_a_frame_or_longer_than_the_window():
+    features, frames = log_mel([np.ones(100), np.ones(16_000)], FeatureExtractor().mel_filters, 50)
+    assert (features.shape, frames) == ((2, 80, 50), [0, 50])
