@@ -117,8 +117,8 @@ class Whisper:
             words = [replace(first, start=rest[0].end - 2 * _MARGIN_S, end=rest[0].end - _MARGIN_S), *rest]
         for word in words:
             from_s = said[-1].end if said else utterance.start
-            if word.end - max(from_s, request.new_from) >= _LOST_S and (not said or utterance.seconds <= _SHORT_S):
-                hole = utterance.before(word.end + _MARGIN_S).after(from_s)
+            hole = utterance.before(word.end + _MARGIN_S).after(max(from_s, request.new_from))
+            if word.end - hole.start >= _LOST_S and (not said or utterance.seconds <= _SHORT_S):
                 said += _before(word, await self._once(request._replace(utterance=hole)))
                 from_s = said[-1].end if said else from_s
             said.append(replace(word, start=max(word.start, from_s), end=max(word.end, from_s)))
@@ -129,8 +129,8 @@ class Whisper:
 
         is_short = request.utterance.seconds <= _SHORT_S
         decoded = await self._decode(Call(request, half_window=is_short))
-        has_context = request.utterance.start < request.new_from
-        is_unsure = not decoded.words or (decoded.words[0].confidence < _SURE_OPENING and not has_context)
+        first = next(iter(decoded.words), None)
+        is_unsure = not first or (first.confidence < _SURE_OPENING and first.end > request.new_from)
         if is_short and (decoded.loops or (is_unsure and not request.draft)):  # Both are rarer in the whole window.
             whole = await self._decode(Call(request))
             decoded = whole if decoded.loops else max(whole, decoded, key=_expected_right)
