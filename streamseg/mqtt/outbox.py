@@ -8,7 +8,8 @@ from streamseg.meeting.events import Event, StreamWarning
 
 MAX_EVENTS = 100_000
 MAX_FRAMES = 20_000
-ROUND_MESSAGES = 256
+ROUND_MESSAGES = 1024
+"""A busy loop gets through only about 25 rounds a second, and 1,000 streams publish 9,000 messages a second."""
 _MAX_STREAMS_WARNED = 10_000
 
 
