@@ -17,7 +17,7 @@ from streamseg.transcript.results import Result, Silence, SpeechBegan, Transcrip
 from streamseg.transcript.spans import MIN_SPEECH_S, PAUSE_S, Span, speech_spans
 from streamseg.transcript.speakers import CONTEXT_WORDS
 from streamseg.transcript.text import ends_phrase
-from streamseg.transcript.words import DRIFT_S, RecognisedWord, bare
+from streamseg.transcript.words import RecognisedWord, find_again
 
 MARGIN_S = 0.2
 """The recogniser gets this much audio on both sides of the speech."""
@@ -278,12 +278,8 @@ class Segmenter:
 def _new_words(job: Job, words: list[RecognisedWord]) -> list[RecognisedWord]:
     """Without the job's context, whose last word is found by its text, or else by its time."""
     last, from_s = job.last, job.new_from
-    again = [
-        (abs(word.end - last.end), count)
-        for count, word in enumerate(words, 1)
-        if last and bare(word.word) == bare(last.word) and abs(word.end - last.end) < DRIFT_S
-    ]
-    count = min(again)[1] if again else sum(_middle(word) < (last.end if last else from_s) for word in words)
+    place = find_again(last, words) if last else None
+    count = sum(_middle(word) < (last.end if last else from_s) for word in words) if place is None else place + 1
     speaker = job.spans[0].speaker  # It keeps the words on their channel when they are labelled.
     return [
         replace(word, start=round(max(word.start, from_s), 3), end=round(max(word.end, from_s), 3), speaker=speaker)

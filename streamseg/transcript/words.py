@@ -1,7 +1,7 @@
 """A recogniser's timed words: what a valid one is, and how their times are mended."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, TypeAlias
 
@@ -39,6 +39,12 @@ class RecognisedWord(Word, frozen=True, gc=False):
     name: str | None = None
     speaker_confidence: float = 0.0
     """The speaker's share of all the speech during the word."""
+
+
+def find_again(word: Word, words: Sequence[Word]) -> int | None:
+    """The place of `word` among the `words` of another call on the same audio: the nearest with its text, if any."""
+    drifts = {n: abs(each.end - word.end) for n, each in enumerate(words) if bare(each.word) == bare(word.word)}
+    return min((n for n in drifts if drifts[n] < DRIFT_S), key=drifts.__getitem__, default=None)
 
 
 def bare(text: str) -> str:

@@ -19,7 +19,7 @@ from streamseg.errors import DeviceError
 from streamseg.models.inventory import Models
 from streamseg.settings import Settings, card_index
 from streamseg.transcript.recognisers.base import Request
-from streamseg.transcript.words import DRIFT_S, RecognisedWord, bare
+from streamseg.transcript.words import RecognisedWord, find_again
 
 if TYPE_CHECKING:
     from streamseg.transcript.recognisers.whisper_model import Call, Decoded
@@ -28,7 +28,7 @@ GPU_BATCH = 48
 GPU_WORKERS = 4
 """A batch's time goes mostly on the host, which launches the decoder's small kernels and aligns the words."""
 STREAMS_PER_CORE = 2
-STREAMS_PER_MULTIPROCESSOR = 3
+STREAMS_PER_MULTIPROCESSOR = 2
 """This is for `base`, which has `_BASE_HEADS`. The cost of a model grows with the square of its heads."""
 STREAMS_PER_PROCESS = 100
 """With more, the threads of one process wait too long for the interpreter lock."""
@@ -181,8 +181,7 @@ def _expected_right(decoded: "Decoded") -> float:
 def _before(word: RecognisedWord, again: list[RecognisedWord]) -> list[RecognisedWord]:
     """Those words of a second call that come before `word`, which is found by its text, or else by its time."""
     again = [each for each in again if each.start < word.end]
-    same = [n for n, each in enumerate(again) if bare(each.word) == bare(word.word) and each.end > word.end - DRIFT_S]
-    return again[: max(same, default=len(again))]
+    return again[: find_again(word, again)]
 
 
 def _card(settings: Settings) -> int | None:
