@@ -74,11 +74,13 @@ def used(models, tmp_path_factory):
     return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
 
 
+@pytest.mark.slow
 def test_a_live_stream_never_wakes_numpys_blas_threads_which_would_then_spin(used):
     assert {"TurnEnded", "SpeakerNamed"} <= set(used["live"])
     assert used["blas_s"] < 0.02  # That is one tick of the clock, and each waking costs ten.
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled_after_the_warm_up_and_no_function_for_two_signatures(used):
     """Numba would compile for a second signature in mid-stream, which takes seconds."""
     assert {"Gap", "Revised"} <= set(used["revised"])

@@ -27,6 +27,7 @@ def add(folder, name, audio, labels):
     (folder / f"{name}.rttm").write_text(labels)
 
 
+@pytest.mark.slow
 def test_json_scores_the_turns_that_run_writes(tmp_path, models):
     add(tmp_path, "a", speech(start_s=6, end_s=11), LABELS)
     add(tmp_path, "quiet", np.zeros(16000), "")

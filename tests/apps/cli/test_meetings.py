@@ -84,6 +84,7 @@ def test_the_live_commands_save_the_whole_meeting(here, command):
     assert said("m.json") == ([("one", "S1"), ("two", "S1"), ("3", "S2")] if "words" in command else [])
 
 
+@pytest.mark.slow
 def test_a_saved_meeting_survives_a_full_disk_and_a_kill(here):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen([*STREAMSEG, "run", "-", "--save", "m.json"], **pipes) as process:

@@ -160,6 +160,7 @@ def test_an_hour_takes_no_more_memory_than_six_minutes(pcm, models):
     assert used[-1] - used[2] < 10 << 20
 
 
+@pytest.mark.slow
 def test_a_signal_ends_a_run_whose_stdout_nobody_reads(tmp_path, no_networks):
     soundfile.write(tmp_path / "quiet.wav", np.zeros(16000 * 300, np.int16), 16000)  # Its events overfill a pipe.
     reading, writing = os.pipe()

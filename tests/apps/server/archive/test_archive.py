@@ -70,6 +70,7 @@ async def test_every_run_is_a_meeting_that_outlasts_the_server(path):
     assert list(path.parent.glob(f"{path.name}*")) == [path]
 
 
+@pytest.mark.slow
 async def test_a_later_merge_and_revision_reach_the_stored_meeting(server, path):
     client, id = await speak(server, query="revise=1")
     await client.send({"type": "merge", "speaker": "S2", "into": "S1"}, {"type": "name", "speaker": "S1", "name": "Bo"})
