@@ -34,7 +34,7 @@ async def test_a_pipecat_agent_gets_the_speaker_on_its_recognisers_transcripts(e
     os.mkfifo(call := tmp_path / "call")
     agent = asyncio.create_task(example("pipecat_agent").main(str(call), None, str(fetch())))
     with await asyncio.to_thread(open, call, "wb") as pipe:
-        for start, end, expected in [(11.1, 14.4, "S1: .*village"), (21.8, 24.8, "S2: .*Monday")]:
+        for start, end, expected in [(11.1, 14.6, "S1: .*village"), (21.8, 24.8, "S2: .*Monday")]:
             await asyncio.to_thread(pipe.write, s16le(np.pad(speech(start_s=start, end_s=end), (0, 24_000))))
             assert re.match(expected, await until(lambda: capsys.readouterr().out))
     await agent

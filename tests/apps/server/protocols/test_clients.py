@@ -128,7 +128,7 @@ async def test_deepgram_sdk_live(real):
 async def test_deepgram_sdk_with_a_file_of_two_channels(real):
     from deepgram.types import ListenV1Response
 
-    channels = np.stack([speech("dialogue", 11.1, 14.5), speech("dialogue", 14.6, 18.0)], axis=1)
+    channels = np.stack([speech("dialogue", 11.2, 14.6), speech("dialogue", 14.6, 18.0)], axis=1)
     media = deepgram_client(real).listen.v1.media.with_raw_response
     reply = await media.transcribe_file(
         request=wav(channels), multichannel=True, diarize=True, utterances=True, smart_format=True, keyterm=["piano"]
