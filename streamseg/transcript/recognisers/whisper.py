@@ -132,8 +132,7 @@ class Whisper:
         first = next(iter(decoded.words), None)
         is_unsure = not first or (first.confidence < _SURE_OPENING and first.end > request.new_from)
         if is_short and (decoded.loops or (is_unsure and not request.draft)):  # Both are rarer in the whole window.
-            whole = await self._decode(Call(request))
-            decoded = whole if decoded.loops else max(whole, decoded, key=_expected_right)
+            decoded = await self._decode(Call(request))
         if request.draft:
             return [] if decoded.loops else decoded.words
         if decoded.loops or decoded.truncated:
@@ -171,11 +170,6 @@ class Whisper:
                             result.set_result(each)
         finally:
             self._running.discard(asyncio.current_task())
-
-
-def _expected_right(decoded: "Decoded") -> float:
-    """How many of the words are right, by Whisper's own confidence."""
-    return sum(word.confidence for word in decoded.words)
 
 
 def _before(word: RecognisedWord, again: list[RecognisedWord]) -> list[RecognisedWord]:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shutil
 import sys
 from contextlib import suppress
@@ -56,9 +55,9 @@ async def test_a_vocabulary_changes_the_spelling_of_a_draft_too(tiny):
 @pytest.mark.slow
 @pytest.mark.parametrize("seconds", [3.6, 6.14, 6.2, 6.26, 6.32])
 async def test_neither_of_two_voices_is_left_out(tiny, seconds):
-    """At these lengths one call gives only "the", or only the second voice. "Village" may be heard as "villain"."""
+    """At these lengths one call gives only "the", or only the second voice."""
     words = await tiny.transcribe(request("dialogue", 11.1, 11.1 + seconds))
-    assert re.search("was selling in the vill(age|ain)" + " it is still here" * (seconds > 5), bare(words))
+    assert "selling in the village" + " it is still here" * (seconds > 5) in bare(words)
     assert all(word.start <= word.end <= after.start for word, after in pairwise(words))
 
 
