@@ -92,7 +92,7 @@ def server(settings, streams, workers, log_path):
         process.wait()
         complaints = [line for line in log_path.read_text().splitlines() if not line.startswith("streamseg: Stream ")]
         if any("warning:" in line or "error:" in line for line in complaints):
-            print(*complaints[:12], sep="\n", file=sys.stderr)
+            print(*complaints[:40], sep="\n", file=sys.stderr)
 
 
 @contextlib.contextmanager
