@@ -8,21 +8,17 @@ import torch
 import torch.nn.functional as F
 
 from streamseg.models.diarizer import CLIP_FEATURES, CONTEXT_CLIPS, OLDEST_AGE_CLIPS, clip_features
-from training.turn_taking import MOST_PEOPLE
+from training.turn_taking import TRUTHS
+from training.variation import varied_features, varied_vectors
 
 BLOCK = CONTEXT_CLIPS
 BLOCKS = 12
 """A run has so many blocks. It holds excerpts of a few conversations."""
 AHEAD, DISTANT = 16, 80
 """A block's keys are the block before it, itself, so many later clips, and so many from further away."""
-TRUTHS = MOST_PEOPLE + 1
 LOOK_AHEADS = (0.15, 0.2, 0.3, 0.35)
 """The shares of live queries that see no later clip, one, two and three."""
 WHOLE_FILE_SHARE, RECLUSTERING_SHARE = 0.2, 0.15
-FEATURE_NOISE = 0.35
-"""Up to this share of a feature's spread is added as noise, so that no decision hangs on one exact value."""
-DROPPED_DIMENSIONS = 0.2
-"""Up to this share of a run's dimensions is left out, which makes its people a little more or less alike."""
 AGE = list(CLIP_FEATURES).index("age")
 
 
@@ -74,16 +70,12 @@ class Dataset:
         """Unless it is `varied`, its features and embeddings are as they were observed."""
         table = np.array([self._run(random) for _ in range(runs)]).swapaxes(0, 1)
         rows, excerpts, ages = torch.from_numpy(np.ascontiguousarray(table)).to(self._device, non_blocking=True)
-        features, vectors = self.features[rows], self._vectors[rows]
+        features, vectors, truth = self.features[rows], self._vectors[rows], self._truth[rows]
+        clips = {name: values[rows] for name, values in self._clips.items()}
         features[..., AGE] = ages.clamp(max=OLDEST_AGE_CLIPS).log1p() / math.log1p(OLDEST_AGE_CLIPS)
         if varied:
-            amounts = torch.rand(2, runs, 1, 1, device=self._device)
-            features += FEATURE_NOISE * amounts[0] * features.std((0, 1)) * torch.randn_like(features)
-            vectors = F.normalize(
-                vectors * (torch.rand_like(vectors[:, :1]) >= DROPPED_DIMENSIONS * amounts[1]), dim=-1
-            )
-        clips = {name: values[rows] for name, values in self._clips.items()}
-        return _with_keys(clips, features, vectors, self._truth[rows], excerpts)
+            features, vectors = varied_features(features), varied_vectors(vectors, truth, excerpts, clips["stop"])
+        return _with_keys(clips, features, vectors, truth, excerpts)
 
     def _run(self, random):
         """Excerpts end to end. For each clip: its row, the number of its excerpt, and its place in that.

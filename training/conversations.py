@@ -1,7 +1,8 @@
 """Simulated conversations: real turn-taking, voiced by read speech, in a room or over a line.
 
 The people of one conversation are often alike and mostly share a channel, or their microphones would give them away.
-In some conversations a channel changes, someone is quiet or whispers, everything echoes, or music interrupts.
+In some conversations a channel changes, someone is quiet or whispers, everything echoes, or music interrupts. A
+conversation's `hardship`, from 0 to 1, sets how much its voices waver and how much noise and reverberation it has.
 """
 
 import zlib
@@ -13,17 +14,19 @@ import torch
 
 from training import corpora, effects
 from training.effects import RATE, ROOM_SAMPLES
+from training.sounds import add_breaths_and_knocks, interlude_sound
 from training.turn_taking import KINDS, draw_turns
 
 SECONDS = {40: 0.12, 90: 0.3, 160: 0.38, 288: 0.2}
 SPEEDS = (0.9, 1.0, 1.11)
 """A speaker at another speed is another voice, though never in the same conversation."""
 SEGMENT_SAMPLES, SOURCE_SAMPLES = 48_000, 73_728
-LEAST_COSINE = 0.45
-"""An utterance with a lower cosine to its speaker's mean is left out. Some accounts were used by several people."""
+LEAST_COSINE = 0.55
+"""An utterance with a lower mean cosine to its speaker's others is left out. Common Voice's speakers record over days
+and on several devices, and some of its accounts were used by several people."""
 MOST_REPEATS = 2.0
 """A speaker gets a part only if it needs at most this many times the speech that we have of them."""
-OUTBURSTS = 0.02
+OUTBURSTS = 0.03
 """This share of even a steady speaker's segments is far from their usual voice."""
 VALIDATION_SHARE = 0.15
 
@@ -57,9 +60,9 @@ class Material:
         self.names, self.speech, groups, means = sorted(by_speaker), [], [], []
         for name in self.names:
             utterances, voiceprints = zip(*by_speaker[name], strict=True)
-            means.append(np.sum(voiceprints, 0) / np.linalg.norm(np.sum(voiceprints, 0)))
-            cosines = np.array(voiceprints) @ means[-1]
-            kept = np.flatnonzero(cosines >= min(LEAST_COSINE, cosines.max()))
+            kept = _of_one_session(np.array(voiceprints))
+            total = np.array(voiceprints)[kept].sum(0)
+            means.append(total / np.linalg.norm(total))
             self.speech.append([utterances[index].audio for index in kept])
             groups.append("children" if utterances[0].child else utterances[0].corpus)
         self.groups, self.voiceprints = np.array(groups), np.array(means)
@@ -74,6 +77,7 @@ class Simulator:
     def conversation(self, seed):
         random = np.random.default_rng(seed)
         torch.manual_seed(seed)
+        hardship = random.random()
         kind = random.choice(list(KINDS), p=list(KINDS.values()))
         seconds = int(random.choice(list(SECONDS), p=list(SECONDS.values())))
         turns = draw_turns(random, self._material.turn_taking, kind, seconds)
@@ -93,11 +97,11 @@ class Simulator:
 
         telephone = random.random() < (0.7 if kind in ("call", "pair") else 0.2)
         buses, on_line = self._channels(random, persons, places / RATE, telephone)
-        whispers = (random.random(turn_numbers.max() + 1) < random.uniform(0.1, 0.4) * (random.random() < 0.07))[
-            turn_numbers
-        ]
-        sounds = self._voice(random, sources, np.array([speed for _, speed in voices])[persons], turn_numbers, whispers)
-        sounds = effects.convolved(sounds, self._responses(random, persons, telephone, len(sounds)))
+        whispered_share = random.uniform(0.1, 0.4) * (random.random() < 0.1)
+        whispers = (random.random(turn_numbers.max() + 1) < whispered_share)[turn_numbers]
+        speeds = np.array([speed for _, speed in voices])[persons]
+        sounds = self._voice(random, sources, speeds, turn_numbers, whispers, hardship)
+        sounds = effects.convolved(sounds, self._responses(random, persons, telephone, len(sounds), hardship))
         gains = self._gains(random, persons, turn_numbers, np.array([len(source) for source in sources]))
 
         mix = torch.zeros(2, seconds * RATE + SEGMENT_SAMPLES + ROOM_SAMPLES, device=self._device)
@@ -110,8 +114,9 @@ class Simulator:
             times = at / RATE, min((at + len(sources[index])) / RATE, seconds)
             flags = bool(on_line[buses[index]]), bool(whispers[index])
             segments.append(Segment(f"{self._material.names[speaker]}@{speed}", *times, *flags))
-        self._add_breaths_and_knocks(random, mix[0])
-        return Conversation(self._transmit(random, mix[:, : seconds * RATE], on_line[: buses.max() + 1]), segments)
+        add_breaths_and_knocks(random, self._noises, mix[0])
+        audio = self._transmit(random, mix[:, : seconds * RATE], on_line[: buses.max() + 1], hardship)
+        return Conversation(audio, segments)
 
     def _cast(self, random, talk_s):
         """A (speaker, speed) for each part. They are mostly from one corpus, and often each other's nearest."""
@@ -145,11 +150,11 @@ class Simulator:
                 at += len(audio) + (0 if len(rest) else round(random.uniform(0, 0.4) * RATE))
         return parts
 
-    def _voice(self, random, sources, speeds, turns, whispers):
+    def _voice(self, random, sources, speeds, turns, whispers, hardship):
         """People talk less evenly than they read, and least so in short remarks: pitch, timbre and effort wander."""
         count, lengths = len(sources), np.array([len(source) for source in sources])
         draws = 0.75 * random.normal(size=(turns.max() + 1, 4))[turns] + 0.65 * random.normal(size=(count, 4))
-        variety = random.random() ** 2.2 * np.where(lengths < RATE, 1.6, 1)
+        variety = random.random() * (hardship**2 + 0.6 * (lengths < RATE))
         draws = draws.clip(-2, 2) * np.where(random.random(count) < OUTBURSTS, 2, variety)[:, None]
         pitch, timbre = np.exp(0.06 * draws[:, 0]), np.exp(0.012 * draws[:, 1])
         padded = -(-count // 32) * 32  # Each size of batch needs its own plan for the Fourier transforms.
@@ -189,9 +194,10 @@ class Simulator:
         )
         return 10 ** (decibels / 20)
 
-    def _responses(self, random, persons, telephone, count):
+    def _responses(self, random, persons, telephone, count, hardship):
         """An impulse response for each segment: none, or one room's, from one place or from a place for each person."""
-        kind = random.choice(["dry", "measured", "synthetic"], p=[0.8, 0.15, 0.05] if telephone else [0.44, 0.28, 0.28])
+        in_a_room = random.random() < hardship * (0.2 if telephone else 0.8)
+        kind = random.choice(["measured", "synthetic"]) if in_a_room else "dry"
         if kind == "measured":
             room = self._material.rooms[random.integers(len(self._material.rooms))]
             responses = torch.from_numpy(room).to(self._device).float()
@@ -200,74 +206,46 @@ class Simulator:
             responses = responses / responses.norm()
         seats = random.integers(len(responses), size=persons.max() + 1 if random.random() < 0.6 else 1)
         responses = responses[torch.from_numpy(np.resize(seats[persons % len(seats)], count)).to(self._device)]
-        if random.random() < 0.06:  # The call was recorded from both ends.
+        if random.random() < 0.1 * hardship:  # The call was recorded from both ends.
             responses = responses + random.uniform(0.4, 0.9) * responses.roll(int(random.integers(800, 5000)), 1)
         return responses
 
     def _channels(self, random, persons, times, telephone):
         """Which of two channels each segment goes through, and whether each of those is a telephone."""
-        twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.7, 0.14, 0.06, 0.05, 0.05])
+        twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.7, 0.14, 0.05, 0.06, 0.05])
         theirs, later = persons == random.choice(persons), times > random.uniform(5, max(0.7 * times.max(), 6))
         second = {"none": times < 0, "change": later, "one changes": theirs & later}.get(twist, theirs)
         return second.astype(int), np.array([telephone, telephone if twist == "two ends" else not telephone])
 
-    def _transmit(self, random, mix, on_line):
+    def _transmit(self, random, mix, on_line, hardship):
         """Through microphones and lines, with noise, to a usual level."""
-        audio, impulse = 0, torch.ones(1, 1, device=self._device)
+        audio, impulse, quieter_db = 0, torch.ones(1, 1, device=self._device), 20 * (1 - hardship)
         for bus, telephone in zip(mix, on_line.tolist(), strict=False):
             line = torch.tensor([[telephone]], device=self._device)
             if telephone or random.random() < 0.7:
-                bus = (
-                    effects.through_channel(bus[None], impulse, self._noises, line, random.uniform(0, 14))[0]
-                    * bus.std()
-                )
+                bus = bus.std() * effects.through_channel(bus[None], impulse, self._noises, line, quieter_db)[0]
             audio = audio + bus
-        audio = audio / audio.std() + torch.randn_like(audio) * 10 ** (random.uniform(-65, -16) / 20) * (not on_line[0])
+        hiss = torch.randn_like(audio) * 10 ** (random.uniform(-65, -14 - quieter_db) / 20) * (not on_line[0])
+        audio = audio / audio.std() + hiss
         return (audio * 10 ** (random.uniform(-42, -20) / 20)).clamp(-1, 1).cpu().numpy()
 
-    def _add_breaths_and_knocks(self, random, bus):
-        """Short sounds that are nobody's speech: excerpts of the recorded noises, and shaped hiss."""
-        if random.random() < 0.5:
-            return
-        count, size = 32, 2 * RATE
-        like, times = bus[:count, None], torch.linspace(0, 2, size, device=self._device)
-        hertz = torch.fft.rfftfreq(size, 1 / RATE, device=self._device)
-        peaks = sum(
-            (-(((hertz - effects.uniform(like, 200, 3500)) / effects.uniform(like, 150, 1500)) ** 2)).exp()
-            for _ in range(3)
-        )
-        hiss = torch.fft.irfft(torch.fft.rfft(torch.randn(count, size, device=self._device)) * peaks)
-        recorded = self._noises[
-            effects.uniform(like, 0, len(self._noises) - size).long() + torch.arange(size, device=self._device)
-        ]
-        sounds = torch.where(effects.chance(like, 0.5), 0.05 * hiss / hiss.std(1, keepdim=True), recorded)
-        sounds = sounds * (torch.pi * (times / effects.uniform(like, 0.3, 2)).clamp(max=1)).sin()
-        sounds = sounds * 10 ** (effects.uniform(like, -26, -2) / 20)
-        for sound in sounds[: round(random.uniform(0.2, 1) * min(count, len(bus) / RATE / 5))]:
-            bus[random.integers(len(bus) - size) :][:size] += sound
-
     def _interlude(self, random, starts, ends):
-        """In a third of the conversations, music or noise, and the sample at which it interrupts a pause."""
-        if random.random() > 0.3:
+        """In a third of the conversations, the sample at which music or noise interrupts a pause, and that sound."""
+        if random.random() > 0.35:
             return 0, self._noises[:0]
         at = random.choice([0, *(end for end in ends if not ((starts < end) & (end < ends)).any())])
-        samples = round(random.uniform(4, 14) * RATE)
-        if random.random() < 0.3:
-            return at, self._noises[random.integers(len(self._noises) - samples) :][:samples] * random.uniform(0.4, 1.5)
-        times = torch.arange(samples, device=self._device) / RATE
-        harmonics = torch.arange(1, 25, device=self._device)[:, None]
-        sound = torch.zeros_like(times)
-        for _ in range(random.integers(1, 4)):  # instruments
-            beat_s, base = random.uniform(0.15, 1.2) if random.random() < 0.85 else 3, random.uniform(90, 500)
-            notes = torch.tensor(base * 2 ** (random.integers(0, 13, 100) / 12), device=self._device)
-            hertz = notes[(times / beat_s).long()] * (1 + random.choice([0, 0.004, 0.02]) * torch.sin(35 * times))
-            weights = harmonics ** -(random.uniform(0.7, 2.6) ** 2) * (0.3 + torch.rand(24, 1, device=self._device))
-            weights = weights * (harmonics * hertz < random.uniform(1500, 7000))
-            tone = (weights * torch.sin(harmonics * (2 * np.pi * hertz / RATE).cumsum(0))).sum(0).float()
-            since = times % beat_s
-            shape = (since / random.uniform(0.003, 0.06)).clamp(max=1) * ((beat_s - since) / 0.04).clamp(max=1)
-            sound += tone * shape * (-since * random.uniform(0, 6 / max(beat_s, 1) ** 2)).exp()
-        return at, sound / sound.std() * random.uniform(0.02, 0.12)
+        return at * (random.random() < 0.8), interlude_sound(random, self._noises)
+
+
+def _of_one_session(voiceprints):
+    """The indices that are left when the odd one out is dropped, until all reach `LEAST_COSINE`."""
+    cosines, kept = voiceprints @ voiceprints.T, np.arange(len(voiceprints))
+    while len(kept) > 1:
+        means = (cosines[np.ix_(kept, kept)].sum(1) - 1) / (len(kept) - 1)
+        if means.min() >= LEAST_COSINE:
+            break
+        kept = np.delete(kept, means.argmin())
+    return kept
 
 
 def _shares(values):

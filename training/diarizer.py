@@ -1,11 +1,10 @@
-"""Trains the diarizer for an embedder, from the public corpora to the file that ships.
+"""Trains the diarizer, from the public corpora to the file that ships for each embedder.
 
-    python -m training.diarizer CORPORA campplus
-    python -m training.diarizer CORPORA builtin --start CORPORA/diarizer-campplus/network.pt \\
-        --conversations 1300 --validation 160 --steps 1800
+    python -m training.diarizer CORPORA campplus builtin
 
-Each stage keeps its result in CORPORA/diarizer-EMBEDDER, and is not repeated while that is there. The network sees only
-cosines, so one that was trained for another embedder is a good start.
+The network sees only cosines, so it and its thresholds are fitted with the first embedder and serve them all. Each
+embedder gets its own projection and regressions. A stage keeps its result in CORPORA/diarizer-EMBEDDER, and is not
+repeated while that is there.
 """
 
 import argparse
@@ -13,6 +12,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from streamseg.models.diarizer import DiarizerWeights, Thresholds, shipped_path
@@ -22,91 +22,76 @@ from training.fitting import fit
 from training.naming import fit_naming
 from training.network import Network
 from training.projection import fit_projection
-from training.steadiness import steadiest
-from training.thresholds import NEUTRAL, UNCALIBRATED, fit_confidence, replays, search_thresholds
+from training.thresholds import FIRST_GUESS, UNCALIBRATED, fit_confidence, replays, search_thresholds
 
-LEARNING_RATE = 4e-3
-FINISHING_CONVERSATIONS, FINISHING_STEPS, FINISHING_RATE = 700, 400, 8e-4
+PROJECTION_CONVERSATIONS = 800
 
 
-def train(training, validation, tensors, state, **how):
-    """A stage's result: the network's `state`, the `tensors` as the product runs them, and notes `about` it."""
+def train(training, validation, projection, arguments):
+    """The network's `state`, its `tensors` as the product runs them, and notes `about` its training."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.manual_seed(0)
-    dataset = Dataset(training, tensors, device)
-    network = Network(dataset.features).to(device)
-    if state:
-        network.load_state_dict(state)
-    print(f"Training on {len(dataset.features)} clips.", flush=True)
-    losses = fit(network, dataset, Dataset(validation, tensors, device), runs=32 if device == "cuda" else 2, **how)
-    about = {"conversations": len(training), "clips": len(dataset.features), "steps": how["steps"]}
+    torch.manual_seed(arguments.seed)
+    dataset, unseen = (Dataset(each, projection, device) for each in (training, validation))
+    network, clips = Network(dataset.features).to(device), len(dataset.features)
+    print(f"Training on {clips} clips.", flush=True)
+    runs = 32 if device == "cuda" else 2
+    losses = fit(network, dataset, unseen, steps=arguments.steps, runs=runs, compiled=not arguments.eager)
+    about = {"conversations": len(training), "clips": clips, "steps": arguments.steps, "seed": arguments.seed}
     return {
         "state": network.state_dict(),
-        "tensors": {name: torch.from_numpy(value) for name, value in (tensors | network.exported()).items()},
+        "tensors": {name: torch.from_numpy(value) for name, value in network.exported().items()},
         "about": about | {"validation_losses": losses},
     }
 
 
-def arrays(stage):
-    return {name: value.numpy() for name, value in stage["tensors"].items()}
+def write_weights(embedder, arguments):
+    """The first embedder must have had its turn before the others."""
+    folder, shared = (arguments.corpora / f"diarizer-{each}" for each in (embedder, arguments.embedders[0]))
+    projected, trained, searched = folder / "projection.npz", shared / "network.pt", shared / "thresholds.json"
+
+    def simulated(part, count):
+        how = {"processes": arguments.processes, "validation": part == "validation"}
+        return examples(arguments.corpora, folder / part, embedder, count, **how)
+
+    validation = simulated("validation", arguments.validation)
+    if not projected.exists():
+        count = min(arguments.conversations, PROJECTION_CONVERSATIONS)
+        np.savez(projected, **fit_projection(simulated("training", count), rescale_only=embedder == "builtin"))
+    projection = dict(np.load(projected))
+    if not trained.exists():
+        torch.save(train(simulated("training", arguments.conversations), validation, projection, arguments), trained)
+
+    network = torch.load(trained, "cpu")
+    tensors = projection | {name: value.numpy() for name, value in network["tensors"].items()}
+    weights = DiarizerWeights(tensors | {"confidence": UNCALIBRATED}, FIRST_GUESS)
+    with replays(weights, validation, arguments.processes) as pool:
+        if not searched.exists():
+            searched.write_text(json.dumps(search_thresholds(pool)._asdict()))
+        thresholds = Thresholds(**json.loads(searched.read_text()))
+        regressions = {"confidence": fit_confidence(pool, thresholds), "naming": fit_naming(weights, validation)}
+    path = arguments.output / shipped_path(embedder).name
+    DiarizerWeights(tensors | regressions, thresholds).save(path, embedder=embedder, training=network["about"])
+    print(f"Wrote {path}, with {thresholds}.", flush=True)
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpora", type=Path)
-    parser.add_argument("embedder", choices=["campplus", "builtin"])
-    parser.add_argument("--conversations", type=int, default=5400, help="how many to train on")
-    parser.add_argument("--validation", type=int, default=200, help="how many conversations of other speakers")
-    parser.add_argument("--steps", type=int, default=7000, help="how long to train the network")
-    parser.add_argument("--start", type=Path, metavar="FILE", help="another embedder's network.pt to go on from")
-    parser.add_argument("--stop-after-network", action="store_true", help="leave the rest, which needs no GPU")
+    parser.add_argument("embedders", nargs="+", choices=["campplus", "builtin"])
+    parser.add_argument("--conversations", type=int, default=4500, help="how many to train on")
+    parser.add_argument("--validation", type=int, default=160, help="how many conversations of other speakers")
+    parser.add_argument("--steps", type=int, default=5500, help="how long to train the network")
+    parser.add_argument("--seed", type=int, default=0, help="of the network's first weights and its batches")
     parser.add_argument("--eager", action="store_true", help="do not compile the network")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), 8), help="each takes 6 GB of a GPU")
-    parser.add_argument("--output", type=Path, help="default: the file that ships")
+    parser.add_argument("--output", type=Path, default=shipped_path("").parent, help="default: the package's folder")
     return parser.parse_args()
 
 
 def main():
     arguments = parse_arguments()
-    corpora, embedder, processes = arguments.corpora, arguments.embedder, arguments.processes
-    folder = corpora / f"diarizer-{embedder}"
-    trained, finished, searched = folder / "network.pt", folder / "finished.pt", folder / "thresholds.json"
-    validation = examples(corpora, folder / "validation", embedder, arguments.validation, processes, validation=True)
-
-    def simulated(count):
-        return examples(corpora, folder / "training", embedder, count, processes, validation=False)
-
-    if not trained.exists():
-        training, start = simulated(arguments.conversations), arguments.start and torch.load(arguments.start, "cpu")
-        how = {"steps": arguments.steps, "varied": True, "compiled": not arguments.eager}
-        state, rate = (start["state"], LEARNING_RATE / 2) if start else (None, LEARNING_RATE)
-        torch.save(train(training, validation, fit_projection(training), state, rate=rate, **how), trained)
-    if not finished.exists():
-        first, training = torch.load(trained, "cpu"), simulated(min(arguments.conversations, FINISHING_CONVERSATIONS))
-        tensors = arrays(first)
-        steady = (steadiest(each, tensors["projection"]) for each in (training, validation))
-        how = {
-            "steps": min(arguments.steps, FINISHING_STEPS),
-            "rate": FINISHING_RATE,
-            "varied": False,
-            "compiled": False,
-        }
-        stage = train(*steady, tensors, first["state"], **how)
-        torch.save(stage | {"about": {"network": first["about"], "finishing": stage["about"]}}, finished)
-    if arguments.stop_after_network:
-        return
-
-    stage = torch.load(finished, "cpu")
-    weights = DiarizerWeights(arrays(stage) | {"confidence": UNCALIBRATED}, NEUTRAL)
-    with replays(weights, steadiest(validation, weights.tensors["projection"]), processes) as pool:
-        if not searched.exists():
-            searched.write_text(json.dumps(search_thresholds(pool)._asdict()))
-        weights = weights._replace(thresholds=Thresholds(**json.loads(searched.read_text())))
-        confidence = fit_confidence(pool, weights.thresholds)
-    regressions = {"confidence": confidence, "naming": fit_naming(weights, validation)}
-    output = arguments.output or shipped_path(embedder)
-    weights._replace(tensors=arrays(stage) | regressions).save(output, embedder=embedder, training=stage["about"])
-    print(f"Wrote {output}, with {weights.thresholds}.")
+    for embedder in arguments.embedders:
+        write_weights(embedder, arguments)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,15 @@ import torch
 import torch.nn.functional as F
 
 from streamseg.models.diarizer import pair_features
-from training.batches import TRUTHS
 from training.muon import Muon
 from training.network import TILE
+from training.turn_taking import TRUTHS
 
+LEARNING_RATE = 4e-3
 WEIGHT_DECAY = 0.1
 WARM_UP_STEPS = 50
 REPORTS, VALIDATION_BATCHES = 8, 16
+MOST_GRADIENT_ERROR = 0.05
 
 
 def outputs(network, batch):
@@ -48,22 +50,23 @@ def losses(network, batch):
     return torch.stack([pairs, votes, F.binary_cross_entropy_with_logits(non_speech, 1 - ours.sum(-1))])
 
 
-def fit(network, training, validation, *, steps, runs, rate, varied, compiled):
+def fit(network, training, validation, *, steps, runs, compiled):
     """Train for so many steps, with so many runs of clips in each. Returns the last losses on `validation`."""
     matrices = [each for each in network.parameters() if each.ndim == 2 and min(each.shape) > TILE]
     others = [each for each in network.parameters() if not any(each is matrix for matrix in matrices)]
     muon, adam = Muon(matrices, WEIGHT_DECAY), torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0, fused=True)
-    forward, random = torch.compile(losses, dynamic=False, disable=not compiled), np.random.default_rng(0)
+    random = np.random.default_rng(torch.initial_seed())
+    forward = _compiled_losses(network, training.batch(random, runs, varied=True)) if compiled else losses
     unseen = [
         validation.batch(random, runs, varied=False) for _ in range(min(steps // REPORTS + 1, VALIDATION_BATCHES))
     ]
     began, seen = time.monotonic(), []
     for step in range(1, steps + 1):
-        pairs, votes, non_speech = each = forward(network, training.batch(random, runs, varied=varied))
+        pairs, votes, non_speech = each = forward(network, training.batch(random, runs, varied=True))
         network.zero_grad()
         (0.5 * pairs + votes + non_speech).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-        adam.param_groups[0]["lr"] = now = rate * min(step / WARM_UP_STEPS, 1, 1.3 * (1 - (step - 1) / steps))
+        adam.param_groups[0]["lr"] = now = LEARNING_RATE * min(step / WARM_UP_STEPS, 1, 1.3 * (1 - (step - 1) / steps))
         adam.step()
         muon.step(now)
         seen.append(each.detach())
@@ -74,6 +77,24 @@ def fit(network, training, validation, *, steps, runs, rate, varied, compiled):
             print(f"Step {step}, {time.monotonic() - began:.0f} s: {_means(seen)}, validation {validated}", flush=True)
             seen = []
     return validated
+
+
+def _compiled_losses(network, batch):
+    """The compiler picks its kernels by timing them, and a training on a wrong one ends far worse. So it is checked."""
+    compiled = torch.compile(losses, dynamic=False, options={"fallback_random": True})
+
+    def gradients(forward):
+        with torch.random.fork_rng():  # Both get the same dropout.
+            return torch.autograd.grad(forward(network, batch).sum(), list(network.parameters()))
+
+    expected, found = gradients(losses), gradients(compiled)
+    sizes = torch.stack([each.norm() for each in expected])
+    errors = torch.stack([(one - other).norm() for one, other in zip(expected, found, strict=True)])
+    error = float((errors / (sizes + 0.01 * sizes.norm())).max())
+    print(f"The compiled gradients are off by at most {error:.1%}.", flush=True)
+    if error > MOST_GRADIENT_ERROR:
+        raise SystemExit("That is too much. Empty PyTorch's compile cache and try again, or use --eager.")
+    return compiled
 
 
 def _means(rows):

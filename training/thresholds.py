@@ -22,31 +22,21 @@ from streamseg.timebase import FRAME_S
 from training.examples import CPU_OPTIONS
 from training.regression import logistic_regression
 
-NEUTRAL = Thresholds(
-    newcomer=0.5,
-    newcomer_in_overlap=1.0,
-    seniority=0.0,
-    split=0.5,
-    merge=0.5,
-    cluster=0.5,
-    small_group_s=1.0,
-    runner_up=0.0,
-    non_speech=0.5,
+FIRST_GUESS = Thresholds(
+    newcomer=0.3, seniority=0.15, split=0.3, merge=0.5, cluster=0.2, small_group_s=1.0, runner_up=0.1, non_speech=0.5
 )
-"""Where the search starts. These would be right if the network's probabilities were exact and independent."""
 LIVE_VALUES = {
-    "newcomer": (0.3, 0.4, 0.5, 0.6),
-    "newcomer_in_overlap": (0.2, 0.5, 1.0),
-    "seniority": (0.0, 0.1, 0.2),
-    "split": (0.1, 0.2, 0.5),
-    "merge": (0.35, 0.5),
+    "newcomer": (0.25, 0.3),
+    "seniority": (0.0, 0.15, 0.3),
+    "split": (0.2, 0.3),
+    "merge": (0.4, 0.5),
     "runner_up": (0.0, 0.1, 0.2),
-    "small_group_s": (0.4, 1.0),
-    "non_speech": (0.5, 0.75),
+    "small_group_s": (1.0, 2.0),
 }
+"""The error is nearly flat over these, and a wider search follows noise."""
 CLUSTER_VALUES = (0.1, 0.15, 0.2, 0.3, 0.5)
-ROUNDS = 3
-PER_MISCOUNT = 0.5
+ROUNDS = 2
+PER_MISCOUNT = 1.0
 """One person too many or too few in every recording costs so many points of DER."""
 UNCALIBRATED = np.array([1, 0], np.float32)
 _worker = {}
@@ -62,10 +52,9 @@ def replays(weights, examples, processes):
 
 def search_thresholds(pool):
     """Each round tries every change of one threshold, and makes the changes that help together if that helps more."""
-    best, costs = NEUTRAL, {}
+    best, costs = FIRST_GUESS, {}
 
     def cheapest(trials):
-        trials = [each._replace(split=min(each.split, each.merge)) for each in trials]
         new = [each for each in dict.fromkeys(trials) if each not in costs]
         costs.update(zip(new, pool.map(_live_cost, new), strict=True))
         return min(trials, key=costs.get)

@@ -4,6 +4,8 @@ import numpy as np
 
 KINDS = {"meeting": 0.26, "pair": 0.12, "call": 0.2, "broadcast": 0.08, "panel": 0.22, "monologue": 0.06, "crowd": 0.06}
 MOST_PEOPLE = 39
+TRUTHS = MOST_PEOPLE + 1
+"""A clip is one person's, or nobody's."""
 MOST_AT_A_TABLE = 15
 
 
@@ -13,7 +15,7 @@ def draw_turns(random, recordings, kind, seconds):
     turns = made_up(random, seconds) if made_up else _stretch(random, recordings, kind, seconds)
     if kind in ("meeting", "panel") and random.random() < 0.5:
         turns = _with_more_people(random, turns)
-    people, chance = sorted({who for who, _, _ in turns}), random.choice([0, 0.15, 0.4])
+    people, chance = sorted({who for who, _, _ in turns}), random.choice([0.05, 0.25, 0.5])
     for speaker, start, end in turns.copy():  # Listeners put in a word or two.
         who, at = people[random.integers(len(people))], random.uniform(start + 1, max(end + 0.3, start + 1))
         until = min(at + random.uniform(0.25, 1.2), seconds)
@@ -44,7 +46,7 @@ def _stretch(random, recordings, kind, seconds):
         kept = set(random.permutation(sorted({who for who, _, _ in turns}))[:most].tolist())
         turns = [turn for turn in turns[random.integers(len(turns)) // 2 :] if turn[0] in kept]
         longest_turn = random.uniform(3, 10) if kind in ("panel", "pair") else 40
-        longest_silence, haste = random.choice([0.6, 2, 4]), random.choice([0, 0.2, 0.6])
+        longest_silence, haste = random.choice([0.6, 2, 4]), random.choice([0.1, 0.4, 0.8])
         stretch, removed, latest = [], turns[0][1] - 0.5 if turns else 0, 0.0
         for who, start, end in turns:
             removed += max(start - removed - latest - random.uniform(0.2, longest_silence), 0)

@@ -28,6 +28,8 @@ UNCLAIMED_FRAMES = 30
 """Audible sound without speech goes to the diarizer once it lasts this long. Most breaths and knocks are shorter."""
 UNCLAIMED_DOUBT = 0.02
 """It is kept only if it is less likely than this to be no voice. Real rooms have far more noises than whispers."""
+SURE_SPEECH = 0.95
+"""Speech of this probability is never dropped. Music seldom reaches it, and an odd voice can be embedded like music."""
 
 # Clips
 
@@ -54,7 +56,7 @@ LEAST_NAMING_S = 1.2
 NAMING = 0.95
 """A name is given only at this probability, because a wrong name is worse than none."""
 NAMED_MATCH = 0.8
-"""For the same reason, a clip without overlap goes to someone who has a name only if it matches them this well."""
+"""For the same reason, a clip without overlap goes to those who have names only if it matches them this well."""
 RIVAL_ODDS = 3.0
 """A known voice must also be so many times as likely as the next one. A near tie stays unnamed."""
 

@@ -188,7 +188,7 @@ def _list_network_rows(state: State, keys: NDArray[np.int32]) -> int:
 def _copy_of(state: State) -> State:
     """A copy in which to remember clips without their embeddings. It shares whatever that leaves unchanged."""
     old = state.channel.memory
-    clips = old.number.copy(), old.stop.copy(), old.unclaimed.copy(), old.person.copy()
+    clips = old.number.copy(), old.stop.copy(), old.claim.copy(), old.person.copy()
     sizes = old.weight.copy(), old.frames.copy(), old.clean_frames.copy()
     memory = Memory(*clips, *sizes, old.embeddings, old.recent_rows.copy())
     return State(Channel(memory, *state.channel[1:]), state.network_rows.copy(), state.context.copy())

@@ -147,7 +147,7 @@ class Frontends:
         return Observations(rows, *kept), jobs["ring"].repeat(rows["clips"]), frames
 
     def _new_channel(self, schedule: Schedule, lag: int, bleed_frames: int) -> _Channel:
-        windows, recent = new_windows(self._geometry, schedule), new_recent(self._geometry, schedule)
+        windows, recent = new_windows(self._geometry, schedule, lag), new_recent(self._geometry, schedule)
         return _Channel(schedule, lag, bleed_frames, np.zeros(1, _PROGRESS), new_meter(), new_sound(), windows, recent)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamseg.backends.base import NO_KEY
 from streamseg.diarization.clips import RECENT_CLIPS
 from streamseg.diarization.constants import CLIPS_PER_PERSON, PENDING_CLIPS
+from streamseg.diarization.non_speech import claim
 from streamseg.jit import compiled, inner
 from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS
 from streamseg.options import MAX_SPEAKERS
@@ -25,7 +26,8 @@ class Memory(NamedTuple):
     number: Indices
     """The clip's number, or `FREE`."""
     stop: Indices
-    unclaimed: Flags
+    claim: Floats
+    """How surely the segmentation takes it for speech."""
     person: Indices
     weight: Floats
     """How much it counts in a vote."""
@@ -42,7 +44,7 @@ def new_memory(dimensions: int) -> Memory:
     return Memory(
         number=np.full(MOST_KEYS, FREE),
         stop=np.zeros(MOST_KEYS, np.int64),
-        unclaimed=np.zeros(MOST_KEYS, np.bool_),
+        claim=np.zeros(MOST_KEYS, np.float32),
         person=np.full(MOST_KEYS, NOBODY),
         weight=np.zeros(MOST_KEYS, np.float32),
         frames=np.zeros(MOST_KEYS, np.float32),
@@ -59,7 +61,7 @@ def remember(memory: Memory, clip: Any, embedding: Floats, context: Indices) -> 
     _make_room(memory, number - RECENT_CLIPS)
     while memory.number[row] != FREE:
         row += 1
-    memory.number[row], memory.stop[row], memory.unclaimed[row] = number, clip["stop"], clip["unclaimed"] > 0
+    memory.number[row], memory.stop[row], memory.claim[row] = number, clip["stop"], claim(clip)
     memory.person[row], memory.weight[row], memory.frames[row] = NOBODY, 0, clip["stop"] - clip["start"]
     memory.clean_frames[row] = clean_frames(clip)
     for index in range(len(embedding)):

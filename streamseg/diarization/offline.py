@@ -13,10 +13,10 @@ from streamseg.backends.base import NO_CLIPS, NO_KEY, NO_QUERIES, Network, Reque
 from streamseg.diarization.base import Found, SpeakerCounts, Voiceprint
 from streamseg.diarization.clips import NO_CLIP
 from streamseg.diarization.clustering import Graph, Prior, cluster
-from streamseg.diarization.constants import UNCLAIMED_DOUBT
 from streamseg.diarization.gallery import Gallery
 from streamseg.diarization.labels import Labels, Persons, label_frames, turns
 from streamseg.diarization.memory import NOBODY, add_voice, clean_frames
+from streamseg.diarization.non_speech import claim, is_no_voice
 from streamseg.diarization.observations import Observations
 from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS, Thresholds
 from streamseg.timebase import Floats, Indices
@@ -91,7 +91,7 @@ class OfflineDiarizer:
         count, thresholds = len(self.clips), self._thresholds
         same, weight = np.zeros((count, MOST_KEYS), np.float32), np.zeros(count, np.float32)
         blocks, all_keys = np.zeros(count, np.int64), list[Indices]()
-        limits = np.where(self.clips["unclaimed"] > 0, UNCLAIMED_DOUBT, thresholds.non_speech)
+        claims = claim(self.clips)
         for rows, own_anchors in zip(self._rows, anchors, strict=True):
             for first in range(0, len(rows), BLOCK_CLIPS):
                 queries = rows[first : first + BLOCK_CLIPS]
@@ -100,7 +100,7 @@ class OfflineDiarizer:
                 block = np.array([memory]), keys[None].astype(np.int32), queries, 0 * queries
                 scores = yield Request(*NO_CLIPS, *block)
                 same[queries], blocks[queries] = scores.same, len(all_keys)
-                weight[queries] = scores.weight * (scores.non_speech <= limits[queries])
+                weight[queries] = scores.weight * ~is_no_voice(scores.non_speech, claims[queries], thresholds)
                 all_keys.append(keys)
         frames = (self.clips["stop"] - self.clips["start"]).astype(np.float32)
         return Graph(same, np.array(all_keys), blocks, weight, frames)

@@ -32,6 +32,8 @@ class Windows(NamedTuple):
     """How much a column counts when two windows are aligned."""
     orders: Indices
     """Every permutation of the tracks."""
+    smoothing: float
+    """The weight that is left to earlier windows for each frame of hop."""
 
 
 class Sound(NamedTuple):
@@ -56,7 +58,8 @@ class Speech(NamedTuple):
     """How many of those rows are not 0 in each frame."""
 
 
-def new_windows(geometry: Geometry, schedule: Schedule) -> Windows:
+def new_windows(geometry: Geometry, schedule: Schedule, lag: int) -> Windows:
+    """A live frame that waits over a second, its `lag`, is smoothed over as many more windows."""
     tracks, width = geometry.local_speakers, geometry.window_frames
     return Windows(
         scores=np.zeros((schedule.windows, tracks, width), np.float32),
@@ -64,6 +67,7 @@ def new_windows(geometry: Geometry, schedule: Schedule) -> Windows:
         taper=np.sin(np.pi * np.arange(1, width + 1) / (width + 1), dtype=np.float32),
         recency=np.linspace(0, 1, width, dtype=np.float32) ** (0 if schedule.whole_file else 3),
         orders=np.array(list(permutations(range(tracks)))),
+        smoothing=SMOOTHING_PER_FRAME ** (1 if schedule.whole_file else 1 / max(lag * geometry.frame_s, 1)),
     )
 
 
@@ -88,7 +92,7 @@ def add_window(windows: Windows, scores: Floats, origin: int) -> None:
         for track in range(tracks):
             for column in range(width):
                 kept[index, track, column] = kept[index + 1, track, column]
-    windows.origins[-1], smoothing = origin, np.float32(SMOOTHING_PER_FRAME**moved)
+    windows.origins[-1], smoothing = origin, np.float32(windows.smoothing**moved)
     for track in range(tracks):
         row, old, new = kept[-1, track], kept[-1, track, moved:], scores[order[track]]
         for column in range(width):

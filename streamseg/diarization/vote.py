@@ -9,12 +9,13 @@ from streamseg.backends.base import Scores
 from streamseg.diarization.base import SpeakerCounts
 from streamseg.diarization.clips import RECENT_CLIPS
 from streamseg.diarization.clustering import Graph, Prior, best_match, cluster
-from streamseg.diarization.constants import NAMED_MATCH, PENDING_CLIPS, UNCLAIMED_DOUBT
+from streamseg.diarization.constants import NAMED_MATCH, PENDING_CLIPS
 from streamseg.diarization.labels import Labels, Persons
 from streamseg.diarization.memory import NOBODY, PERSONS, Memory, forget, last_frames, new_memory
+from streamseg.diarization.non_speech import is_no_voice
 from streamseg.jit import inner
 from streamseg.models.diarizer import Thresholds
-from streamseg.timebase import Indices
+from streamseg.timebase import Flags, Floats, Indices
 
 
 class Channel(NamedTuple):
@@ -73,17 +74,15 @@ def vote(channel: Channel, queries: Indices, keys: NDArray[np.int32], scores: Sc
                 totals[memory.person[key]] += memory.weight[key]
                 matches[memory.person[key]] += memory.weight[key] * scores.same[index, column]
         is_founder, known, clean = own != NOBODY and not totals[own], 0.0, memory.clean_frames[row] / memory.frames[row]
-        for person in range(persons):
-            if named[person] and matches[person] < NAMED_MATCH * clean * totals[person]:
-                matches[person] = totals[person] = 0
+        _guard_names(named[:persons], matches, totals, NAMED_MATCH * clean)
         best = best_match(matches[:persons], totals, seniority)
         for person in range(persons):
             known += matches[person]
 
         choice = best
-        if scores.non_speech[index] > (UNCLAIMED_DOUBT if memory.unclaimed[row] else thresholds.non_speech):
+        if is_no_voice(scores.non_speech[index], memory.claim[row], thresholds):
             choice = NOBODY
-        elif known < thresholds.newcomer * (clean + (1 - clean) * thresholds.newcomer_in_overlap):
+        elif known < thresholds.newcomer:
             new = own if is_founder else _vacancy(channel, row)
             if new != NOBODY:
                 choice, matches[new], persons = new, 1 - known, max(persons, new + 1)
@@ -92,6 +91,18 @@ def vote(channel: Channel, queries: Indices, keys: NDArray[np.int32], scores: Sc
         memory.person[row] = channel.labels.person[place] = choice
         memory.weight[row] = scores.weight[index]
     return moved
+
+
+@inner
+def _guard_names(named: Flags, sums: Floats, totals: Floats, least: float) -> None:
+    """Take those who have a name out of a vote, unless the clip is at `least` so likely to be one of theirs."""
+    match = 0.0
+    for person in range(len(named)):
+        if named[person] and totals[person]:
+            match += sums[person] / totals[person]
+    for person in range(len(named)):
+        if named[person] and match < least:
+            sums[person] = totals[person] = 0
 
 
 @inner

@@ -83,8 +83,6 @@ class Thresholds(NamedTuple):
 
     newcomer: float
     """A clip is a new person's if its matches with everyone so far add up to less."""
-    newcomer_in_overlap: float
-    """The share of that threshold which is left for a clip that is all overlap, where nobody matches well."""
     seniority: float
     """In a vote, a person's match counts times this power of all that they have said."""
     split: float
@@ -98,7 +96,7 @@ class Thresholds(NamedTuple):
     runner_up: float
     """Of two tracks that speak at once as one person, one goes to its second choice if it matches this well."""
     non_speech: float
-    """A clip is dropped if it is this likely to be no voice."""
+    """A clip is dropped if it is this likely to be no voice, unless the segmentation is sure of its speech."""
 
 
 class DiarizerWeights(NamedTuple):

@@ -222,3 +222,15 @@ async def test_three_seconds_each_of_two_people_are_refused_as_a_sample(models, 
         for one, other in itertools.pairwise(readers):
             with pytest.raises(VoiceError, match="more than one speaker"):
                 await engine.enroll("Ada", np.concatenate([one[-3 * RATE :], other[-3 * RATE :]]), rate=RATE)
+
+
+def test_speech_that_the_segmentation_is_sure_of_is_never_dropped(pipeline):
+    """CAM++ embeds the second half of this synthetic sentence much as it does music."""
+    hops = observed(pipeline, speech("meeting", 50.4, 54.5))
+    assert talk_s(Player(pipeline).play(hops)) == {"S1": pytest.approx(4, abs=0.2)}
+
+
+def test_three_seconds_each_tell_two_people_apart(pipeline, again):
+    for pair in itertools.pairwise(again):
+        player = Player(pipeline)
+        assert [main_speaker(player.play(hops)) for hops in pair] == ["S1", "S2"]

@@ -23,7 +23,6 @@ WEIGHTS = DiarizerWeights(
     {**SHIPPED.tensors, "projection": VOICES, "probes": 0 * SHIPPED.tensors["probes"]},
     Thresholds(
         newcomer=0.3,
-        newcomer_in_overlap=1.0,
         seniority=0.0,
         split=0.2,
         merge=0.35,

@@ -27,6 +27,7 @@ import runpy, training.conversations
 training.conversations.SECONDS = {16: 1}
 runpy.run_module("training.diarizer", run_name="__main__")
 """
+WEIGHTS = "diarizer-builtin.safetensors"
 OPTIONS = "builtin --conversations 3 --validation 2 --steps 8 --processes 1 --eager"
 
 
@@ -57,16 +58,16 @@ def write_corpora(folder):
 
 @pytest.fixture(scope="module")
 def trained(models, tmp_path_factory):
-    """The folder of the corpora, after training. The result is its `weights.safetensors`."""
+    """The folder of the corpora, after training. The result is its `WEIGHTS`."""
     write_corpora(folder := tmp_path_factory.mktemp("corpora"))
-    arguments = [folder, *OPTIONS.split(), "--output", folder / "weights.safetensors"]
+    arguments = [folder, *OPTIONS.split(), "--output", folder]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # More would spin while other tests have the cores.
     subprocess.run([sys.executable, "-c", WITH_SHORT_CONVERSATIONS, *arguments], cwd=ROOT, env=one_thread, check=True)
     return folder
 
 
 def test_the_file_has_all_that_the_shipped_one_has(trained):
-    weights, shipped = DiarizerWeights.load(trained / "weights.safetensors"), DiarizerWeights.of("builtin")
+    weights, shipped = DiarizerWeights.load(trained / WEIGHTS), DiarizerWeights.of("builtin")
     assert {name: each.shape for name, each in weights.tensors.items()} == {
         name: each.shape for name, each in shipped.tensors.items()
     }
@@ -74,7 +75,7 @@ def test_the_file_has_all_that_the_shipped_one_has(trained):
 
 
 async def test_the_product_runs_the_weights_live_and_with_hindsight(trained):
-    weights, audio = DiarizerWeights.load(trained / "weights.safetensors"), speech(start_s=11.1, end_s=17.9)
+    weights, audio = DiarizerWeights.load(trained / WEIGHTS), speech(start_s=11.1, end_s=17.9)
 
     def pipeline(settings):
         backend = open_backend(settings)
@@ -94,8 +95,8 @@ def made(trained):
 
     torch.set_num_threads(1)
     paths = sorted(trained.glob("diarizer-builtin/training/*.pickle"))
-    tensors = DiarizerWeights.load(trained / "weights.safetensors").tensors
-    state = torch.load(trained / "diarizer-builtin/finished.pt")["state"]
+    tensors = DiarizerWeights.load(trained / WEIGHTS).tensors
+    state = torch.load(trained / "diarizer-builtin/network.pt")["state"]
     return tensors, [pickle.loads(path.read_bytes()) for path in paths], state
 
 
