@@ -80,7 +80,7 @@ def fit(network, training, validation, *, steps, runs, compiled):
 
 
 def _compiled_losses(network, batch):
-    """The compiler picks its kernels by timing them, and a training on a wrong one ends far worse. So it is checked."""
+    """The compiler picks its kernels by timing them, so they can differ between runs. Their gradients are checked."""
     compiled = torch.compile(losses, dynamic=False, options={"fallback_random": True})
 
     def gradients(forward):
