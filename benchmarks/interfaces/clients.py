@@ -82,12 +82,12 @@ def measure(name, audio, seconds, most_streams):
         flags |= {"mqtt": broker.url} if broker else {}
         _, url = stack.enter_context(server(flags, streams, 1, Path("serve.log").absolute()))
         tune_process()
-        change = uvloop.run(_play(client, streams, messages, url, seconds, broker))
+        change, lost = uvloop.run(_play(client, streams, messages, url, seconds, broker))
     return (
         streams,
         1000 * change["process_cpu_seconds_total"] / (streams * change["seconds"]),
         1000 * change["streamseg_lag_seconds_sum"] / change["streamseg_lag_seconds_count"],
-        round(change["streamseg_gaps_total"] + change["streamseg_dropped_events_total"] + change["lost"]),
+        ", ".join(f"{count:.0f} {kind}" for kind, count in (+lost).items()) or "nothing",
     )
 
 
@@ -117,9 +117,10 @@ async def _play(client, streams, messages, url, seconds, broker):
         before = await metrics()
         await asyncio.sleep(seconds)
         (change := await metrics()).subtract(before)
-        change["lost"] = sum(socket.closed.done() for socket in sockets)
+        lost = Counter(f"closed with {socket.closed.result()!r}" for socket in sockets if socket.closed.done())
+        lost.update(gaps=change["streamseg_gaps_total"], events=change["streamseg_dropped_events_total"])
         if inbox:  # The first stream's provisional frames show whether the broker is being kept up to date.
             provisional = sum(not event["final"] for event in inbox.events("#"))
-            change["lost"] += max(0, (WARM_UP_S + seconds - 1) // 0.25 - provisional)
+            lost["provisional frames"] = (WARM_UP_S + seconds - 1) // 0.25 - provisional
         await playing
-    return change
+    return change, lost

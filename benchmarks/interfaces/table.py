@@ -68,7 +68,7 @@ def time_row(name, folder, lengths, voices):
 def time_client(name, talk, seconds, streams, voices):
     with own_folder(voices):
         streams, cpu_ms, lag_ms, lost = clients.measure(name, talk, seconds, streams)
-    return [str(streams), f"{cpu_ms:.2f} ms", f"{lag_ms:.0f} ms", str(lost)]
+    return [str(streams), f"{cpu_ms:.2f} ms", f"{lag_ms:.0f} ms", lost]
 
 
 def print_table(heads, jobs):
