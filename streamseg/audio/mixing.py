@@ -89,11 +89,9 @@ class Mixer:
         if not whole:
             return []
         ranked = np.sort(powers[:whole].reshape(-1, _WINDOW_BLOCKS, powers.shape[1]), axis=1)
-        quiet, loud = ranked[:, _WINDOW_BLOCKS // 10], ranked[:, -_WINDOW_BLOCKS // 10]
+        quiet, loud = ranked[:, 1], ranked[:, -_WINDOW_BLOCKS // 10]
         steady = np.where(loud < _STEADY_RANGE * quiet, ranked[:, _WINDOW_BLOCKS // 2], 0)
-        drowned = (loud > np.maximum(_TALK_RANGE * ranked[:, 1], _AUDIBLE)) & (
-            loud < 3 * steady.sum(axis=1, keepdims=True)
-        )
+        drowned = (loud > np.maximum(_TALK_RANGE * quiet, _AUDIBLE)) & (loud < 3 * steady.sum(axis=1, keepdims=True))
         for stretch, channel in np.argwhere(drowned)[:1].tolist():
             self._warned = True
             message = (

@@ -36,6 +36,12 @@ def test_a_channel_that_drowns_the_talk_is_named_with_the_flag(steady):
     assert not mixed(steady / 100, talk(10)).notices
 
 
+@pytest.mark.parametrize("dip", [0.01, 0.1, 0.2, 0.4])
+def test_one_sound_on_both_channels_drowns_nothing(dip):
+    sound = 0.1 * NOISE * np.where(np.arange(len(NOISE)) // 1600 % 50 < 3, np.float32(dip), np.float32(1))
+    assert not mixed(sound, 0.7 * sound).notices
+
+
 @pytest.mark.parametrize(("size", "count"), [(1000, 1), (-40, 1), (1e30, 1), (1000, 3)])
 def test_an_outlier_is_silence(size, count):
     audio, expected = talk(), talk()
