@@ -58,8 +58,13 @@ class Gallery:
         return Match(self.names[odds.argmax()], round(best / (best + 1), 3))
 
     def rules_out(self, voiceprint: Voiceprint, name: str) -> bool:
-        """Whether it is more likely a stranger than the known voice of that name, if there still is one."""
-        return name in self._places and bool(self.odds(voiceprint)[self._places[name]] < 1)
+        """Whether it is more likely a stranger or another known voice than that of the name, if there still is one."""
+        return name in self._places and bool((odds := self.odds(voiceprint))[self._places[name]] < odds.max(initial=1))
+
+    def prefers(self, voiceprint: Voiceprint, other: Voiceprint, name: str) -> bool:
+        """Whether a known voice is surely the first of these two, if it is only one of them."""
+        ours, theirs = (self.odds(each)[self._places[name]] for each in (voiceprint, other))
+        return bool(ours >= NAMING * (ours + theirs))
 
     def odds(self, voiceprint: Voiceprint) -> Floats:
         """For each of the `names`, the likelihood ratio of that voice against a stranger's."""

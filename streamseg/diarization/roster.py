@@ -10,6 +10,7 @@ from streamseg.diarization.labels import REFUSED
 from streamseg.diarization.memory import NOBODY, add_voice, forget, last_frames
 from streamseg.diarization.vote import Channel
 from streamseg.meeting.events import Event, SpeakerNamed, SpeakerUnnamed, StreamWarning
+from streamseg.models.diarizer import MOST_KEYS
 from streamseg.options import MAX_SPEAKERS, StreamOptions
 
 
@@ -45,6 +46,7 @@ class Roster:
             self._forget_someone(channel)
             return
         channel.persons.ids[person] = max(self.present) if is_first else REFUSED
+        channel.unclustered[0] = MOST_KEYS  # Two ids may be one person, and a clustering would then free one.
         self._update_flags()
         if self._warns:
             self._warns = False
@@ -86,17 +88,25 @@ class Roster:
         if number in self._set_by_user or not (voiceprint := self.voiceprint(speaker)):
             return
         if number in self._names and gallery.rules_out(voiceprint, self._names[number]):
-            self._set_name(number, None)
-            self._notices.append(SpeakerUnnamed(speaker=speaker))
+            self._take_back_name(number)
         if number in self._names:
             return
         match = gallery.match(voiceprint)
         holder = next((other for other, name in self._names.items() if match and name == match.name), 0)
+        if match and holder and holder not in self._set_by_user:
+            held = self.voiceprint(speaker_id(holder))
+            if held and gallery.prefers(voiceprint, held, match.name):  # The two had shared an id until a split.
+                self._take_back_name(holder)
+                holder = 0
         for channel in self._channels:
             channel.namesakes[channel.persons.ids == number] = holder
         if match and not holder:
             self._set_name(number, match.name)
             self._notices.append(SpeakerNamed(speaker=speaker, name=match.name, score=match.score))
+
+    def _take_back_name(self, number: int) -> None:
+        self._set_name(number, None)
+        self._notices.append(SpeakerUnnamed(speaker=speaker_id(number)))
 
     def merge(self, speaker: str, into: str) -> None:
         gone, kept = speaker_number(speaker), speaker_number(into)

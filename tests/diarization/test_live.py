@@ -178,6 +178,12 @@ def test_a_users_merge_stands_though_the_voices_differ():
     assert live.roster.voiceprint("S2").vector[:2] == pytest.approx([0.7, 0.7], abs=0.1)
 
 
+def test_at_the_announced_number_a_newcomer_does_not_wait_for_the_next_clustering():
+    turns = [(0, VOICES[9], 0, 60), (1, VOICES[0], 90, 6000), (2, VOICES[1], 6030, 6500)]
+    speakers = final_speakers(Live(speakers=2).play(Script(*turns)))
+    assert speakers[6200] == speakers[6450] != speakers[5900]
+
+
 def test_a_doubtful_remark_does_not_go_out_under_a_name():
     script = Script((0, VOICES[0], 0, 400), (1, leaning(1.05), 430, 490), (0, VOICES[0], 520, 700))
     assert order(Live().play(script)) == ["S1"] * 3
@@ -189,6 +195,19 @@ def test_a_name_is_taken_back_when_its_id_turns_out_to_be_someone_else_and_goes_
     told = [(type(each), each.speaker) for each in notices(decisions)]
     assert told == [(SpeakerNamed, "S1"), (SpeakerUnnamed, "S1"), (SpeakerNamed, "S2")]
     assert main_speakers(decisions)[-1] == "S2"
+
+
+def test_a_name_goes_from_a_like_voice_to_one_that_fits_far_better():
+    gallery, like = known(Ada=VOICES[0]), leaning(0.9)
+    assert not gallery.rules_out(Voiceprint(like, 20.0), "Ada")
+    live = Live(network=ByCosine(-1), gallery=gallery)
+    hops = in_turn([VOICES[0], *[like] * 6, VOICES[0]]).observe(live.options)
+    decisions = live.decide(hops[:50])
+    live.network.middle = 0.85
+    decisions += live.decide(hops[50:])
+    told, ada = [(type(each), each.speaker) for each in notices(decisions)], main_speakers(decisions)[-1]
+    assert ada != "S1"
+    assert told == [(SpeakerNamed, "S1"), (SpeakerUnnamed, "S1"), (SpeakerNamed, ada)]
 
 
 @pytest.mark.parametrize("name", ["Chair", None])

@@ -42,6 +42,12 @@ def test_only_a_voice_that_is_still_known_can_be_ruled_out(known):
     assert not gallery.rules_out(stranger, "Cy")
 
 
+def test_a_likelier_known_voice_rules_a_name_out(known):
+    gallery, sample = known.gallery(), voiceprint(0.8, 1, 0)
+    assert gallery.probabilities(sample).min() > 0.5
+    assert [gallery.rules_out(sample, name) for name in ("Ann", "Bo")] == [True, False]
+
+
 def test_a_running_engine_forgets_a_removed_voice_and_survives_a_damaged_store(known, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(naming, "REFRESH_S", -1)
     Voices(tmp_path).remove("Ann")
