@@ -57,7 +57,7 @@ class Roster:
             self._notices.append(StreamWarning(code="speaker_limit", message=message))
 
     def follow_merges(self, channel: Channel) -> None:
-        """Pass on the id of each person whose clips have all gone to others."""
+        """Pass on the id of each person whose clips have all gone to others. Of two ids, one with a name is kept."""
         ids, has_clips = channel.persons.ids, last_frames(channel.memory) >= 0
         for person in np.flatnonzero((ids > 0) & ~has_clips).tolist():
             number, heir = int(ids[person]), int(channel.successors[person])
@@ -68,7 +68,8 @@ class Roster:
                 ids[heir] = number
             elif not any(number in other.persons.ids for other in self._channels):
                 if heir != NOBODY and has_clips[heir]:
-                    self._merged.append((speaker_id(number), speaker_id(int(ids[heir]))))
+                    gone, kept = sorted((number, int(ids[heir])), key=self._names.__contains__)
+                    self._merged.append((speaker_id(gone), speaker_id(kept)))
                     self.merge(*self._merged[-1])
                 else:
                     self._remove(number)

@@ -233,7 +233,7 @@ def test_an_id_that_matches_a_named_one_fairly_well_is_merged_only_if_it_is_that
     hops = in_turn([leaning(0), leaning(0.7), leaning(0.7), leaning(0.7)]).observe(live.options)
     assert main_speakers(live.decide(hops[:28])) == ["S1", "S2"]
     live.network.middle = 0.63
-    assert merges(live.decide(hops[28:]))[:1] == [("S1", "S2")] * merged
+    assert merges(live.decide(hops[28:]))[:1] == [("S2", "S1")] * merged  # S2 said more, but S1 has the name.
 
 
 def test_without_an_embedder_tracks_are_linked_and_their_ids_reused():
