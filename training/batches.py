@@ -9,7 +9,6 @@ import torch.nn.functional as F
 
 from streamseg.models.diarizer import CLIP_FEATURES, CONTEXT_CLIPS, OLDEST_AGE_CLIPS, clip_features
 from training.turn_taking import TRUTHS
-from training.variation import varied_features, varied_vectors
 
 BLOCK = CONTEXT_CLIPS
 BLOCKS = 12
@@ -19,6 +18,10 @@ AHEAD, DISTANT = 16, 80
 LOOK_AHEADS = (0.15, 0.2, 0.3, 0.35)
 """The shares of live queries that see no later clip, one, two and three."""
 WHOLE_FILE_SHARE, RECLUSTERING_SHARE = 0.2, 0.15
+FEATURE_NOISE = 0.35
+"""Up to this share of a feature's spread is added as noise, so that no decision hangs on one exact value."""
+DROPPED_DIMENSIONS = 0.2
+"""Up to this share of a run's dimensions is left out, which makes its people a little more or less alike."""
 AGE = list(CLIP_FEATURES).index("age")
 
 
@@ -74,7 +77,9 @@ class Dataset:
         clips = {name: values[rows] for name, values in self._clips.items()}
         features[..., AGE] = ages.clamp(max=OLDEST_AGE_CLIPS).log1p() / math.log1p(OLDEST_AGE_CLIPS)
         if varied:
-            features, vectors = varied_features(features), varied_vectors(vectors, truth, excerpts, clips["stop"])
+            noise, dropped = torch.rand(2, runs, 1, 1, device=self._device)
+            features += FEATURE_NOISE * noise * features.std((0, 1)) * torch.randn_like(features)
+            vectors = F.normalize(vectors * (torch.rand_like(vectors[:, :1]) >= DROPPED_DIMENSIONS * dropped), dim=-1)
         return _with_keys(clips, features, vectors, truth, excerpts)
 
     def _run(self, random):

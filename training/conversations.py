@@ -212,22 +212,29 @@ class Simulator:
 
     def _channels(self, random, persons, times, telephone):
         """Which of two channels each segment goes through, and whether each of those is a telephone."""
-        twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.7, 0.14, 0.05, 0.06, 0.05])
+        twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.68, 0.14, 0.04, 0.09, 0.05])
         theirs, later = persons == random.choice(persons), times > random.uniform(5, max(0.7 * times.max(), 6))
         second = {"none": times < 0, "change": later, "one changes": theirs & later}.get(twist, theirs)
         return second.astype(int), np.array([telephone, telephone if twist == "two ends" else not telephone])
 
     def _transmit(self, random, mix, on_line, hardship):
-        """Through microphones and lines, with noise, to a usual level."""
+        """Through microphones and lines, with noise, to a usual level.
+
+        An idle channel is mostly switched off, or its noise would fill the band that a telephone leaves empty.
+        """
         audio, impulse, quieter_db = 0, torch.ones(1, 1, device=self._device), 20 * (1 - hardship)
-        for bus, telephone in zip(mix, on_line.tolist(), strict=False):
+        is_on = effects.switched(mix) | (random.random() < 0.3)
+        for bus, gate, telephone in zip(mix[:, None], is_on, on_line.tolist(), strict=False):
             line = torch.tensor([[telephone]], device=self._device)
-            if telephone or random.random() < 0.7:
-                bus = bus.std() * effects.through_channel(bus[None], impulse, self._noises, line, quieter_db)[0]
-            audio = audio + bus
-        hiss = torch.randn_like(audio) * 10 ** (random.uniform(-65, -14 - quieter_db) / 20) * (not on_line[0])
-        audio = audio / audio.std() + hiss
-        return (audio * 10 ** (random.uniform(-42, -20) / 20)).clamp(-1, 1).cpu().numpy()
+            if random.random() < 0.7:
+                bus = bus.std() * effects.through_channel(bus, impulse, self._noises, line, quieter_db)
+                is_sharp = telephone and random.random() < 0.3
+            else:
+                is_sharp = telephone
+            hiss = torch.randn_like(bus) * bus.std() * 10 ** (random.uniform(-65, -14 - quieter_db) / 20)
+            audio = audio + gate * (effects.sharply_filtered(bus) if is_sharp else bus + hiss * (not telephone))[0]
+        audio = (audio / audio.std() * 10 ** (random.uniform(-42, -20) / 20)).clamp(-1, 1)
+        return ((audio * 32768).round() / 32768 if random.random() < 0.5 else audio).cpu().numpy()
 
     def _interlude(self, random, starts, ends):
         """In a third of the conversations, the sample at which music or noise interrupts a pause, and that sound."""

@@ -105,6 +105,20 @@ def through_channel(audio, responses, noises, telephone, quieter_db=0):
     return _unit(torch.fft.irfft(spectrum)[:, :samples])
 
 
+def sharply_filtered(audio):
+    """Only a telephone's band, with edges as steep as a digital filter leaves them."""
+    hertz = torch.fft.rfftfreq(audio.shape[1], 1 / RATE, device=audio.device)
+    inside = torch.minimum(hertz - uniform(audio, 150, 400), uniform(audio, 3200, 3900) - hertz)
+    return torch.fft.irfft(torch.fft.rfft(audio) * (inside / uniform(audio, 5, 50)).sigmoid())
+
+
+def switched(buses):
+    """For `[channels, samples]`, whether each channel is the one that has sounded last, or is sounding too."""
+    power = buses.unflatten(1, (-1, RATE // 100)).square().mean(2)
+    last = ((power > 1e-4 * power.mean()) * torch.arange(power.shape[1], device=buses.device)).cummax(1).values
+    return (last == last.amax(0)).repeat_interleave(RATE // 100, 1)
+
+
 def _unit(audio):
     return audio / (audio.std(1, keepdim=True) + 1e-6)
 

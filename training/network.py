@@ -85,13 +85,18 @@ class Layer(Pairs):
         return state, torch.cat([vector, means], 2)
 
 
-class Network(nn.Module):
-    """`features[clips, features]` is a sample, from which it learns their usual size."""
+def scales_of(features):
+    """The usual value and the spread of each of `features[clips, features]`."""
+    return torch.stack([features.mean(0), features.std(0).clamp(min=0.05) * 2])
 
-    def __init__(self, features):
+
+class Network(nn.Module):
+    """It standardises its features by their `scales`."""
+
+    def __init__(self, scales):
         super().__init__()
-        self.register_buffer("centre", features.mean(0))
-        self.register_buffer("spread", features.std(0).clamp(min=0.05) * 2)
+        self.register_buffer("centre", scales[0].clone())
+        self.register_buffer("spread", scales[1].clone())
         self.input = nn.Linear(len(CLIP_FEATURES) + len(EMBEDDING_FEATURES), WIDTH)
         self.encoder = nn.ModuleList(Layer() for _ in range(ENCODER_LAYERS))
         self.decoder = nn.ModuleList(Layer() for _ in range(DECODER_LAYERS))
@@ -116,6 +121,11 @@ class Network(nn.Module):
         for layer in layers:
             state, views = layer(state, views, keys, features, visible)
         return state, views
+
+    def rescale(self, scales):
+        """Take another embedder's scales for the `EMBEDDING_FEATURES`, which then look as they did in training."""
+        own = slice(len(CLIP_FEATURES), None)
+        self.centre[own], self.spread[own] = scales[:, own]
 
     def exported(self):
         """The tensors as the product runs them."""

@@ -23,18 +23,19 @@ from training.examples import CPU_OPTIONS
 from training.regression import logistic_regression
 
 FIRST_GUESS = Thresholds(
-    newcomer=0.3, seniority=0.15, split=0.3, merge=0.5, cluster=0.2, small_group_s=1.0, runner_up=0.1, non_speech=0.5
+    newcomer=0.4, seniority=0.15, split=0.3, merge=0.5, cluster=0.2, small_group_s=1.0, runner_up=0.1, non_speech=0.5
 )
 LIVE_VALUES = {
-    "newcomer": (0.25, 0.3),
+    "newcomer": (0.3, 0.4, 0.5),
     "seniority": (0.0, 0.15, 0.3),
-    "split": (0.2, 0.3),
+    "split": (0.3, 0.4),
     "merge": (0.4, 0.5),
     "runner_up": (0.0, 0.1, 0.2),
     "small_group_s": (1.0, 2.0),
 }
 """The error is nearly flat over these, and a wider search follows noise."""
-CLUSTER_VALUES = (0.1, 0.15, 0.2, 0.3, 0.5)
+CLUSTER_VALUES = (0.1, 0.15, 0.2)
+"""More would suit the simulation, but splits real people, whose voices vary more over a recording."""
 ROUNDS = 2
 PER_MISCOUNT = 1.0
 """One person too many or too few in every recording costs so many points of DER."""

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import soundfile
-from scipy.signal import butter, istft, sawtooth, sosfilt, stft
+from scipy.signal import butter, firwin, istft, sawtooth, sosfilt, stft
 
 from streamseg import load_settings
 from streamseg.apps.evaluation.rttm import read_rttm
@@ -84,8 +84,8 @@ def test_a_man_who_changes_to_a_telephone_is_one_person(diarize, corpus):
     audio, _ = read(corpus, "composed-dev-2spk-male", 52)
     before = parts(audio, (9.27, 12.84), (16.22, 18.71), (25.1, 26.86), (32.66, 34.91))
     after = parts(audio, (38.87, 41.53), (42.34, 45.21), (45.83, 49.09), (49.49, 51.34))
-    line = butter(10, (300, 3400), "band", fs=RATE, output="sos")
-    assert people(diarize(np.concatenate([before, sosfilt(line, after)]))) == 1
+    line = firwin(321, (300, 3400), pass_zero=False, fs=RATE, window=("kaiser", 12))
+    assert people(diarize(np.concatenate([before, np.convolve(after, line, "same")]))) == 1
 
 
 def test_an_echo_is_nobody(diarize, corpus):

@@ -226,8 +226,9 @@ async def test_three_seconds_each_of_two_people_are_refused_as_a_sample(models, 
 
 def test_speech_that_the_segmentation_is_sure_of_is_never_dropped(pipeline):
     """CAM++ embeds the second half of this synthetic sentence much as it does music."""
-    hops = observed(pipeline, speech("meeting", 50.4, 54.5))
-    assert talk_s(Player(pipeline).play(hops)) == {"S1": pytest.approx(4, abs=0.2)}
+    (turn,) = turns(Player(pipeline).play(observed(pipeline, speech("meeting", 50.4, 54.5))))
+    assert turn.start < 0.05
+    assert 4.03 <= turn.end < 4.3  # The sentence lasts 4.03 s, and the segmentation runs on for a moment.
 
 
 def test_three_seconds_each_tell_two_people_apart(pipeline, again):

@@ -74,6 +74,12 @@ def test_the_file_has_all_that_the_shipped_one_has(trained):
     assert all(np.isfinite(each).all() for each in [*weights.tensors.values(), weights.thresholds])
 
 
+@pytest.mark.parametrize("embedder", ["campplus", "builtin"])
+def test_every_shipped_probe_is_a_direction(embedder):
+    """A feature that was always 0 in training has random weights, which would spoil another embedder's answers."""
+    assert np.linalg.norm(DiarizerWeights.of(embedder).tensors["probes"], axis=1) == pytest.approx(1, abs=1e-4)
+
+
 async def test_the_product_runs_the_weights_live_and_with_hindsight(trained):
     weights, audio = DiarizerWeights.load(trained / WEIGHTS), speech(start_s=11.1, end_s=17.9)
 
@@ -105,12 +111,13 @@ def test_training_has_lowered_the_loss(made):
 
     from training.batches import Dataset
     from training.fitting import losses
-    from training.network import Network
+    from training.network import Network, scales_of
 
     tensors, examples, state = made
     dataset = Dataset(examples, tensors, "cpu")
     torch.manual_seed(0)  # as training does, so that this is the network that it began with
-    network, batch = Network(dataset.features).eval(), dataset.batch(np.random.default_rng(1), 2, varied=False)
+    network = Network(scales_of(dataset.features)).eval()
+    batch = dataset.batch(np.random.default_rng(1), 2, varied=False)
     with torch.no_grad():
         before = losses(network, batch).sum()
         network.load_state_dict(state)
@@ -122,13 +129,13 @@ def test_the_network_in_pytorch_equals_the_reference_with_the_exported_weights(m
 
     from training.batches import Batch, Dataset
     from training.fitting import outputs
-    from training.network import Network
+    from training.network import Network, scales_of
 
     tensors, examples, state = made
     example = max(examples, key=lambda each: len(each.live.clips))
     dataset, rows = Dataset([example], tensors, "cpu"), torch.arange(len(example.live.clips))[None]
     assert rows.numel() > CONTEXT_CLIPS
-    network = Network(dataset.features).eval()
+    network = Network(scales_of(dataset.features)).eval()
     network.load_state_dict(state)
     back = rows[..., None] - rows[:, None]
     batch = Batch(
