@@ -18,7 +18,7 @@ import streamseg
 from benchmarks.audio import corpus
 from benchmarks.copies import COPIES, RATE, copy, dull, from_48k, phone, room
 from streamseg.apps.evaluation.live_labels import LiveLabels
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.apps.evaluation.scoring import Score, Turn, score
 
 HEADER = "| | DER | Miss | False alarm | Confusion | First copy | Widest range | Speakers | Count off by |\n"
@@ -42,7 +42,7 @@ def recordings(name):
     kinds, channel = SETS[name]
     for rttm in sorted(rttm for kind in kinds for rttm in corpus().glob(f"{kind}-*.rttm")):
         (path,) = (path for path in rttm.parent.glob(f"{rttm.stem}.*") if path != rttm)
-        yield rttm.stem, channel(soundfile.read(path, dtype="float32")[0]).astype(np.float32), read_rttm(rttm)
+        yield rttm.stem, channel(soundfile.read(path, dtype="float32")[0]).astype(np.float32), read_labels(rttm).turns
 
 
 async def live_labels(engine, name, audio, speakers=None):

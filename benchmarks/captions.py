@@ -31,7 +31,7 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.audio import as_pcm, corpus, joined
 from streamseg import Captioner, Engine, Frames, Hints, Meeting, StreamEnded, Transcriber, Transcript, Word
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.timebase import SAMPLE_RATE
 from streamseg.transcript.spelling import glued
 from streamseg.transcript.transcriber import open_recogniser
@@ -61,7 +61,7 @@ def labelled_sentences(recording, device):
         segments, _ = model.transcribe(audio, language="en", word_timestamps=True, **options)
         cache.parent.mkdir(exist_ok=True)
         cache.write_text(json.dumps([(w.word, w.start, w.end) for segment in segments for w in segment.words]))
-    turns = read_rttm(recording.with_suffix(".rttm"))
+    turns = read_labels(recording.with_suffix(".rttm")).turns
 
     def speaker(word):
         speakers = {turn.speaker for turn in turns if turn.start < word.end + 0.001 and word.start < turn.end}

@@ -9,7 +9,7 @@ import soundfile
 
 import streamseg
 from benchmarks.audio import corpus
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.config import load_settings
 from streamseg.diarization.gallery import Gallery
 from streamseg.loading import open_pipeline
@@ -44,7 +44,7 @@ def recordings_of(sets):
 def _read(rttm):
     (path,) = (path for path in rttm.parent.glob(f"{rttm.stem}.*") if path != rttm)
     audio, talks = soundfile.read(path, dtype="int16")[0], {}
-    for speaker, start, end in read_rttm(rttm):
+    for speaker, start, end in read_labels(rttm).turns:
         talks.setdefault(speaker, np.zeros(len(audio), bool))[round(start * RATE) : round(end * RATE)] = True
     return Recording(rttm.stem, audio, talks)
 

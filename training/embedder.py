@@ -1,10 +1,10 @@
-"""Teaches the built-in embedder from CAM++. Needs PyTorch and, to finish in minutes, a GPU.
+"""Distils the built-in embedder from CAM++. It needs PyTorch and, to finish in minutes, a GPU.
 
     python -m training.embedder CORPORA campplus_cn_en_common.pt builtin.safetensors [--minutes 6]
 
 Training goes in rounds. In each, utterances are turned into those of new people, by a change of speed and of formants.
-The teacher hears each whole and clean. From a degraded segment, the student must give the teacher's voiceprint, and
-also the teacher's frames before pooling, which say far more about how the teacher listens.
+The teacher gets each whole and clean. From a degraded segment, the student must give the teacher's voiceprint, and
+also the teacher's frames before pooling, which say far more about what the teacher computes.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def new_voices(speech, teacher, count):
     return torch.cat(voices), frames, teacher.pool(frames)
 
 
-def lesson(voices, frames, prints, teacher, noises, count):
+def training_batch(voices, frames, prints, teacher, noises, count):
     """Degraded segments as log-mel, with the voiceprint and the frames that each should give.
 
     Some hold a second talker, who is then in the voiceprint too.
@@ -117,9 +117,9 @@ def lesson(voices, frames, prints, teacher, noises, count):
     quiet = features.mean(1, keepdim=True) + uniform(audio, -2.5, 0)[..., None]
     features = features - (quiet - features).relu() * (uniform(audio, 0, 1.2) * chance(audio, 0.2))[..., None]
 
-    heard = frames[rows[:, None], (starts[:, None] + places[:, ::TEACHER_SAMPLES][:, :60]) // TEACHER_SAMPLES]
-    wanted = F.normalize(prints[rows] + 0.5 * teacher.pool(heard))
-    coarse = F.avg_pool1d(heard.float().mT, 4, 4, 2, count_include_pad=False)[..., :15].mT
+    covered = frames[rows[:, None], (starts[:, None] + places[:, ::TEACHER_SAMPLES][:, :60]) // TEACHER_SAMPLES]
+    wanted = F.normalize(prints[rows] + 0.5 * teacher.pool(covered))
+    coarse = F.avg_pool1d(covered.float().mT, 4, 4, 2, count_include_pad=False)[..., :15].mT
     coarse = (coarse - coarse.mean((0, 1))) * teacher.importance
     return features.clamp(min=math.log(2.0**-23)), F.normalize(wanted + second * wanted.roll(1, 0)), coarse
 
@@ -134,7 +134,7 @@ def train(speech, noises, teacher, seconds, batch=BATCH, count=VOICES_PER_ROUND)
     while (done := (time.monotonic() - began) / seconds) < 1:
         if steps % STEPS_PER_ROUND == 0:
             voices, frames, prints = new_voices(speech, teacher, count)
-        features, wanted, wanted_frames = lesson(voices, frames, prints, teacher, noises, batch)
+        features, wanted, wanted_frames = training_batch(voices, frames, prints, teacher, noises, batch)
         found, found_frames = forward(features)
         found = F.normalize(found)
         nearness = (found * wanted).sum(1).mean()
@@ -159,7 +159,7 @@ def train(speech, noises, teacher, seconds, batch=BATCH, count=VOICES_PER_ROUND)
 
 @torch.no_grad()
 def report(speech, noises, embedders):
-    """Equal error rates between 1.2 s clips of different utterances, by speakers whom the student has never heard."""
+    """Equal error rates between 1.2 s clips of different utterances, by speakers who were held out of training."""
     audio = speech.looped(torch.arange(len(speech.speakers), device=noises.device), LEAD_SAMPLES + CLIP_SAMPLES)
     dry, wet = effects.room_responses(audio, 0), effects.room_responses(audio, 1)
     channels = {

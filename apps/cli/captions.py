@@ -1,4 +1,4 @@
-"""`streamseg captions SOURCE`."""
+"""`streamseg captions SOURCE` writes live captions with their speakers."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""`streamseg diarize FILE_OR_FOLDER...`."""
+"""`streamseg diarize FILE_OR_FOLDER...` finds who spoke when in whole recordings."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""`streamseg doctor`."""
+"""`streamseg doctor` says what this machine lacks, and how to get it."""
 
 import argparse
 import platform

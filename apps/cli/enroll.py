@@ -1,4 +1,4 @@
-"""`streamseg enroll NAME SOURCE`."""
+"""`streamseg enroll NAME SOURCE` stores a voice under a name."""
 
 import argparse
 import logging

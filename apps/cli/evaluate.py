@@ -1,4 +1,4 @@
-"""`streamseg evaluate DIR`."""
+"""`streamseg evaluate DIR` scores the diarizer against RTTM files."""
 
 import argparse
 import logging

@@ -1,4 +1,4 @@
-"""`streamseg export MEETING.json...`."""
+"""`streamseg export MEETING.json...` converts or corrects saved meetings."""
 
 import argparse
 import os

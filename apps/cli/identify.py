@@ -1,4 +1,4 @@
-"""`streamseg identify CLIP...`."""
+"""`streamseg identify CLIP...` says which known voice each clip is."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""`streamseg run SOURCE`."""
+"""`streamseg run SOURCE` writes a live stream's events."""
 
 import argparse
 import asyncio

@@ -42,10 +42,6 @@ class _Record(NamedTuple):
     has_confidence: bool = False
 
 
-def read_rttm(path: Path) -> list[Turn]:
-    return read_labels(path).turns
-
-
 def read_labels(path: Path) -> Labels:
     """Return what a file says.
 

@@ -108,7 +108,7 @@ class Backend(Protocol):
 
     @property
     def embedder(self) -> Embedder | None:
-        """None under `--embedder none`."""
+        """It is None under `--embedder none`."""
 
     def network(self, weights: DiarizerWeights) -> Network:
         """Load the diarizer's network onto the device."""

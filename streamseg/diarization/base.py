@@ -82,7 +82,7 @@ class Found(NamedTuple):
     names: dict[int, tuple[str, float]]
     """The name and its score, for each person who is a known voice."""
     voiceprints: dict[int, Voiceprint]
-    """Those of the people who spoke alone."""
+    """Each person who spoke without overlap has a voiceprint."""
     channels: Sequence[int] = ()
     """With split channels, this gives the channel that each person is mostly on, counted from 0."""
 

@@ -25,7 +25,7 @@ CLEARLY_EARLIER = 3
 TIE_DB = 1.5
 """Of two channels that are this close, the first is the origin."""
 PROVEN, MOST_PROOF = 8, 20
-"""Two people sound alike by chance now and then, so a leak must be seen this often, with one delay, to be believed."""
+"""Two people sound alike by chance now and then, so a leak must be seen this often, with one delay, to count."""
 UNPROVEN_REACH = 60
 """Until then it counts only this close to where it was seen."""
 GONE = 0.1
@@ -40,14 +40,14 @@ NEARBY = 8
 ECHO = 0.7
 """What a room keeps of a sound's power after a frame: it loses 60 dB in 0.65 s."""
 PAUSE = 24
-"""The network hears speech through pauses, so bleed counts as present this far around it."""
+"""The network reports speech through pauses, so bleed counts as present this far around it."""
 KEPT = 768
 """Covers the longest latency, and all that is looked at around a frame."""
 _QUIET = 1e-10
 
 
 class Masks(NamedTuple):
-    """`[channels, frames]`: where another channel bleeds into a channel, and where that is all there is to hear."""
+    """`[channels, frames]`: where another channel bleeds into a channel, and where the channel holds nothing else."""
 
     present: Flags
     alone: Flags
@@ -64,10 +64,11 @@ class Bleed:
         self._taper = np.hanning(self._size).astype(np.float32)
         self._edges = np.rint(np.array(BAND_EDGES_HZ) * self._size / SAMPLE_RATE).astype(int)
         bands, bins = len(self._edges) - 1, self._edges[-1] - self._edges[0]
-        self._spectra = np.zeros((channels, COMPARED + LONGEST_DELAY, bins), np.float32)  # the newest magnitudes
+        self._spectra = np.zeros((channels, COMPARED + LONGEST_DELAY, bins), np.float32)  # It holds magnitudes.
         self._power = np.zeros((channels, KEPT, bands), np.float32)
-        self._end = self._heard = 0  # the frame after the newest, and how many have come since the last gap
-        # By origin and by the channel that it leaks into.
+        self._end = 0  # This is the frame after the newest.
+        self._since_gap = 0  # So many frames have come since the last gap.
+        # These are indexed by the origin, and by the channel that it leaks into.
         self._delays, self._proof, self._first_seen, self._last_seen = np.zeros((4, channels, channels), int)
         self._sent, self._arrived = np.zeros((2, channels, channels, bands))
 
@@ -75,7 +76,7 @@ class Bleed:
         """Take `[samples, channels]`, which begin at the sample `position` and end with a frame."""
         first, missing = divmod(position, self._size)
         if first != self._end:
-            self._spectra[:], self._power[:], self._end, self._heard = 0, 0, first, 0
+            self._spectra[:], self._power[:], self._end, self._since_gap = 0, 0, first, 0
         frames = np.pad(samples.T, ((0, 0), (missing, 0))).reshape(samples.shape[1], -1, self._size)
         spectra = np.abs(np.fft.rfft(frames * self._taper)[..., self._edges[0] : self._edges[-1]], dtype=np.float32)
         while count := min(spectra.shape[1], COMPARE_EVERY - self._end % COMPARE_EVERY):
@@ -83,7 +84,7 @@ class Bleed:
             power = np.add.reduceat(np.square(new), self._edges[:-1] - self._edges[0], axis=2)
             self._spectra = np.concatenate([self._spectra[:, count:], new], axis=1)
             self._power = np.concatenate([self._power[:, count:], power], axis=1)
-            self._end, self._heard = self._end + count, self._heard + count
+            self._end, self._since_gap = self._end + count, self._since_gap + count
             if not self._end % COMPARE_EVERY:
                 self._compare()
 
@@ -98,7 +99,7 @@ class Bleed:
         places = LONGEST_DELAY - self._delays[origins, channels, None] + np.arange(len(frames))
         gains = self._arrived[origins, channels] / (self._sent[origins, channels] + _QUIET)
         expected = sent[origins[:, None], places] * gains[:, None]  # [leak, frame, band]
-        expected *= self._is_believed(origins, channels, frames + self._end - KEPT)[..., None]
+        expected *= self._is_confirmed(origins, channels, frames + self._end - KEPT)[..., None]
         into = np.eye(len(power))[:, channels]  # This sums the leaks into each channel.
         totals = _around(power.sum(axis=2), NEARBY) + _QUIET
 
@@ -159,13 +160,13 @@ class Bleed:
         self._sent[leaks] = MEMORY * self._sent[leaks] + sent[counts]
         self._arrived[leaks] = MEMORY * self._arrived[leaks] + arrived[counts]
 
-    def _is_believed(self, origins: Indices, channels: Indices, frames: Indices) -> Flags:
-        """`[leaks, frames]`."""
+    def _is_confirmed(self, origins: Indices, channels: Indices, frames: Indices) -> Flags:
+        """Return whether each leak counts at each frame, as `[leaks, frames]`."""
         proof, first, last = (
             each[origins, channels, None] for each in (self._proof, self._first_seen, self._last_seen)
         )
-        believed: Flags = (proof >= PROVEN) | ((first - UNPROVEN_REACH <= frames) & (frames < last + UNPROVEN_REACH))
-        return believed
+        confirmed: Flags = (proof >= PROVEN) | ((first - UNPROVEN_REACH <= frames) & (frames < last + UNPROVEN_REACH))
+        return confirmed
 
     def _with_echo(self, frames: Indices) -> Floats:
         """`[channels, frames, bands]`: the power that each channel can leak. A delay may be off by a frame."""
@@ -177,8 +178,8 @@ class Bleed:
     def _noise(self) -> Floats:
         """`[channels, 1, bands]`: the power at each channel's quietest."""
         channels, _, bands = self._power.shape
-        heard = self._power[:, -max(self._heard // NEARBY, 1) * NEARBY :].reshape(channels, -1, NEARBY, bands)
-        noise: Floats = 2 * heard.mean(axis=2).min(axis=1, keepdims=True) + _QUIET
+        recent = self._power[:, -max(self._since_gap // NEARBY, 1) * NEARBY :].reshape(channels, -1, NEARBY, bands)
+        noise: Floats = 2 * recent.mean(axis=2).min(axis=1, keepdims=True) + _QUIET
         return noise
 
 

@@ -204,7 +204,7 @@ def _mask_bleed(probability: Floats, sound: Sound, origin: int) -> None:
     is which there, so the track that is silenced is the one that has mostly been bleed.
     """
     tracks, frames = probability.shape
-    balance = np.zeros(tracks, np.int64)  # a track's frames of only bleed, less those without any
+    balance = np.zeros(tracks, np.int64)  # It counts a track's frames of only bleed, less those without any.
     for column in range(frames):
         place = (origin + column) % HISTORY_FRAMES
         for track in range(tracks):

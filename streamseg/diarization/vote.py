@@ -23,7 +23,7 @@ class Channel(NamedTuple):
 
     memory: Memory
     labels: Labels
-    """Those of the recent clips."""
+    """The labels cover only the recent clips."""
     persons: Persons
     successors: Indices
     """For each person, the one who last took a clip from them."""

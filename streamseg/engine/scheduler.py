@@ -67,7 +67,7 @@ class Scheduler:
     def __init__(self, pipeline: "Pipeline", thread: Executor, hop_s: float, on_cycle: Callable[[Cycle], None]) -> None:
         self.pipeline, self._ordinary = pipeline, 1 / hop_s
         self.runs: dict[Run, Lane] = {}
-        """Those that have not finished."""
+        """A run stays here until it has finished."""
         self.excused_until = 0.0
         """The end of the last work that could not be divided, or infinity during it. Nobody skips for that wait."""
         self.failure: StreamsegError | None = None

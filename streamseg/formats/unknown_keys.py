@@ -22,7 +22,7 @@ class _Rows(msgspec.Struct):
 
 
 class UnknownKeys:
-    """Those of the JSON `text`, whose known keys were read as `contents`. `resolve` gives an id after merges."""
+    """Keeps the unknown keys of the JSON `text`, which was read as `contents`. `resolve` gives an id after merges."""
 
     def __init__(self, text: bytes, contents: Contents) -> None:
         rows = msgspec.json.decode(text, type=_Rows)

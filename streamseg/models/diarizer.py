@@ -88,9 +88,9 @@ class Thresholds(NamedTuple):
     split: float
     """Two groups of one person's clips are two people if they match less."""
     merge: float
-    """Two people are one if they match better."""
+    """Two people of a live stream are one if they match better."""
     cluster: float
-    """The same for two groups of a whole recording."""
+    """Two groups of a whole recording's clips are one person if they match better."""
     small_group_s: float
     """For a group with this much speech, the last three are halved."""
     runner_up: float
@@ -153,7 +153,7 @@ def pair_features(xp: Any, clips: Any, queries: Any, keys: Any) -> Any:
         return xp.asarray(clips[field][ours] - clips[field][theirs], dtype=xp.float32)
 
     def shared_frames(field: str) -> Any:
-        """Of the two stretches that end at the clips' stops and have the lengths in `field`."""
+        """Return the overlap of the two stretches that end at the clips' stops and have the lengths in `field`."""
         return xp.minimum(clips[field][ours] - after.clip(min=0), clips[field][theirs] + after.clip(max=0)).clip(min=0)
 
     back, after = clips["number"][ours] - clips["number"][theirs], difference("stop")

@@ -44,7 +44,7 @@ class Captions:
                     yield event
 
     async def batches(self) -> AsyncGenerator[list[Event]]:
-        """The same events, as many at a time as have come."""
+        """Yield the events in lists, each with as many as have come."""
         following = asyncio.create_task(self._follow())
         try:
             while self._unread or not self._is_over:

@@ -36,7 +36,7 @@ class Evidence(NamedTuple):
     end: float
     fits: Mapping[str, float]
     starters: Sequence[str] = ()
-    """Those whose turns begin within `ONSET_S` of the word's start."""
+    """These speakers' turns begin within `ONSET_S` of the word's start."""
 
 
 class SpeakerRule:

@@ -9,7 +9,7 @@ import soundfile
 from scipy.signal import butter, firwin, istft, sawtooth, sosfilt, stft
 
 from streamseg import load_settings
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.apps.evaluation.scoring import Turn
 from streamseg.diarization.base import SpeakerCounts
 from streamseg.loading import open_pipeline
@@ -47,7 +47,7 @@ def live(pipeline, audio):
 
 def read(corpus, name, seconds=None):
     (path,) = (path for path in corpus.glob(f"{name}.*") if path.suffix != ".rttm")
-    return soundfile.read(path, seconds * RATE if seconds else -1)[0], read_rttm(path.with_suffix(".rttm"))
+    return soundfile.read(path, seconds * RATE if seconds else -1)[0], read_labels(path.with_suffix(".rttm")).turns
 
 
 def parts(audio, *spans):

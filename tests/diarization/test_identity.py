@@ -10,7 +10,7 @@ import soundfile
 from scipy.signal import butter, sosfilt
 
 from streamseg import Engine, Frames, SpeakerMerged, VoiceError, load_settings
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.apps.evaluation.scoring import score
 from streamseg.loading import open_pipeline
 from streamseg.options import StreamOptions
@@ -195,7 +195,7 @@ def meeting(request):
     else:
         path, seconds = request.getfixturevalue("corpus") / "composed-dev-4spk.opus", 75
     audio, _ = soundfile.read(path, round(seconds * RATE), dtype="float32")
-    truth = read_rttm(path.with_suffix(".rttm"))
+    truth = read_labels(path.with_suffix(".rttm")).turns
     return audio, [turn._replace(end=min(turn.end, seconds)) for turn in truth if turn.start < seconds]
 
 

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import streamseg
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from tests.support.replay import merged_turns
 from tests.support.replay import turns as first_turns
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.corpus
 def read(path):
     """The audio, and for each speaker whether they talk at each sample."""
     audio, talks = soundfile.read(path, dtype="float32")[0], {}
-    for speaker, start, end in read_rttm(path.with_suffix(".rttm")):
+    for speaker, start, end in read_labels(path.with_suffix(".rttm")).turns:
         talks.setdefault(speaker, np.zeros(len(audio), bool))[round(start * RATE) : round(end * RATE)] = True
     return audio, talks
 

@@ -53,7 +53,7 @@ export function meetingActions({ edits, player, viewer, directory, voices, refre
 
   async function download(meeting) {
     const { value: format, dataset } = element("format").selectedOptions[0];
-    await edits.settle();
+    await edits.flush();
     saveFile(await server.download(meeting.id, format), `${meeting.title}.${dataset.suffix ?? format}`);
   }
 

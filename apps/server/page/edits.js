@@ -57,7 +57,7 @@ export class Edits {
   }
 
   // Waits for the edits to be answered, but not through an outage.
-  async settle() {
+  async flush() {
     await Promise.race([this.#sending, new Promise((resolve) => setTimeout(resolve, SLOW_MS))]);
   }
 

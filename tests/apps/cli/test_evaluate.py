@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from streamseg import Source
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.apps.evaluation.scoring import score
 from tests.support import STREAMSEG, speech
 from tests.support.scripted_pipeline import voices
@@ -37,7 +37,7 @@ def test_json_scores_the_turns_that_run_writes(tmp_path, models):
     report = json.loads(result.stdout)
 
     (tmp_path / "found.txt").write_text(streamseg("run", tmp_path / "a.wav", "--format", "rttm", "--hop", "0.5").stdout)
-    expected = score(read_rttm(tmp_path / "a.rttm"), read_rttm(tmp_path / "found.txt"))
+    expected = score(read_labels(tmp_path / "a.rttm").turns, read_labels(tmp_path / "found.txt").turns)
     talk, quiet = report["files"]
     assert 0 < talk["der"] == pytest.approx(expected.der, abs=0.2)
     assert talk["der"] == pytest.approx(talk["miss"] + talk["false_alarm"] + talk["confusion"], abs=0.01)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamseg
-from streamseg.apps.evaluation.rttm import RttmError, read_rttm, read_uem
+from streamseg.apps.evaluation.rttm import RttmError, read_labels, read_uem
 from streamseg.apps.evaluation.scoring import Turn
 
 FIRST = "SPEAKER talk 1 0.50 2.25 <NA> <NA> Zoë <NA> <NA>\n"
@@ -39,7 +39,7 @@ SAVED = {
 
 def read(folder, content):
     (folder / "talk.rttm").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_rttm(folder / "talk.rttm")
+    return read_labels(folder / "talk.rttm").turns
 
 
 @pytest.mark.parametrize("form", SAVED)

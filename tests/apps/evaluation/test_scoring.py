@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pyannote.core import Annotation, Segment
 from pyannote.metrics.diarization import DiarizationErrorRate
 
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.apps.evaluation.scoring import Scope, Score, Turn, score
 from tests.support import recording
 
@@ -43,7 +43,7 @@ def test_it_equals_pyannote_metrics_per_file_and_in_total(files):
 
 
 def test_it_equals_pyannote_metrics_on_the_labels_of_a_meeting():
-    reference = read_rttm(recording("meeting").with_suffix(".rttm"))
+    reference = read_labels(recording("meeting").with_suffix(".rttm")).turns
     found = [Turn(turn.speaker, turn.start + 1.2, turn.end + 1.2) for turn in reference]
     theirs = DiarizationErrorRate()(annotation(reference), annotation(found), uem=Segment(0, 9999), detailed=True)
     assert theirs["confusion"] > 5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from streamseg.apps.evaluation.rttm import read_rttm
+from streamseg.apps.evaluation.rttm import read_labels
 from streamseg.backends.base import Window, Write
 from streamseg.backends.cpu import shortcuts
 from streamseg.backends.cpu.backend import CpuBackend
@@ -108,7 +108,7 @@ def test_faint_speech_in_a_quiet_room_is_heard_as_by_whole_windows(scores, noise
 
 
 def test_the_count_of_speakers_is_as_often_right_as_with_whole_windows(scores):
-    audio, turns = speech("meeting", 0, 23), read_rttm(recording("meeting").with_suffix(".rttm"))
+    audio, turns = speech("meeting", 0, 23), read_labels(recording("meeting").with_suffix(".rttm")).turns
     short, whole = ((scores(audio, shortcuts=each)[..., FINAL] > 0.5).sum(axis=1).ravel() for each in (True, False))
     times = (np.arange(len(whole)) + FINAL.stop) * FRAME_S
     truth = sum((start <= times) & (times < end) for _, start, end in turns)
