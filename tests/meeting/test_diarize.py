@@ -63,6 +63,7 @@ os.wait()
 """
 
 
+@pytest.mark.slow
 def test_a_forked_child_gets_its_parents_result_and_logs_nothing(models):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)

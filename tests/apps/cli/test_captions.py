@@ -228,6 +228,7 @@ def test_the_manuals_ten_lines_add_speakers_to_words(tones, no_networks):
     assert by_speaker(shown) == {"S1": FIRST, "S2": SECOND}
 
 
+@pytest.mark.slow
 async def test_only_the_flag_publishes_captions_and_late_ones_come_before_the_end(tones, words, tmp_path, no_networks):
     with Broker(tmp_path) as broker:
         async with broker.listen() as inbox:

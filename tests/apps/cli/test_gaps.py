@@ -51,6 +51,7 @@ async def test_missing_hls_segments_draw_a_warning_and_are_one_gap(talk, tmp_pat
 @pytest.mark.parametrize(
     ("command", "message"), [("diarize --output m.json", "are missing: "), ("run --save m.json", "No audio from")]
 )
+@pytest.mark.slow
 def test_the_meeting_has_its_gaps_on_the_players_clock(holed, command, message):
     assert message in streamseg(*command.split(), holed).stderr
     assert spans(Meeting.load("m.json")) == [(6, 10, "missing")]

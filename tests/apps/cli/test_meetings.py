@@ -67,6 +67,7 @@ def test_titles_differ_even_where_case_and_spaces_do_not_count():
     assert distinct_titles(list(map(Path, paths))) == ["a.wav", "A.mp3", "x-b-2", "x-b-3", "x-b", "x-c d", "x-c_d-2"]
 
 
+@pytest.mark.slow
 def test_subtitles_and_meetings_are_on_the_players_clock(here):
     picture = ["-f", "lavfi", "-i", "color=s=16x16:r=2:d=9", "-itsoffset", "4", "-i", "a.wav"]
     subprocess.run([program("ffmpeg"), "-v", "error", *picture, "-c:v", "mpeg4", "-c:a", "flac", "a.mkv"], check=True)

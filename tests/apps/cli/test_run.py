@@ -41,6 +41,7 @@ def wav(tmp_path, pcm):
     return tmp_path / "Team call (1).wav"
 
 
+@pytest.mark.slow
 def test_a_file_stdin_and_rttm_tell_the_same(wav, pcm, models):
     events = check_run(parse(streamseg("run", wav, *QUICK).stdout))
     piped = parse(streamseg("run", "-", *QUICK, input=pcm.tobytes()).stdout)

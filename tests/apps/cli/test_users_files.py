@@ -168,6 +168,7 @@ def test_a_result_that_cannot_be_written_does_not_stop_the_rest(run):
 
 
 @pytest.mark.parametrize("command", ["run", "monitor", "captions --words words.json"])
+@pytest.mark.slow
 def test_closing_the_terminal_saves_the_meeting(command):
     terminal, inside = pty.openpty()
     login = "import os, sys; os.login_tty(os.dup(1)); os.dup2(int(sys.argv[1]), 0); os.execv(sys.argv[2], sys.argv[2:])"

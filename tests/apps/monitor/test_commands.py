@@ -122,6 +122,7 @@ def test_the_microphone_is_the_default_and_its_silence_and_loss_are_told(scripte
     assert "the microphone" in screen and "ALSA" not in screen and "streamseg:" not in screen
 
 
+@pytest.mark.slow
 def test_audio_on_stdin_leaves_the_keyboard_working_and_stderr_may_be_a_file(scripted, tmp_path):
     audio = soundfile.read(CLIP, dtype="int16", frames=24000)[0].tobytes()
     with (

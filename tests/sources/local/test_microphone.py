@@ -56,6 +56,7 @@ async def test_it_is_opened_at_its_own_rate_and_mixed_and_resampled(pulse, tmp_p
 
 
 @pytest.mark.parametrize("fault", ["unplugged", "stalled"])
+@pytest.mark.slow
 async def test_a_loss_is_reported_and_the_microphone_reopened_by_name_with_one_gap(pulse, tmp_path, fault):
     async with BackgroundReader(Source("mic:DESK")) as received:
         await received.until(lambda: received.seconds > 0.3)

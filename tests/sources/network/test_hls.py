@@ -20,6 +20,7 @@ from tests.support.web import playlist, segments, web_server
 
 
 @pytest.mark.parametrize("stalls", [False, True])
+@pytest.mark.slow
 async def test_a_live_playlist_is_received_once_and_ends_with_its_broadcast(tmp_path, monkeypatch, stalls):
     monkeypatch.setattr(urls, "HTTP_TIMEOUT_S", 3.0)
     encode(talk(9), tmp_path / "a.m3u8", "-hls_time 1 -hls_list_size 0")

@@ -75,6 +75,7 @@ async def test_an_outage_gives_one_notice_and_one_loss_of_its_length(sender):
     await side_by_side(partial(check_outage, sender), cases)
 
 
+@pytest.mark.slow
 async def test_an_outage_of_a_web_stream_gives_the_same(sender):
     """Only its pace tells this stream from a recording, so it runs alone."""
     await check_outage(sender, "http://{}/live", "-b:a 128k -ar 44100 -f mp3 -listen 1 http://{}/live", None)
@@ -148,6 +149,7 @@ async def test_a_dropped_connection_closes_the_turns_and_the_clock_runs_on_throu
     assert events[-1].duration == pytest.approx(gap.end + 2)
 
 
+@pytest.mark.slow
 async def test_rtp_that_needs_a_description_says_so_and_plays_with_one(sender, tmp_path):
     codecs = ["libopus", "aac", "aac -pkt_size 100", "aac -rtpflags latm"]
     cases = [(tmp_path / f"{number}.sdp", codec) for number, codec in enumerate(codecs)]

@@ -108,6 +108,7 @@ async def test_results_that_the_released_page_stored_move_to_the_server(page, se
         assert (summary["started"][:16], summary["keep"]) == ("2026-01-01T12:00", True)
 
 
+@pytest.mark.slow
 async def test_a_dropped_file_shows_its_stages_and_is_heard_word_by_word(page, transcribing, recogniser, tmp_path):
     (recording := tmp_path / "team talk.flac").write_bytes(flac((1, 0, 1), (2, 2, 4), (1, 5, 6), (3, 7, 20)))
     await page.open(transcribing)
@@ -147,6 +148,7 @@ async def test_an_upload_says_that_it_waits_and_can_be_cancelled(page, server, t
     assert await page.all(".notice, .lane, #meetings li") == []
 
 
+@pytest.mark.slow
 async def test_words_and_turns_are_given_away_corrected_and_undone_beside_anothers_edit(page, server):
     id = await add_meeting(server, TALK)
     await page.open(server, f"/?meeting={id}")

@@ -20,6 +20,7 @@ TRIES = 16
 """The kernel picks a worker for each connection. So many of them reach both."""
 
 
+@pytest.mark.slow
 async def test_two_workers_keep_the_contract(tmp_path):
     names = [f"s{number}" for number in range(TRIES)]
     limits = "--max-streams", str(TRIES + 1), "--max-subscribers", "2"
@@ -107,6 +108,7 @@ async def test_a_message_that_is_too_big_ends_a_resumed_stream_on_any_worker(tmp
 
 
 @pytest.mark.parametrize("victim", ["worker", "parent"])
+@pytest.mark.slow
 async def test_when_one_process_is_killed_the_others_end_their_streams_and_go(tmp_path, victim):
     async with daemon(tmp_path, *FLAGS) as server:
         parent = psutil.Process(server.process.pid)
