@@ -48,7 +48,7 @@ def split_writes(writes: Sequence[Write]) -> Sequence[Sequence[Write]]:
 
 
 def _cut(writes: Sequence[Write]) -> Iterator[Write]:
-    """Cut the audio into writes that each fit a message."""
+    """The same audio, in writes that each fit a message."""
     for write in writes:
         while len(write.samples) > MOST_SAMPLES:
             yield write._replace(samples=write.samples[:MOST_SAMPLES])

@@ -62,7 +62,7 @@ def pack_comparisons(request: Request, first: int, jobs: NDArray[np.void], keys:
 
 
 def packed_weights(tensors: Mapping[str, Floats]) -> Floats:
-    """Return the tensors as one array, in the layout of the kernel's struct `Weights`."""
+    """The floats of `Weights`."""
 
     def matrix(name: str, outputs: int = 0) -> Floats:
         """`[inputs, outputs]`, with zeros for the outputs that it lacks."""

@@ -15,12 +15,12 @@ from streamseg.models.weights import Layer
 from streamseg.timebase import Floats, Indices
 
 FRAMES_PER_BLOCK = 8
-"""A block of the kernels `fbank` and `stem` takes so many frames."""
+"""In `fbank` and `stem`."""
 WIDEST_MEL = 17
 
 
 class Filterbank:
-    """Computes the log-mel features of clips, with kernels/fbank.cu."""
+    """kernels/fbank.cu"""
 
     def __init__(self, device: Device, taper: str, gain: float) -> None:
         banks = filterbank.mel_banks()
@@ -40,7 +40,7 @@ class Filterbank:
 
 
 class Stem:
-    """Runs the first convolution, with kernels/stem.cu."""
+    """kernels/stem.cu"""
 
     def __init__(self, device: Device, layer: Layer) -> None:
         self._weights = device.upload(np.vstack([layer.weight.T.reshape(9, -1), layer.bias]))
@@ -81,7 +81,7 @@ class Convolution:
         name = f"conv_{channels}_{bands}_{self._time_stride}_{band_stride}_{int(shortcut is not None)}"
         self._kernel = device.kernel(file, name, early=True)
         self.bands = bands // band_stride
-        """The output has so many frequency bands."""
+        """The output's."""
         self._warps = max(slices, 4)
         self._tile_pixels = (32 if stride == (1, 1) and slices <= 4 else 16) * self._warps // slices
         # Registers leave room for about eight warps on a multiprocessor.
@@ -108,7 +108,7 @@ class Convolution:
 
 
 class Pooling:
-    """Pools a clip's frames into statistics, with kernels/pooling.cu."""
+    """kernels/pooling.cu"""
 
     def __init__(self, device: Device, channels: int) -> None:
         self._channels = channels
@@ -121,7 +121,7 @@ class Pooling:
 
 
 class Projection:
-    """Projects the statistics to an embedding, with kernels/projection.cu."""
+    """kernels/projection.cu"""
 
     def __init__(self, device: Device, layer: Layer) -> None:
         self._outputs, self._inputs = layer.weight.shape

@@ -93,7 +93,7 @@ class ResNet:
         self._projection = Projection(device, Layer(np.hstack([means, deviations]), weights.output.bias))
 
     def __call__(self, table: Indices, frames: int, embeddings: Floats) -> None:
-        """Queue one pass, with the arguments that `CampPlus` takes."""
+        """As `CampPlus`."""
         source, statistics, frames = self._front(table, frames)
         self._pooling(source, statistics, len(table), frames, self._channels)
         self._projection(statistics, embeddings, len(table))

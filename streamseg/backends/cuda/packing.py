@@ -75,12 +75,12 @@ def lstm_input(layer: LstmLayer) -> tuple[Halves, Floats]:
     order = np.arange(8 * UNITS).reshape(-1, 4, 4, 2).transpose(0, 2, 1, 3).ravel()
     matrix = _by_unit(layer.input).reshape(8 * UNITS, -1)[order]
     biases = _by_unit(layer.bias[..., None]).ravel()[order]
-    halves(biases)  # The gates are stored in FP16, so the biases must fit it.
+    halves(biases)  # the gates are stored in FP16
     return fragments(_padded(matrix, len(matrix), max(matrix.shape[1], CONV_CHANNELS)), 4), biases
 
 
 def lstm_recurrent(layer: LstmLayer) -> Halves:
-    """Return the recurrent weights in the order in which `UnitWeights` (kernels/lstm.cuh) reads them."""
+    """As `UnitWeights` (kernels/lstm.cuh) reads them."""
     # direction, unit, pair of gates, gate, quarter, lane % 4, step of the quarter, register, value of a pair
     split = halves(_by_unit(layer.recurrent)).reshape(2, UNITS, 2, 2, 4, 4, 2, 2, 2)
     return split.transpose(0, 1, 2, 4, 6, 5, 7, 3, 8)

@@ -24,7 +24,7 @@ def probe(index: int) -> str:
         from cupy.cuda import runtime
 
         _, needed, _ = nvrtc.nvrtcVersion()
-    except Exception as error:  # A library that is missing or of another version raises many kinds.
+    except Exception as error:  # a library that is missing or of another version raises many kinds
         cause = next((line for line in str(error).splitlines() if any(map(str.isalpha, line))), type(error).__name__)
         raise DeviceError(
             f"CuPy or NVRTC does not load ({cause.strip()}). Uninstall every cupy package, then {install}"

@@ -88,7 +88,7 @@ class DeviceWeights:
 
 
 def largest_batch(device: Device) -> int:
-    """Return how many windows the recurrence runs at once on this card, up to 512."""
+    """As many windows as the recurrence runs at once on this card, up to 512."""
     return min(512, BATCH_COLUMNS * max(1, device.multiprocessors // 2))
 
 
@@ -102,11 +102,11 @@ class Chain:
     windows: int
 
     def front(self, spans: DeviceArray, first: int) -> list[Stage]:
-        """Return the stages that turn `spans` into `work.features[first:]`."""
+        """From `spans` to `work.features[first:]`."""
         return [*self._unfold(spans), self._sinc(), self._conv(0), self._conv(1), self._normalize(first)]
 
     def back(self) -> list[Stage]:
-        """Return the stages that turn `work.features` into `work.scores`."""
+        """From `work.features` to `work.scores`."""
         stages = []
         for layer in range(len(self.weights.inputs)):
             stages += [self._project(layer), self._recur(layer)]
