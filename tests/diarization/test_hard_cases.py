@@ -80,12 +80,16 @@ def test_two_like_callers_are_apart_within_20_s(pipeline, corpus):
     assert one != other
 
 
-def test_a_man_who_changes_to_a_telephone_is_one_person(diarize, corpus):
+@pytest.mark.parametrize("steep", [False, True])
+def test_a_man_who_changes_to_a_telephone_is_one_person(diarize, corpus, steep):
     audio, _ = read(corpus, "composed-dev-2spk-male", 52)
     before = parts(audio, (9.27, 12.84), (16.22, 18.71), (25.1, 26.86), (32.66, 34.91))
     after = parts(audio, (38.87, 41.53), (42.34, 45.21), (45.83, 49.09), (49.49, 51.34))
-    line = firwin(321, (300, 3400), pass_zero=False, fs=RATE, window=("kaiser", 12))
-    assert people(diarize(np.concatenate([before, np.convolve(after, line, "same")]))) == 1
+    if steep:
+        after = np.convolve(after, firwin(321, (300, 3400), pass_zero=False, fs=RATE, window=("kaiser", 12)), "same")
+    else:
+        after = sosfilt(butter(10, (300, 3400), "band", fs=RATE, output="sos"), after)
+    assert people(diarize(np.concatenate([before, after]))) == 1
 
 
 def test_an_echo_is_nobody(diarize, corpus):
