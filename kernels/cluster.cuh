@@ -7,7 +7,7 @@ __device__ __forceinline__ void cluster_barrier() {
     asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
-// Where the cluster's block `rank` keeps what this block keeps at `place`.
+// Returns where the cluster's block `rank` keeps what this block keeps at `place`.
 __device__ __forceinline__ unsigned address_in_block(int rank, const void* place) {
     unsigned remote;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(place)), "r"(rank));
@@ -19,7 +19,7 @@ __device__ __forceinline__ unsigned address_in_block(int rank, const void* place
 struct Mailbox {
     unsigned long long state;
 
-    // By one thread, before a cluster barrier.
+    // One thread calls this, before a cluster barrier.
     __device__ __forceinline__ void open() {
         asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
     }

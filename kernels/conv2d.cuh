@@ -31,7 +31,7 @@ template <int CHANNELS, int BANDS, int TIME_TAPS, int BAND_TAPS, int TIME_STRIDE
 struct Conv {
     static constexpr int TAPS = TIME_TAPS * BAND_TAPS, ALL_TAPS = TAPS + 2 * SHORTCUT, OUT_BANDS = BANDS / BAND_STRIDE;
     static constexpr int SLICES = CHANNELS / 32, WARPS = SLICES < 4 ? 4 : SLICES, THREADS = 32 * WARPS;
-    // Groups of 16 pixels to a warp: two where registers and shared memory allow.
+    // A warp takes one group of 16 pixels, or two where registers and shared memory allow.
     static constexpr int GROUPS = TIME_STRIDE * BAND_STRIDE == 1 && SLICES <= 4 ? 2 : 1;
     static constexpr int PIXELS = 16 * GROUPS * WARPS / SLICES;
     // A lane's results come in runs of eight channels: two to a group, and two more for a shortcut.
@@ -48,7 +48,7 @@ struct Conv {
         float4 partial[SLICES > 1 ? WARPS * RUNS * 2 : 1][32];
     };
 
-    // The input pixel under an output pixel's centre tap.
+    // Returns the input pixel under an output pixel's centre tap.
     static __device__ __forceinline__ int centre(unsigned pixel) {
         return pixel / OUT_BANDS * TIME_STRIDE * BANDS + pixel % OUT_BANDS * BAND_STRIDE;
     }
@@ -64,7 +64,7 @@ struct Conv {
         commit_copies();
     }
 
-    // This warp's slice of the sums of its pixels, which start at `own` in the tile that starts at `first`.
+    // Computes this warp's slice of the sums of its pixels, which start at `own` in the tile that starts at `first`.
     static __device__ __forceinline__ void multiply(Sums<32> (&sums)[RUNS / 2], const Shared& shared,
                                                     const uint4 (&weights)[ALL_TAPS][2][2], int first, int own) {
         const int lane = threadIdx.x % 32, slice = threadIdx.x / 32 % SLICES;

@@ -79,7 +79,7 @@ __device__ __forceinline__ void for_each_run(const Sums<16> (&sums)[4], const Sh
     }
 }
 
-// The three-tap convolution of `shared.y`. For four warps, each with 32 frames x 16 channels.
+// Applies the three-tap convolution to `shared.y`. Four warps call it, each for 32 frames x 16 channels.
 __device__ __forceinline__ void convolve(Sums<16> (&sums)[2], const Shared& shared, const Job& job, int warp) {
     const int lane = threadIdx.x % 32, dilation = job.dilation;
 #pragma unroll
@@ -194,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     run_job(jobs, counter, board, clips, frames, pitch);
 }
 
-// Many are bound by throughput, and two blocks on a multiprocessor fill each other's waits.
+// Many clips are bound by throughput, and two blocks on a multiprocessor fill each other's waits.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     dense_blocks_many(const Job* jobs, unsigned* counter, Half* board, int clips, int frames, int pitch) {
     run_job(jobs, counter, board, clips, frames, pitch);

@@ -36,7 +36,7 @@ __device__ __forceinline__ void add_context(Shared& shared, const Tile& tile, in
     }
 }
 
-// 16 outputs of one of the gate's two small layers, for every segment.
+// Computes 16 outputs of one of the gate's two small layers, for every segment.
 template <int INPUTS>
 struct GateLayer {
     uint4 weights[INPUTS / 16];
@@ -60,7 +60,7 @@ struct GateLayer {
     }
 };
 
-// shared.gate = sigmoid(excite(relu(squeeze(context)))) once the last tile is in the context. For four warps.
+// shared.gate = sigmoid(excite(relu(squeeze(context)))) once the last tile is in the context. Four warps call it.
 __device__ __forceinline__ void work_out_gate(Shared& shared, const Job& job, const Tile& tile, int warp) {
     const int segment = threadIdx.x % 32 / 4, channel = 16 * warp + threadIdx.x % 4 * 4;
     const GateLayer<WIDTH> squeeze(job.squeeze, warp);

@@ -139,7 +139,7 @@ __device__ __forceinline__ void begin_query(Query& query, const Row& row, const 
     }
 }
 
-// In the order of `PAIR_FEATURES` in streamseg/models/diarizer.py.
+// A pair's features have the order of `PAIR_FEATURES` in streamseg/models/diarizer.py.
 __device__ __forceinline__ void pair_features(const Clip& ours, const Clip& theirs, float (&inputs)[PAIR_INPUTS]) {
     const long long back = ours.number - theirs.number, distance = back < 0 ? -back : back;
     const unsigned char* links = (back < 0 ? theirs : ours).links[distance < CONTEXT ? distance : 0];

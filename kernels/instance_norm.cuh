@@ -65,7 +65,7 @@ struct alignas(16) Norm {
         shift[channel] = bias - mean * scale[channel];
     }
 
-    // Eight channels of one frame, from `channel` on.
+    // Normalises eight channels of one frame, from `channel` on.
     __device__ __forceinline__ uint4 apply(uint4 values, int channel) const {
         const auto pair = [&](unsigned packed, int c) {
             const float2 x = unpack(packed);

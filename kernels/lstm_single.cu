@@ -42,7 +42,7 @@ struct Exchange {
     }
 };
 #else
-// One block, with a barrier in every step.
+// Older cards use one block, with a barrier in every step.
 constexpr int SPREAD = 1;
 #define CLUSTER
 

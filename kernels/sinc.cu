@@ -25,7 +25,7 @@ struct alignas(16) Tile {
     Half copies[4][ROUNDS * 8 * THREADS];
     Half anchors[TILE_POSITIONS];
 
-    // From position `first` on. What lies past the window's end only reaches frames that are not stored.
+    // Loads the samples from position `first` on. Those past the window's end reach no frame that is stored.
     __device__ __forceinline__ void load(const Half* window, const Half* window_anchors, int first) {
         const auto eight = [](const Half* values, int from, int count) {
             return *(const uint4*)&values[min(from, count - 8)];
@@ -50,7 +50,7 @@ struct alignas(16) Tile {
         }
     }
 
-    // Taps `tap` to `tap + 15` of sixteen positions, from `first` on.
+    // Reads taps `tap` to `tap + 15` of sixteen positions, from `first` on.
     __device__ __forceinline__ void read(unsigned (&rows)[4], int first, int tap) const {
         constexpr int APART = POOL * SPACING;
         load_rows(rows, &copies[first % 4][SINC_STRIDE * first / 8 * 8 + tap], SINC_STRIDE * APART);

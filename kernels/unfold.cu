@@ -19,7 +19,7 @@ struct Span {
     long long start, end;
 };
 
-// Sample `index` of a window.
+// Reads the samples of a window by their index.
 struct Window {
     const float* samples;
     unsigned mask, origin;

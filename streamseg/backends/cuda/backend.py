@@ -21,7 +21,7 @@ from streamseg.timebase import PYANNOTE, SLOTS, WINDOW_FRAMES, Floats
 
 
 class CudaBackend:
-    """See `Backend`. `eager` launches kernels one by one; `arch`, such as 75, runs an older card's variant."""
+    """The `Backend` for one NVIDIA GPU. `Device` explains `eager` and `arch`."""
 
     geometry = PYANNOTE
 

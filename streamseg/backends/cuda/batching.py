@@ -1,4 +1,4 @@
-"""Fits a call of any size to graphs and buffers of fixed sizes. Pure."""
+"""Fits a call of any size to graphs and buffers of fixed sizes. It needs no GPU."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,19 +6,19 @@ from streamseg.backends.base import Window, Write
 
 MOST_WRITES = 2048
 MOST_SAMPLES = 1 << 22
-"""What one message to the device holds."""
+"""One message to the device holds at most this many writes and samples."""
 PART_WINDOWS = 128
 """A larger batch goes to the device in parts, so that the host stages one while the device works on the one before."""
 
 
 def batch_size(windows: int) -> int:
-    """Round up to one of eight sizes per doubling: few graphs, and under an eighth of a batch is padding."""
+    """Round up to one of eight sizes per doubling, so that graphs are few and under an eighth of a batch is padding."""
     step = 1 << max(0, windows.bit_length() - 4)
     return -(-windows // step) * step
 
 
 def writes_by_part(writes: Sequence[Write], windows: Sequence[Window]) -> Sequence[Sequence[Write]]:
-    """The writes that go with each part of `windows`: a ring's go with its first window, if it has one."""
+    """Return the writes for each part of `windows`. A ring's writes go with its first window, if it has one."""
     if len(windows) <= PART_WINDOWS:
         return [writes]
     parts: list[list[Write]] = [[] for _ in range(0, len(windows), PART_WINDOWS)]
@@ -29,7 +29,7 @@ def writes_by_part(writes: Sequence[Write], windows: Sequence[Window]) -> Sequen
 
 
 def split_writes(writes: Sequence[Write]) -> Sequence[Sequence[Write]]:
-    """Split `writes` into messages. A message is written in no order, so its writes to a ring must not meet."""
+    """Split `writes` into messages. A message is written in no order, so its writes to a ring must not overlap."""
     lengths = {ring: len(samples) for ring, _, samples in writes}
     if len(lengths) == len(writes) <= MOST_WRITES and sum(lengths.values()) <= MOST_SAMPLES:
         return [writes]
@@ -48,7 +48,7 @@ def split_writes(writes: Sequence[Write]) -> Sequence[Sequence[Write]]:
 
 
 def _cut(writes: Sequence[Write]) -> Iterator[Write]:
-    """The same audio, in writes that each fit a message."""
+    """Cut the audio into writes that each fit a message."""
     for write in writes:
         while len(write.samples) > MOST_SAMPLES:
             yield write._replace(samples=write.samples[:MOST_SAMPLES])

@@ -1,4 +1,4 @@
-"""Compiles the files of `streamseg.kernels` with NVRTC, and keeps the results on disk. Needs no GPU."""
+"""Compiles the files of `streamseg.kernels` with NVRTC, and keeps the results on disk. It needs no GPU."""
 
 import hashlib
 import logging
@@ -20,7 +20,7 @@ DIGEST_BYTES = 32
 
 
 def target_for(card: int, arch: int | None = None) -> str:
-    """Machine code for the card where NVRTC knows it and no older `arch` is asked for; else PTX for the driver."""
+    """Choose the card's machine code, or PTX if NVRTC does not know the card or an older `arch` is asked for."""
     (known,) = _checked(nvrtc.nvrtcGetSupportedArchs())
     best = max(candidate for candidate in known if candidate <= min(card, arch or card))
     return f"sm_{best}" if best == card else f"compute_{best}"
@@ -51,7 +51,7 @@ def compile_file(name: str, target: str) -> bytes:
 
 
 def cached_file(name: str, target: str) -> bytes:
-    """As `compile_file`, from the user's cache folder if an intact copy is there."""
+    """Return the result of `compile_file`, from the user's cache folder if an intact copy is there."""
     key = hashlib.sha256(repr(_checked(nvrtc.nvrtcVersion())).encode())
     for source in (Path(__file__), KERNELS / f"{name}.cu", *sorted(KERNELS.glob("*.cuh"))):
         key.update(source.read_bytes())

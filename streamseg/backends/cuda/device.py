@@ -18,10 +18,10 @@ from streamseg.backends.cuda.compiler import cached_file, target_for
 from streamseg.errors import DeviceError
 
 DeviceArray: TypeAlias = Any
-"""A `cupy.ndarray`. Contiguous slices, `view` and `reshape` are free to use."""
+"""This is a `cupy.ndarray`. Contiguous slices, `view` and `reshape` are free to use."""
 Shape: TypeAlias = int | tuple[int, ...]
 EARLY_LAUNCH_DRIVER = 12030
-"""CUDA 12.3, the first whose graphs can hold an early launch."""
+"""CUDA 12.3 is the first version whose graphs can hold an early launch."""
 _FAILURES = runtime.CUDARuntimeError, driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError
 
 
@@ -42,7 +42,7 @@ class Kernel:
         self._function(_shape(grid), _shape(block), values, self._shared_bytes, self._stream)
 
     def bound(self, block: Shape, *arguments: Any) -> Callable[[int], None]:
-        """A quicker way to launch it again and again on grids of any size. The caller keeps the arrays alive."""
+        """Return a quicker launcher for these arguments, on a grid of any size. The caller keeps the arrays alive."""
         values, block = tuple(map(_argument, arguments)), _shape(block)
         return lambda grid: self._function((grid,), block, values, self._shared_bytes, self._stream)
 
@@ -70,8 +70,9 @@ class EarlyKernel(Kernel):
 
 
 class Device:
-    """`eager` launches kernels one by one in place of graphs. `arch`, such as 75, runs an older card's variant.
+    """One GPU, with a CUDA stream of its own.
 
+    `eager` launches kernels one by one in place of graphs. `arch`, such as 75, runs an older card's variant.
     Inside `with device:` it can be used from any thread, and CUDA's failures become `DeviceError`.
     """
 
@@ -81,7 +82,7 @@ class Device:
         card.use()
         self._target = target_for(int(card.compute_capability), arch)
         self.arch = int(self._target.partition("_")[2])
-        """What the kernels are compiled for: `__CUDA_ARCH__ / 10`."""
+        """The kernels are compiled for this architecture, which is `__CUDA_ARCH__ / 10`."""
         self._launches_early = self.arch >= 90 and runtime.driverGetVersion() >= EARLY_LAUNCH_DRIVER
         self.multiprocessors: int = card.attributes["MultiProcessorCount"]
         self.stream = cupy.cuda.Stream(non_blocking=True, priority=-1)  # Hops go ahead of Whisper's kernels.
@@ -110,20 +111,20 @@ class Device:
             self._modules[file] = module
 
     def kernel(self, file: str, name: str, shared_bytes: int = 0, *, early: bool = False) -> Kernel:
-        """An `extern "C"` kernel with `shared_bytes` of dynamic shared memory; `early` only if card and driver can."""
+        """Return an `extern "C"` kernel. It launches `early` only if the card and the driver allow that."""
         self.load(file)
         kind = EarlyKernel if early and self._launches_early else Kernel
         return kind(self._modules[file].get_function(name), self.stream, shared_bytes)
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
-        """Device memory that goes back to the driver with its last reference."""
+        """Allocate device memory, which goes back to the driver with its last reference."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
         runtime.memsetAsync(memory.ptr, 0, size, self.stream.ptr)
         return cupy.ndarray(shape, dtype, memory)
 
     def pinned(self, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
-        """Zeroed host memory that graphs can copy, and that kernels can read and write in place over the bus."""
+        """Allocate zeroed host memory that graphs can copy, and that kernels can read and write over the bus."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         array = np.frombuffer(cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0), np.uint8, size)
         array.fill(0)

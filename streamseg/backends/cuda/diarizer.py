@@ -16,11 +16,11 @@ from streamseg.models.diarizer import MOST_KEYS, DiarizerWeights
 
 THREADS = 256
 MOST_CLIPS, MOST_QUERIES = 1024, 4096
-"""What one launch takes. A request with more is cut into several."""
+"""One launch takes at most this many. A larger request is cut into several launches."""
 
 
 class CudaNetwork:
-    """See `Network` in `backends/base.py`."""
+    """The `Network` of the CUDA backend, which `backends/base.py` describes."""
 
     @device_errors()
     def __init__(self, device: Device, weights: DiarizerWeights) -> None:

@@ -62,10 +62,10 @@ def pack_comparisons(request: Request, first: int, jobs: NDArray[np.void], keys:
 
 
 def packed_weights(tensors: Mapping[str, Floats]) -> Floats:
-    """The floats of `Weights`."""
+    """Return the tensors as one array, in the layout of the kernel's struct `Weights`."""
 
     def matrix(name: str, outputs: int = 0) -> Floats:
-        """`[inputs, outputs]`, with zeros for the outputs that it lacks."""
+        """Return a weight as `[inputs, outputs]`, with zeros for the outputs that it lacks."""
         weight = tensors[f"{name}.weight"]
         return np.pad(weight, [(0, max(outputs - len(weight), 0)), (0, 0)]).T
 

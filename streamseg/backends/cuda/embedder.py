@@ -1,4 +1,4 @@
-"""Voiceprints on the GPU: one graph replay for any number of clips up to `MAX_CLIPS`."""
+"""Computes voiceprints on the GPU, with one graph replay for up to `MAX_CLIPS` clips."""
 
 import math
 from collections.abc import Callable
@@ -14,17 +14,17 @@ from streamseg.models.weights import CampPlusWeights, EmbedderWeights
 from streamseg.timebase import Floats, Indices, frames_covering
 
 MAX_CLIPS = 512
-"""In one replay, which is several passes over the workspace. More clips, or long ones, take several replays."""
+"""One replay takes this many clips, in several passes over the workspace. More or longer clips take several replays."""
 RING_WORDS = 2
 TABLE_WORDS = MAX_CLIPS * 128
 MAX_GRAPHS = 64
-"""One clip length needs 32. Beyond this many, the oldest is dropped."""
+"""Clips of one length need 32 graphs. Beyond this many graphs, the oldest is dropped."""
 
 
 class _Graph(NamedTuple):
     replay: Callable[[], None]
     table: Indices
-    """A row for each clip: its ring, then the positions of its frames."""
+    """Each clip has a row, which holds its ring and then the positions of its frames."""
 
 
 class CudaEmbedder:

@@ -16,7 +16,7 @@ from streamseg.timebase import Floats
 
 THREADS = 256
 WIDTH = 128
-"""The outputs of a layer's bottleneck, and so of one job of a transit."""
+"""A layer's bottleneck has this many outputs, and so has one job of a transit layer."""
 SHARED_BYTES = 65_536
 JOB = np.dtype([("arrays", np.uint64, 6), ("numbers", np.int32, 4)])
 
@@ -85,6 +85,6 @@ def _layer_arrays(layer: DenseLayer) -> list[NDArray[Any]]:
 
 
 def _fitted(norm: Affine, weight: Floats) -> tuple[NDArray[Any], Floats]:
-    """The norm as the kernel reads it, and the weight that follows it."""
+    """Return the norm as the kernel reads it, and the weight that follows it."""
     fitted, factors = fit_norm(norm)
     return halves(np.hstack([fitted.scale.reshape(-1, 8), fitted.shift.reshape(-1, 8)])), weight / factors

@@ -15,12 +15,12 @@ from streamseg.models.weights import Layer
 from streamseg.timebase import Floats, Indices
 
 FRAMES_PER_BLOCK = 8
-"""In `fbank` and `stem`."""
+"""A block of the kernels `fbank` and `stem` takes this many frames."""
 WIDEST_MEL = 17
 
 
 class Filterbank:
-    """kernels/fbank.cu"""
+    """Computes the log-mel features of clips, with kernels/fbank.cu."""
 
     def __init__(self, device: Device, taper: str, gain: float) -> None:
         banks = filterbank.mel_banks()
@@ -40,7 +40,7 @@ class Filterbank:
 
 
 class Stem:
-    """kernels/stem.cu"""
+    """Runs the first convolution, with kernels/stem.cu."""
 
     def __init__(self, device: Device, layer: Layer) -> None:
         self._weights = device.upload(np.vstack([layer.weight.T.reshape(9, -1), layer.bias]))
@@ -52,9 +52,9 @@ class Stem:
 
 
 class Convolution:
-    """kernels/conv2d.cuh, in a shape that `file` defines.
+    """Runs a convolution of kernels/conv2d.cuh, in a shape that `file` defines.
 
-    `bands` is the input's, and `stride` is (mel, time). Without a shortcut, a `floor` may stand in for the ReLU's zero.
+    The input has `bands` bands, and `stride` is (mel, time). Without a shortcut, a `floor` may replace the ReLU's zero.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Convolution:
         name = f"conv_{channels}_{bands}_{self._time_stride}_{band_stride}_{int(shortcut is not None)}"
         self._kernel = device.kernel(file, name, early=True)
         self.bands = bands // band_stride
-        """The output's."""
+        """The output has this many frequency bands."""
         self._warps = max(slices, 4)
         self._tile_pixels = (32 if stride == (1, 1) and slices <= 4 else 16) * self._warps // slices
         # Registers leave room for about eight warps on a multiprocessor.
@@ -108,7 +108,7 @@ class Convolution:
 
 
 class Pooling:
-    """kernels/pooling.cu"""
+    """Pools a clip's frames into statistics, with kernels/pooling.cu."""
 
     def __init__(self, device: Device, channels: int) -> None:
         self._channels = channels
@@ -121,7 +121,7 @@ class Pooling:
 
 
 class Projection:
-    """kernels/projection.cu"""
+    """Projects the statistics to an embedding, with kernels/projection.cu."""
 
     def __init__(self, device: Device, layer: Layer) -> None:
         self._outputs, self._inputs = layer.weight.shape

@@ -1,4 +1,4 @@
-"""How the embedders' weights lie in device memory."""
+"""Lays out the embedders' weights as the kernels read them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from streamseg.timebase import Floats
 
 
 def fragments(matrix: Floats, columns: int) -> NDArray[Any]:
-    """`[outputs, inputs]` as `[outputs / columns, inputs / 16, columns / 16]` fragments (kernels/fragments.cuh)."""
+    """Lay out `[outputs, inputs]` as `[outputs / columns, inputs / 16, columns / 16]` (kernels/fragments.cuh)."""
     outputs, inputs = matrix.shape
     pairs = halves(matrix).view(np.uint32)
     # An output is (group, the lane that sums it, fragment, tile, odd); a pair of inputs is (step, half, lane).

@@ -14,17 +14,17 @@ from streamseg.models.weights import BuiltinWeights, CampPlusWeights, EmbedderWe
 from streamseg.timebase import Floats, Indices
 
 WORKSPACE_FRAMES = 64 * 120
-"""Filterbank frames in one pass, over all its clips. 64 of the diarizer's clips keep a large card busy, in 80 MB."""
+"""One pass holds this many filterbank frames. 64 of the diarizer's clips keep a large card busy, and take 80 MB."""
 COMMON_FILES = "fbank", "stem", "pooling", "projection"
 
 
 def clips_per_pass(frames: int) -> int:
-    """How many clips the workspace holds. Strides round a length up, so each counts as a multiple of eight frames."""
+    """Return how many clips the workspace holds. Strides round each length up to a multiple of eight frames."""
     return WORKSPACE_FRAMES // (math.ceil(frames / 8) * 8)
 
 
 class _Front:
-    """What every network begins with: filterbank, stem and residual blocks, in two buffers that take turns."""
+    """Runs the filterbank, stem and residual blocks that every network begins with, in two buffers that take turns."""
 
     def __init__(self, device: Device, weights: EmbedderWeights, file: str) -> None:
         self._filterbank = Filterbank(device, weights.taper, weights.gain)
@@ -93,7 +93,7 @@ class ResNet:
         self._projection = Projection(device, Layer(np.hstack([means, deviations]), weights.output.bias))
 
     def __call__(self, table: Indices, frames: int, embeddings: Floats) -> None:
-        """As `CampPlus`."""
+        """Queue one pass, with the arguments that `CampPlus` takes."""
         source, statistics, frames = self._front(table, frames)
         self._pooling(source, statistics, len(table), frames, self._channels)
         self._projection(statistics, embeddings, len(table))

@@ -14,7 +14,7 @@ from streamseg.models.weights import Affine, CampPlusWeights, DenseBlock, DenseL
 from streamseg.timebase import Floats
 
 NORM_FACTORS = np.linspace(1, 0.5, 16, endpoint=False, dtype=np.float32)[:, None]
-"""What `fit_norm` tries. The best of 16 leaves about a sixteenth of the error."""
+"""`fit_norm` tries these factors. The best of the 16 leaves about a sixteenth of the error."""
 Reader = TypeVar("Reader", DenseLayer, DenseBlock)
 
 
@@ -48,10 +48,10 @@ def round_convolutions(weights: CampPlusWeights) -> CampPlusWeights:
 
 
 def centre_tdnn(weights: CampPlusWeights) -> tuple[CampPlusWeights, Floats]:
-    """The same network, if the TDNN layer's ReLU becomes the returned floor, with that layer's output about zero.
+    """Centre the TDNN layer's output on zero. Return the new weights, and the floor that replaces that layer's ReLU.
 
-    Its channels vary little around a large level, which would use up FP16's digits. The norms that read a channel
-    cross zero near that level.
+    The network's result stays the same. The layer's channels vary little around a large level, which would use up
+    FP16's digits. The norms that read a channel cross zero near that level.
     """
     first, *others = weights.blocks
     width = len(weights.tdnn.bias)
@@ -69,7 +69,7 @@ def centre_tdnn(weights: CampPlusWeights) -> tuple[CampPlusWeights, Floats]:
 
 
 def fit_norm(norm: Affine) -> tuple[Affine, Floats]:
-    """`norm` times a factor for each channel, chosen so that scale and shift both fall on FP16's values.
+    """Multiply each channel of `norm` by a factor that puts both its scale and its shift on FP16's values.
 
     A positive factor passes through the ReLU, so the caller divides the next weights by it.
     """

@@ -1,4 +1,4 @@
-"""Lays out the segmentation weights as the kernels read them. Pure NumPy."""
+"""Lays out the segmentation weights as the kernels read them. It needs no GPU."""
 
 from typing import Any, TypeAlias
 
@@ -12,12 +12,12 @@ from streamseg.timebase import Floats
 Halves: TypeAlias = NDArray[np.float16]
 
 EMPHASIS = 0.97
-"""See kernels/unfold.cu."""
+"""kernels/unfold.cu emphasises high frequencies by this coefficient, and explains why."""
 CONV_CHANNELS = 64
 UNITS = 128
 GATE_ORDER = [0, 2, 3, 1]
 GATE_SCALES = np.array([0.5, 0.5, 1, 0.5], np.float32)
-"""From the model's order to that of kernels/lstm.cuh, and then what each gate is scaled by."""
+"""kernels/lstm.cuh takes the model's gates in this order, and scaled by these factors."""
 
 
 def halves(values: NDArray[Any]) -> Halves:
@@ -32,7 +32,7 @@ def halves(values: NDArray[Any]) -> Halves:
 
 
 def fragments(matrix: NDArray[Any], tiles: int) -> Halves:
-    """`[outputs, inputs]` for warps that hold `8 * tiles` outputs each (kernels/warp_weights.cuh)."""
+    """Lay out `[outputs, inputs]` for warps that hold `8 * tiles` outputs each (kernels/warp_weights.cuh)."""
     outputs, inputs = matrix.shape
     # share, tile, lane / 4, step, register, lane % 4, value of a pair
     split = halves(matrix).reshape(outputs // (8 * tiles), tiles, 8, inputs // 16, 2, 4, 2)
@@ -40,7 +40,7 @@ def fragments(matrix: NDArray[Any], tiles: int) -> Halves:
 
 
 def sinc(weights: SegmentationWeights) -> tuple[Halves, Floats]:
-    """The filters, with the waveform norm's scale in them, and what its shift adds to each.
+    """Return the filters, with the waveform norm's scale in them, and what its shift adds to each.
 
     The kernel sees one plain sample and then e[n] = x[n] - EMPHASIS * x[n - 1]. Putting x[n] = e[n] +
     EMPHASIS * x[n - 1] into the sum, from its last tap to its first, gives taps for these with the same result.
@@ -53,13 +53,13 @@ def sinc(weights: SegmentationWeights) -> tuple[Halves, Floats]:
 
 
 def norm(affine: Affine, rest: Floats | float = 0) -> Floats:
-    """Scale, shift, and what to subtract after the LeakyReLU (kernels/instance_norm.cuh)."""
+    """Stack the scale, the shift, and what to subtract after the LeakyReLU (kernels/instance_norm.cuh)."""
     rows = np.stack([affine.scale, affine.shift, np.full_like(affine.shift, rest)])
     return _padded(rows, 3, max(len(affine.shift), CONV_CHANNELS))
 
 
 def norm_before_conv(affine: Affine) -> Floats:
-    """As `norm`, less what silence gives. The convolution makes a constant of that, which the next norm removes."""
+    """Lay out a norm so that silence gives zero. That only adds a constant, which the next norm removes."""
     return norm(affine, np.maximum(affine.shift, LEAKY_SLOPE * affine.shift))
 
 
@@ -70,24 +70,24 @@ def conv(layer: Layer) -> Halves:
 
 
 def lstm_input(layer: LstmLayer) -> tuple[Halves, Floats]:
-    """The input weights and biases, for outputs in the order direction, unit, gate."""
+    """Return the input weights and biases, for outputs in the order direction, unit, gate."""
     # Column 2q + j of a warp's tile t, which lane q holds, becomes its output 8q + 2t + j.
     order = np.arange(8 * UNITS).reshape(-1, 4, 4, 2).transpose(0, 2, 1, 3).ravel()
     matrix = _by_unit(layer.input).reshape(8 * UNITS, -1)[order]
     biases = _by_unit(layer.bias[..., None]).ravel()[order]
-    halves(biases)  # the gates are stored in FP16
+    halves(biases)  # The gates are stored in FP16, so the biases must fit it.
     return fragments(_padded(matrix, len(matrix), max(matrix.shape[1], CONV_CHANNELS)), 4), biases
 
 
 def lstm_recurrent(layer: LstmLayer) -> Halves:
-    """As `UnitWeights` (kernels/lstm.cuh) reads them."""
+    """Return the recurrent weights in the order in which `UnitWeights` (kernels/lstm.cuh) reads them."""
     # direction, unit, pair of gates, gate, quarter, lane % 4, step of the quarter, register, value of a pair
     split = halves(_by_unit(layer.recurrent)).reshape(2, UNITS, 2, 2, 4, 4, 2, 2, 2)
     return split.transpose(0, 1, 2, 4, 6, 5, 7, 3, 8)
 
 
 def head(weights: SegmentationWeights) -> tuple[Halves, Halves, Halves, Floats]:
-    """Both dense layers, the classifier, and all their biases (kernels/classify.cu)."""
+    """Return both dense layers, the classifier, and all their biases (kernels/classify.cu)."""
     first, second = weights.dense
     classes = _padded(weights.classifier.weight, 8, UNITS)
     classifier = fragments(np.concatenate([classes, classes - halves(classes)]), 2)
@@ -96,7 +96,7 @@ def head(weights: SegmentationWeights) -> tuple[Halves, Halves, Halves, Floats]:
 
 
 def _by_unit(rows: Floats) -> Floats:
-    """`[2, 4 * 128, n]` as `[2, 128, 4, n]`, with the gates ordered and scaled."""
+    """Reshape `[2, 4 * 128, n]` as `[2, 128, 4, n]`, with the gates ordered and scaled."""
     return rows.reshape(2, 4, UNITS, -1)[:, GATE_ORDER].transpose(0, 2, 1, 3) * GATE_SCALES[:, None]
 
 

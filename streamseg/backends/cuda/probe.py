@@ -1,4 +1,4 @@
-"""Says whether a GPU is usable, and if not, why. Importable without CuPy."""
+"""Says whether a GPU is usable, and if not, why. It can be imported without CuPy."""
 
 import ctypes
 import sys
@@ -24,7 +24,7 @@ def probe(index: int) -> str:
         from cupy.cuda import runtime
 
         _, needed, _ = nvrtc.nvrtcVersion()
-    except Exception as error:  # a library that is missing or of another version raises many kinds
+    except Exception as error:  # A library that is missing or of another version raises many kinds.
         cause = next((line for line in str(error).splitlines() if any(map(str.isalpha, line))), type(error).__name__)
         raise DeviceError(
             f"CuPy or NVRTC does not load ({cause.strip()}). Uninstall every cupy package, then {install}"
@@ -53,7 +53,7 @@ def probe(index: int) -> str:
 
 
 def _driver_version() -> int:
-    """The newest major version of CUDA that the driver supports."""
+    """Return the newest major version of CUDA that the driver supports."""
     try:
         driver = ctypes.CDLL(DRIVER)
     except OSError:

@@ -16,7 +16,7 @@ class Rings:
         self._arrays: dict[int, DeviceArray] = {}
         self._free: list[int] = []
         self.places: dict[int, tuple[int, int]] = {}
-        """The `Ring` of every open ring: its address and mask."""
+        """Every open ring has an address and a mask, which the kernels read as a `Ring`."""
 
     def open(self, capacity: int) -> int:
         array = self._device.zeros(capacity, np.float32)
@@ -32,6 +32,6 @@ class Rings:
         return self._arrays[ring]
 
     def describe(self, rings: Indices) -> Indices:
-        """`[len(rings), 2]`: each row has the bytes of a `Ring`."""
+        """Return `[len(rings), 2]`, in which each row has the bytes of a `Ring`."""
         words = chain.from_iterable(map(self.places.__getitem__, rings.tolist()))
         return np.fromiter(words, np.int64, 2 * len(rings)).reshape(-1, 2)

@@ -26,7 +26,7 @@ PROJECTION_STAGES = 3
 BATCH_COLUMNS = 8
 
 BLOCKS_PER_MULTIPROCESSOR = 8
-"""The convolutions split a batch into about this many: enough to even out the load, few enough to reuse weights."""
+"""The convolutions run about this many blocks on each: enough to even out the load, and few enough to reuse weights."""
 SINGLES_PER_MULTIPROCESSOR = 0.4
 """Up to this many windows each get blocks of their own in the recurrence, and all still run at once."""
 MOST_EARLY_WINDOWS = 4
@@ -41,7 +41,7 @@ class Stage(NamedTuple):
 class Workspace:
     """Every buffer for batches of up to `capacity` windows: 2 MB a window. The kernels' headers give the layouts.
 
-    Those of the front end hold one part of a batch.
+    The front end's buffers hold one part of a batch.
     """
 
     def __init__(self, device: Device, capacity: int) -> None:
@@ -88,7 +88,7 @@ class DeviceWeights:
 
 
 def largest_batch(device: Device) -> int:
-    """As many windows as the recurrence runs at once on this card, up to 512."""
+    """Return how many windows the recurrence runs at once on this card, up to 512."""
     return min(512, BATCH_COLUMNS * max(1, device.multiprocessors // 2))
 
 
@@ -102,11 +102,11 @@ class Chain:
     windows: int
 
     def front(self, spans: DeviceArray, first: int) -> list[Stage]:
-        """From `spans` to `work.features[first:]`."""
+        """Return the stages that turn `spans` into `work.features[first:]`."""
         return [*self._unfold(spans), self._sinc(), self._conv(0), self._conv(1), self._normalize(first)]
 
     def back(self) -> list[Stage]:
-        """From `work.features` to `work.scores`."""
+        """Return the stages that turn `work.features` into `work.scores`."""
         stages = []
         for layer in range(len(self.weights.inputs)):
             stages += [self._project(layer), self._recur(layer)]
@@ -152,15 +152,15 @@ class Chain:
         return self._stage("classify", "classify", self._row_parts(1), 256, arguments)
 
     def _blocks(self, pooled: int) -> int:
-        """How many blocks share the making of one window's `work.pooled[pooled]`."""
+        """Return how many blocks compute one window's `work.pooled[pooled]`."""
         return min(POOLED_PARTS[pooled], -(-BLOCKS_PER_MULTIPROCESSOR * self.device.multiprocessors // self.windows))
 
     def _normalised(self, pooled: int) -> list[Any]:
-        """The arguments of a kernel that normalises `work.pooled[pooled]` as it reads it."""
+        """Return the arguments of a kernel that normalises `work.pooled[pooled]` as it reads it."""
         return [self.work.pooled[pooled], self.work.moments[pooled], POOLED_PARTS[pooled], self.weights.norms[pooled]]
 
     def _row_parts(self, blocks_per_part: int) -> int:
-        """Into how many parts to split the batch's frames, so that each multiprocessor gets one block."""
+        """Return how many parts the batch's frames need, so that each multiprocessor gets one block."""
         tiles = -(-self.windows * WINDOW_FRAMES // TILE_ROWS)
         return min(tiles, max(1, self.device.multiprocessors // blocks_per_part))
 

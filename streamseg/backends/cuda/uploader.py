@@ -11,12 +11,12 @@ from streamseg.backends.cuda.device import Device, DeviceArray
 from streamseg.backends.cuda.rings import Rings
 
 SPAN_WORDS, WRITE_WORDS = 4, 5
-"""The int64 in a `Span` (kernels/unfold.cu) and in a `Write` (kernels/ring_write.cu)."""
+"""A `Span` (kernels/unfold.cu) and a `Write` (kernels/ring_write.cu) are this many 64-bit words long."""
 MOST_BLOCKS = 64
 
 
 class Uploader:
-    """A message for a part of `size` is `size` spans, the count of writes, the writes, and the samples."""
+    """Sends messages. One for `size` windows holds `size` spans, the count of writes, the writes, and the samples."""
 
     def __init__(self, device: Device, rings: Rings) -> None:
         self._device, self._places = device, rings.places
@@ -65,7 +65,7 @@ class Uploader:
             start, end = end, end + len(samples)
             head += places[ring]
             head += position, start, end - start
-            # Through a memoryview, because NumPy would give up the GIL for each of hundreds of short copies.
+            # We copy through a memoryview, because NumPy would give up the GIL for each of hundreds of short copies.
             floats[start:end] = np.asarray(samples, np.float32)  # type: ignore[call-overload]
         struct.pack_into(f"{len(head)}q", floats, 0, *head)
         self._length[0] = -(-end // 4)

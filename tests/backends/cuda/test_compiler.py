@@ -24,9 +24,8 @@ def kernels(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.mark.parametrize(
-    "target", [*(pytest.param(older, marks=pytest.mark.slow) for older in ("sm_75", "sm_80")), "sm_90"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
 @pytest.mark.parametrize("name", FILES)
 def test_every_kernel_compiles(name, target):
     code = compiler.compile_file(name, target)

@@ -282,7 +282,7 @@ backend.close()
 
 @pytest.mark.parametrize("windows", ["1", "2"])
 def test_a_fault_on_the_device_is_a_device_error_from_then_on(models, windows):
-    """In a process of its own, since CUDA does not recover from a kernel that reads a null pointer."""
+    """This runs in a process of its own, since CUDA does not recover from a kernel that reads a null pointer."""
     result = subprocess.run([sys.executable, "-c", FAULT, models, windows], capture_output=True, text=True, check=True)
     assert result.stdout.count("The GPU failed") == 2
     assert "Traceback" not in result.stderr

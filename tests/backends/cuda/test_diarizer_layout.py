@@ -21,6 +21,7 @@ pytest.importorskip("cuda.bindings", reason="needs NVRTC")
 from streamseg.backends.cuda import compiler
 
 
+@pytest.mark.slow
 def test_the_kernels_have_the_sizes_and_constants_of_the_host(tmp_path, monkeypatch):
     shared = "DIMENSIONS", "WIDTH", "PAIR_WIDTH", "HEADS", "ENCODER_LAYERS", "DECODER_LAYERS", "SUMMARY"
     facts = {name: getattr(diarizer, name) for name in shared} | {

@@ -1,4 +1,4 @@
-"""CAM++'s weights are made to suit FP16 without changing the network. Needs no GPU."""
+"""CAM++'s weights are made to suit FP16 without changing the network. These tests need no GPU."""
 
 import numpy as np
 import pytest

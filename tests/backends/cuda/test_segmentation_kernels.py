@@ -79,7 +79,7 @@ def windows(audio):
 
 
 def assert_close(found, expected, tolerance):
-    """In every window and channel, relative to its size; and no single value is far off."""
+    """Check the relative error of every window and channel, and that no single value is far off."""
     assert found.shape == expected.shape
     size = np.sqrt(np.mean(expected**2, axis=1, keepdims=True))
     error = (found - expected) / (size + 0.1 * size.mean())
@@ -123,7 +123,7 @@ def test_normalize(seen, weights):
 
 
 def gates_of(seen, layer):
-    """`[windows, frames, 1024]`, in the order of the model's rows."""
+    """Return the gates as `[windows, frames, 1024]`, in the order of the model's rows."""
     entry, forget, candidate, output = np.moveaxis(seen["gates"][layer], 4, 0)
     return np.stack([2 * entry, 2 * output, 2 * forget, candidate], axis=3).reshape(len(SPANS), 589, 1024)
 
