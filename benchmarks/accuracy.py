@@ -72,7 +72,7 @@ async def scored(engine, name, audio, truth, speakers=None, *, offline=False):
 
 
 def print_row(label, scores):
-    """`scores[recording][copy]`"""
+    """Print one row of the table from `scores[recording][copy]`."""
     each = [one for copies in scores for one in copies]
     total, first = sum(each, Score()), sum((copies[0] for copies in scores), Score())
     parts = (total.percent(seconds) for seconds in (total.miss_s, total.false_alarm_s, total.confusion_s))

@@ -101,7 +101,7 @@ async def requests(path: Path, count: int) -> None:
 
 
 def events_of(hop: int) -> list[Event]:
-    """Final and provisional frames, and every three seconds a change of speaker."""
+    """Return final and provisional frames, and every three seconds a change of speaker."""
     at, speaker = round(hop * HOP_S, 3), f"S{hop // HOPS_PER_TURN % 4 + 1}"
     common: dict[str, Any] = {"stream": "room1234", "run": "0123456789abcdef", "seq": hop + 1}
     frames = [Frames(start=at, end=at, step=0.017, final=final, speakers={}, **common) for final in (True, False)]

@@ -31,7 +31,7 @@ CONDITIONS = {
 
 
 def call(sides, seed=0):
-    """`[samples, channels]` and its turns as (speaker, start, end). `sides` has each channel's speakers.
+    """Return `[samples, channels]` and its turns as (speaker, start, end). `sides` has each channel's speakers.
 
     The sides take turns, a sentence each, and every third starts before the last has ended.
     """

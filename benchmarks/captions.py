@@ -44,7 +44,7 @@ LOOP_TURNS = 6
 
 
 def known_sentences(recording):
-    """Each sentence of a synthetic conversation, as one `Word` with its speaker."""
+    """Return each sentence of a synthetic conversation, as one `Word` with its speaker."""
     rows = (line.split("\t") for line in recording.with_suffix(".tsv").read_text().splitlines()[1:])
     return [Word(text, float(start), float(end), voice) for start, end, voice, text in rows]
 
@@ -76,7 +76,10 @@ def spelling(text):
 
 
 def true_speakers(words, sentences):
-    """By its place, the speaker of each word that was really said. In overlap, the longer match wins a word."""
+    """Return the true speaker of each word that was really said, by its index.
+
+    In overlap, the longer match wins a word.
+    """
     matches = []
     for sentence in sentences:
         near = [
@@ -99,7 +102,7 @@ def count(words, sentences):
 
 
 class WatchedRecogniser:
-    """One stream's calls of a recogniser, which can be waited for."""
+    """This wraps a recogniser, so that one stream's calls can be waited for."""
 
     def __init__(self, recogniser):
         self._recogniser, self._calls, self.slots = recogniser, set(), recogniser.slots
@@ -159,7 +162,7 @@ def given_words(words, events):
 
 
 async def measure(engine, transcriber, recogniser, recording):
-    """By the way in, the words with their delays."""
+    """Return the words and their delays for each way of transcribing."""
     events = [event async for event in engine.listen(recording)]
     audio, _ = soundfile.read(recording, dtype="float32")
     meeting, live = await asyncio.gather(transcriber.diarize(engine, recording), live_words(recogniser, audio, events))

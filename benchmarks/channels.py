@@ -26,7 +26,10 @@ async def turns_of(engine, audio, *, split, offline=False):
 
 
 def false_turns(truth, found):
-    """How many turns lie mostly outside the speech of the person whom their id fits best. A second id is false."""
+    """Return how many turns lie mostly outside the speech of the person whom their id fits best.
+
+    A second id is false.
+    """
 
     def shared(turns, person):
         spans = [turn for turn in truth if turn.speaker == person]

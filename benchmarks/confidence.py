@@ -18,7 +18,10 @@ EDGES = (0, 0.5, 0.7, 0.9, 0.97, 1.001)
 
 
 def are_right(truth, turns):
-    """For each turn, whether the person whom its id fits best speaks in it at least half as much as anyone does."""
+    """Return whether each turn is right.
+
+    It is if the person whom its id fits best speaks in it at least half as much as anyone does.
+    """
     if not turns:
         return np.zeros(0, bool)
     (people, *true_times), (ids, *times) = (map(np.array, zip(*each, strict=True)) for each in (truth, turns))

@@ -14,7 +14,7 @@ RATE = 16_000
 REVERBERATION_S = 0.5
 NOISE_DB = -20
 COPIES = ((0, 0, None), (37, -6, "OPUS"), (101, 2, "VORBIS"), (163, -12, "PCM_16"), (229, -3, "OPUS"))
-"""Samples cut from the start, gain in dB, and encoding. The first is the recording itself."""
+"""Each copy has the samples cut from its start, a gain in dB and an encoding. The first is the recording itself."""
 
 
 def copy(audio, index):
@@ -33,14 +33,14 @@ def copy(audio, index):
 
 
 def phone(audio):
-    """300 to 3400 Hz at 8 kHz, in 8-bit mu-law."""
+    """Limit the audio to 300 to 3400 Hz, and pass it through 8-bit mu-law at 8 kHz."""
     narrow = sosfilt(butter(4, [300, 3400], "band", fs=8000, output="sos"), soxr.resample(audio, RATE, 8000))
     codes = np.round(127 * np.log1p(255 * np.abs(narrow).clip(max=1)) / np.log(256))
     return soxr.resample(np.sign(narrow) * (256 ** (codes / 127) - 1) / 255, 8000, RATE)
 
 
 def room(audio):
-    """One reverberation for everyone, as strong as the direct sound, and white noise."""
+    """Add white noise, and one reverberation for everyone that is as strong as the direct sound."""
     random = np.random.default_rng(0)
     times = np.arange(round(REVERBERATION_S * RATE)) / RATE
     response = random.standard_normal(len(times)) * 10 ** (-3 * times / REVERBERATION_S) * (times > 0.0025)
@@ -51,11 +51,11 @@ def room(audio):
 
 
 def from_48k(audio):
-    """Taken to 48 kHz with its whole band, and brought back as a microphone's audio is."""
+    """Resample the whole band to 48 kHz, and bring it back as a microphone's audio is brought back."""
     padded = np.pad(audio, (0, next_fast_len(len(audio), real=True) - len(audio)))
     return Resampler(3 * RATE).resample(resample(padded, 3 * len(padded))[: 3 * len(audio)], last=True)
 
 
 def dull(audio):
-    """Without the band above 7.6 kHz, as many resamplers leave it."""
+    """Remove the band above 7.6 kHz, as many resamplers do."""
     return soxr.resample(soxr.resample(audio, RATE, 3 * RATE), 3 * RATE, RATE)

@@ -63,7 +63,7 @@ def ours(name: str, models: Path | None) -> Callable[[int], Callable[[], Floats]
 
 
 def peer(name: str, models: Path | None, count: int) -> tuple[float, Floats]:
-    """PyTorch's median time, and its embeddings."""
+    """Return PyTorch's median time, and its embeddings."""
     path = check_model(name, models)
     weights = nets.read_checkpoint(path) if name == "campplus" else load_file(path)
     weights = {key: value.float().cuda() for key, value in weights.items()}

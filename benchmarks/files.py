@@ -23,7 +23,7 @@ STARTS = 5
 
 
 def to_rttm(path, flags):
-    """Wall seconds, peak MiB and turns of one run, reading `path` on stdin."""
+    """Return wall seconds, peak MiB and turns of one run, reading `path` on stdin."""
     started = time.perf_counter()
     with path.open("rb") as audio:
         process = subprocess.Popen(

@@ -31,7 +31,7 @@ STAGGER_HOPS, MINUTE_HOPS, TIMED_HOPS = 120, 240, 120
 
 
 def timed(method, spent, key):
-    """`method`, adding its CPU time to `spent[key]`."""
+    """Wrap `method` so that it adds its CPU time to `spent[key]`."""
 
     def call(*arguments):
         started = time.thread_time()
@@ -96,7 +96,7 @@ class Replay:
 
 
 async def measure(real, outputs, pcm, count):
-    """Microseconds for a hop: in all, and in the diarizer."""
+    """Return the microseconds that a hop takes in all, and those that it takes in the diarizer."""
     replay = Replay(outputs, spent := Counter())
     pipeline = Pipeline(replay, replay, real.weights, real.embedder)
     pipeline.observe = timed(pipeline.observe, spent, "diarizer")

@@ -38,7 +38,7 @@ CONDITIONS = {
 
 
 def people_of(recordings):
-    """Each speaker's sample, and their other speech as (recording, positions)."""
+    """Return each speaker's sample, and their other speech as (recording, positions)."""
     samples, rests = {}, {}
     for recording in recordings:
         for who in recording.talks:
@@ -50,7 +50,10 @@ def people_of(recordings):
 
 
 def clips(rests, kind, seconds, effect, count):
-    """Each clip with its speaker, the others in its recording, and whoever is on the television. People take turns."""
+    """Return each clip with its speaker, the others in its recording, and whoever is on the television.
+
+    People take turns.
+    """
     random, size, places = np.random.default_rng(0), seconds * RATE, {}
     for who, parts in rests.items():
         for recording, at in parts:
@@ -78,7 +81,10 @@ async def enrol(samples, **settings):
 
 
 def voiceprints(trials, corpora, **settings):
-    """Those of the enrolled people, of the crowd, and of each condition's clips. They hardly depend on the diarizer."""
+    """Return the voiceprints of the enrolled people, the crowd and each condition's clips.
+
+    They hardly depend on the diarizer.
+    """
     samples, rests = people_of(recordings_of(["composed", "real", "field"]))
     enrolled, crowd, backend = asyncio.run(enrol(samples, **settings)), {}, Player(**settings).pipeline.backend
     print(f"Accepted {len(enrolled)} of {len(samples)} samples.")
@@ -100,7 +106,7 @@ def voiceprints(trials, corpora, **settings):
 
 
 class Part(NamedTuple):
-    """Some of a gallery's voices. A new gallery for each trial would take minutes."""
+    """This shows only some of a gallery's voices, because a new gallery for each trial would take minutes."""
 
     gallery: Gallery
     names: list[str]

@@ -97,7 +97,10 @@ def server(settings, streams, workers, log_path):
 
 @contextlib.contextmanager
 def players(plan, streams, count):
-    """`count` processes that share out the `streams`, as their ids and pipes. Each answers once it is ready."""
+    """Start `count` processes that share out the `streams`, and give their ids and pipes.
+
+    Each answers once it is ready.
+    """
     spawn, processes, pipes = multiprocessing.get_context("spawn"), [], []
     try:
         for index in range(count):
@@ -122,7 +125,7 @@ def answers(pipes, within_s):
 
 
 def usage(pids, device):
-    """CPU seconds and host MB of these processes and their children, and the MB in use on the whole card."""
+    """Return CPU seconds and host MB of these processes and their children, and the MB in use on the whole card."""
     family = [member for pid in pids for member in (psutil.Process(pid), *psutil.Process(pid).children(True))]
     cpu_s = sum(sum(member.cpu_times()[:2]) for member in family)
     host_mb, device_mb = sum(member.memory_info().rss for member in family) / 1e6, math.nan
@@ -202,7 +205,7 @@ def hold(generator, counts, end):
 
 
 def measure(plan, round_, warm_up_s, deadline, folder):
-    """One round on a fresh server or fresh engines. A search leaves time to measure before the `deadline`."""
+    """Run one round on a fresh server or fresh engines. A search leaves time to measure before the `deadline`."""
     device, (_, counts, workers, seconds), url = plan.settings["device"], round_, None
     with contextlib.ExitStack() as stack:
         for_serve = math.ceil(counts[-1] / plan.packet_s / PACKETS_PER_PLAYER_S)
@@ -242,7 +245,11 @@ def measure(plan, round_, warm_up_s, deadline, folder):
 
 
 def round_of(text):
-    """`600`, `3000x8` for eight worker processes, `600@60` for a time of its own, `engine:600` without sockets."""
+    """Parse a round.
+
+    `600` is a count of streams, `3000x8` has eight workers, `600@60` has a time of its own, and `engine:600` has no
+    sockets.
+    """
     if not (match := re.fullmatch(r"(?:(serve|engine):)?(N(?:,N)*)(?:x(N))?(?:@(N))?".replace("N", r"[1-9]\d*"), text)):
         raise argparse.ArgumentTypeError("give [engine:]STREAMS[xWORKERS][@SECONDS], such as 600 or engine:3000x8@20")
     return Round(

@@ -25,7 +25,7 @@ LEAST_PLAYED_S = 5
 
 
 def samples_of(recordings, sample_s):
-    """For each speaker, the last recording in which they talk enough, and the positions of their sample there."""
+    """Return the last recording in which each speaker talks enough, and the positions of their sample there."""
     size = round(sample_s * RATE)
     return {
         who: (recording, at[-size:])
@@ -53,7 +53,10 @@ async def enrol(recordings, samples, **settings):
 
 
 def names_given(recording, events):
-    """For each `speaker_named`: the name, who the id truly was, how long they had spoken, and whether it was kept."""
+    """Describe each `speaker_named`.
+
+    Return the name, who the id truly was, how long they had spoken, and whether the name was kept.
+    """
     timeline, named, turns, taken_back, played_s = streamseg.Timeline(), [], [], set(), 0.0
     for event in events:
         timeline.add(event)

@@ -22,7 +22,7 @@ REMARK = BEFORE_S + PAUSE_S, BEFORE_S + PAUSE_S + 1
 
 
 def trials(recording, user):
-    """Whether each remark is the user's own, and the audio. Remarks are taken from unbroken speech."""
+    """Return whether each remark is the user's own, and the audio. Remarks are taken from unbroken speech."""
     own, pause = recording.alone(user)[: -SAMPLE_S * RATE], np.zeros(round(PAUSE_S * RATE), np.int16)
     before, after, rest = np.split(own, [BEFORE_S * RATE, (BEFORE_S + AFTER_S) * RATE])
     for who in recording.talks:
@@ -41,7 +41,7 @@ def users(sets):
 
 
 def is_named(events):
-    """Whether most of the remark's speech has the user's name in the end."""
+    """Return whether most of the remark's speech has the user's name in the end."""
     state, seconds = streamseg.Timeline(), Counter()
     for event in events:
         state.add(event)
@@ -56,7 +56,7 @@ def is_named(events):
 
 
 async def prepare(player, sets, **settings):
-    """For each user whose sample is accepted: their set, their known voice, and their trials' observations."""
+    """For each user whose sample is accepted, return their set, their known voice, and their trials' observations."""
     prepared = []
     with tempfile.TemporaryDirectory() as folder:
         async with streamseg.Engine(voices=folder, **settings) as engine:

@@ -21,7 +21,7 @@ WARM_UP_HOPS = 20
 
 
 async def measure(seconds, **settings):
-    """Milliseconds for each hop, and whether a voiceprint was made in it."""
+    """Return milliseconds for each hop, and whether a voiceprint was made in it."""
     pcm, cycles, times = as_pcm(joined())[: round(seconds * SAMPLE_RATE)], [], []
     async with streamseg.Engine(**settings) as engine:
         engine.on_cycle, stream = cycles.append, engine.open("lone", live=True)

@@ -44,7 +44,7 @@ WORK = {
 
 
 def rows(models: Path | None) -> list[Row]:
-    """Ours end with the scores in host memory; PyTorch's input and output stay on the device."""
+    """Time each case. Ours end with the scores in host memory, while PyTorch's input and output stay on the device."""
     backend, network, audio = CudaBackend(load_segmentation(models), None), peer(models), speech()
 
     def peer_ms(windows: int) -> float:
@@ -162,7 +162,7 @@ def print_tolerance(models: Path | None) -> None:
 
 
 def ceilings() -> tuple[float, float]:
-    """Multiply-adds and bytes per millisecond, of a large FP16 product and a large copy."""
+    """Return multiply-adds and bytes per millisecond, of a large FP16 product and a large copy."""
     square = torch.randn(8192, 8192, device="cuda", dtype=torch.float16)
     source = torch.randn(1 << 27, device="cuda")
     product_ms = np.median(wall_ms(torch_graph(lambda: square @ square), 10))

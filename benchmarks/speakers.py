@@ -25,7 +25,7 @@ class Recording(NamedTuple):
     name: str
     audio: np.ndarray
     talks: dict[str, np.ndarray]
-    """For each speaker, whether they talk at each sample."""
+    """For each speaker, this says whether they talk at each sample."""
 
     @property
     def kind(self):

@@ -23,7 +23,7 @@ import streamseg
 
 
 class Printer(FrameProcessor):
-    """Stands where the language model would."""
+    """This prints what a language model would receive."""
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
         await super().process_frame(frame, direction)

@@ -124,7 +124,7 @@ piper_voice = functools.cache(lambda voice: load(PIPER_VOICES[voice]))
 
 
 def speak(speaker: str, text: str, stretch: float) -> np.ndarray:
-    """One sentence at one loudness, with no pause of 0.2 s. `stretch` makes it longer at the same pitch."""
+    """Return one sentence at one loudness, with no pause of 0.2 s. `stretch` makes it longer at the same pitch."""
     voice, speed = SPEAKERS[speaker]
     if voice in PIPER_VOICES:
         (sentence,) = piper_voice(voice).synthesize(text, SynthesisConfig(length_scale=stretch * speed))

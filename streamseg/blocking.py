@@ -109,7 +109,7 @@ def diarize(
     transcribe: bool = False,
     **settings: object,
 ) -> Meeting:
-    """Who spoke when in a whole recording: a file, a URL, a `Source`, or an array with its `rate`.
+    """Find who spoke when in a whole recording: a file, a URL, a `Source`, or an array with its `rate`.
 
     With `transcribe`, the meeting has words too. `known` and `people` are as for `Engine.diarize`. Other keywords are
     settings, such as `device="cpu"` or `language="en"`. While they stay the same, the models are loaded once.
@@ -125,7 +125,7 @@ def diarize(
 
 
 def identify(source: Audio, *, rate: int | None = None, known: Known | None = None, **settings: object) -> Identity:
-    """Which known voice the nearest voice in a clip is, if any. The arguments are as for `diarize`."""
+    """Find which known voice the nearest voice in a clip is, if any. The arguments are as for `diarize`."""
     return _run(settings, lambda engine: engine.identify(source, rate=rate, known=known))
 
 

@@ -23,7 +23,7 @@ SOURCES = ["jit.py", "options.py", "timebase.py", "backends/base.py"]
 SOURCES += ["models/diarizer.py", "models/filterbank.py", "models/weights.py"]
 """The files outside a function's own folder that its machine code may depend on."""
 FUNCTIONS: list[Any] = []
-"""Numba's dispatcher for each compiled function that has been imported."""
+"""This lists Numba's dispatcher for each compiled function that has been imported."""
 TypedList = List
 """A list that compiled code can keep from one call to the next."""
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
@@ -31,7 +31,7 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 @functools.cache
 def cache_folder(source_folder: Path) -> Path:
-    """Where the machine code of a source folder goes, for this installation and this state of the source.
+    """Return where the machine code of a source folder goes, for this installation and this state of the source.
 
     Numba only notices changes to a function's own file, but machine code also holds the constants and the functions
     of other files.

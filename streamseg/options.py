@@ -11,4 +11,4 @@ class StreamOptions(NamedTuple):
     max_speakers: int | None = None
     """The most people that the user allows. Without it, the longest silent are forgotten to make room."""
     speakers: int | None = None
-    """How many people will speak, if the user said so."""
+    """This many people will speak, if the user has said so."""

@@ -25,21 +25,21 @@ class Geometry(NamedTuple):
     window_samples: int
     window_frames: int
     blind_frames: int
-    """How many of the newest frames of a window get no score, because the network needs audio after a frame."""
+    """This many of a window's newest frames get no score, because the network needs audio after a frame."""
     local_speakers: int
-    """How many people the network tells apart in one window. Their order changes from window to window."""
+    """The network tells this many people apart in one window. Their order changes from window to window."""
 
     @property
     def frame_s(self) -> float:
         return seconds(self.frame_samples)
 
     def frames_covering(self, samples: int) -> int:
-        """How many frames it takes to hold the first `samples` samples."""
+        """Return how many frames it takes to hold the first `samples` samples."""
         return -(-samples // self.frame_samples)
 
 
 PYANNOTE = Geometry(frame_samples=270, window_samples=160_000, window_frames=589, blind_frames=2, local_speakers=3)
-"""segmentation-3.0. The window that ends at sample `270m` yields frames `m - 591` to `m - 3`."""
+"""This is segmentation-3.0's geometry. The window that ends at sample `270m` yields frames `m - 591` to `m - 3`."""
 
 # Short names for code that is written for this one network. All other code is given a `Geometry`.
 FRAME_SAMPLES, WINDOW_SAMPLES, WINDOW_FRAMES, BLIND_FRAMES, SLOTS = PYANNOTE

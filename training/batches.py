@@ -83,7 +83,7 @@ class Dataset:
         return _with_keys(clips, features, vectors, truth, excerpts)
 
     def _run(self, random):
-        """Excerpts end to end. For each clip: its row, the number of its excerpt, and its place in that.
+        """Join excerpts end to end. Return each clip's row, the number of its excerpt, and its place in that.
 
         An excerpt begins anywhere and may leave people out, so that the network cannot learn a conversation by heart.
         """
@@ -107,7 +107,7 @@ def _with_keys(clips, features, vectors, truth, conversation):
         return torch.rand(runs, BLOCKS, *shape, device=device) < share
 
     def of(values, places):
-        """`values[runs, clips]` at `places[runs, blocks, :]`."""
+        """Return `values[runs, clips]` at `places[runs, blocks, :]`."""
         return values.gather(1, places.clamp(0, length - 1).flatten(1)).view(places.shape)
 
     queries = places.view(BLOCKS, BLOCK).expand(runs, -1, -1)

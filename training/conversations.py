@@ -47,7 +47,7 @@ class Conversation(NamedTuple):
 
 
 class Material:
-    """What conversations are made of. The speakers for `validation` are others than those for training."""
+    """Conversations are made of this material. The speakers for `validation` differ from those for training."""
 
     def __init__(self, folder, *, unheard_only, validation):
         self.noises, self.rooms = corpora.noises(folder), corpora.rooms(folder)
@@ -211,14 +211,14 @@ class Simulator:
         return responses
 
     def _channels(self, random, persons, times, telephone):
-        """Which of two channels each segment goes through, and whether each of those is a telephone."""
+        """Choose which of two channels each segment goes through, and whether each of those is a telephone."""
         twist = random.choice(["none", "two ends", "caller", "change", "one changes"], p=[0.68, 0.14, 0.04, 0.09, 0.05])
         theirs, later = persons == random.choice(persons), times > random.uniform(5, max(0.7 * times.max(), 6))
         second = {"none": times < 0, "change": later, "one changes": theirs & later}.get(twist, theirs)
         return second.astype(int), np.array([telephone, telephone if twist == "two ends" else not telephone])
 
     def _transmit(self, random, mix, on_line, hardship):
-        """Through microphones and lines, with noise, to a usual level.
+        """Pass the mix through microphones and lines, add noise, and bring it to a usual level.
 
         An idle channel is mostly switched off, or its noise would fill the band that a telephone leaves empty.
         """
@@ -237,7 +237,10 @@ class Simulator:
         return ((audio * 32768).round() / 32768 if random.random() < 0.5 else audio).cpu().numpy()
 
     def _interlude(self, random, starts, ends):
-        """In a third of the conversations, the sample at which music or noise interrupts a pause, and that sound."""
+        """Return the sample at which music or noise interrupts a pause, and that sound.
+
+        This happens in a third of the conversations.
+        """
         if random.random() > 0.35:
             return 0, self._noises[:0]
         at = random.choice([0, *(end for end in ends if not ((starts < end) & (end < ends)).any())])

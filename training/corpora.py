@@ -39,7 +39,7 @@ class Utterance(NamedTuple):
 
 
 def speech(corpora, shards=SHARDS):
-    """Every utterance, without its silences. Fewer `shards` give an even part of them."""
+    """Return every utterance, without its silences. Fewer `shards` give an even part of them."""
     folder = pack(corpora)
     with ThreadPoolExecutor() as pool:
         shards = pool.map(lambda shard: _read(folder / f"speech-{shard}"), range(shards))
@@ -61,17 +61,17 @@ def voiceprints(corpora):
 
 
 def noises(corpora):
-    """ESC-10 as one array."""
+    """Return ESC-10 as one array."""
     return np.concatenate([audio for _, audio in _read(pack(corpora) / "noises")])
 
 
 def rooms(corpora):
-    """For each measured room, its impulse responses as `[positions, RESPONSE_SAMPLES]`."""
+    """Return each measured room's impulse responses as `[positions, RESPONSE_SAMPLES]`."""
     return list(np.load(pack(corpora) / "rooms.npz").values())
 
 
 def turn_taking(corpora):
-    """For `meetings` and `broadcasts`, each one's list of (speaker, start, end)."""
+    """Return the turns of each of the `meetings` and `broadcasts`, as lists of (speaker, start, end)."""
     return json.loads((pack(corpora) / "turns.json").read_text())
 
 
@@ -148,7 +148,7 @@ def _decode(path):
 
 
 def _without_silence(audio):
-    """What lies within 0.06 s of a sound that stands out from the clip's noise, at a level of -26 dBFS."""
+    """Keep what lies within 0.06 s of a sound that stands out from the clip's noise, and bring it to -26 dBFS."""
     blocks = audio[: len(audio) // BLOCK * BLOCK].reshape(-1, BLOCK)
     levels = 10 * np.log10(blocks.var(axis=1) + 1e-10)
     noise, peak = np.percentile(levels, [5, 97])

@@ -11,7 +11,7 @@ ROOM_SAMPLES = 9600
 
 
 def uniform(like, least=0.0, most=1.0):
-    """One number for each clip."""
+    """Draw one number for each clip."""
     return least + (most - least) * torch.rand(len(like), 1, device=like.device)
 
 
@@ -28,7 +28,7 @@ def at_speed(audio, speeds, samples):
 
 
 def with_formants(audio, factors):
-    """Each clip with its formants moved by a factor, at the same pitch."""
+    """Move each clip's formants by a factor, and keep its pitch."""
     window = torch.hann_window(512, device=audio.device)
     spectra = torch.stft(audio, 512, 128, window=window, return_complex=True).transpose(1, 2)
     cepstra = torch.fft.irfft((spectra.abs() + 1e-4).log())
@@ -46,7 +46,10 @@ def with_effort(audio, efforts):
 
 
 def whispered(audio, size):
-    """Without voicing: noise in the shape of each spectrum of `size` samples, with little of the low frequencies."""
+    """Replace the voicing with noise in the shape of each spectrum of `size` samples.
+
+    The noise has little of the low frequencies.
+    """
     window = torch.hann_window(size, device=audio.device)
     spectra = torch.stft(audio, size, size // 4, window=window, return_complex=True).abs()
     shapes = F.avg_pool1d(spectra.mT.square(), 2 * (size // 128) - 1, 1, size // 128 - 1).mT.sqrt()
@@ -57,13 +60,13 @@ def whispered(audio, size):
 
 
 def convolved(audio, responses):
-    """Each clip through its impulse response. The result is `ROOM_SAMPLES` longer."""
+    """Convolve each clip with its impulse response. The result is `ROOM_SAMPLES` longer."""
     size = audio.shape[1] + ROOM_SAMPLES
     return torch.fft.irfft(torch.fft.rfft(audio, size) * torch.fft.rfft(responses, size))
 
 
 def room_responses(like, share):
-    """Impulse responses: for `share` of the clips a room, and for a few a late echo."""
+    """Make impulse responses, which give a room to `share` of the clips and a late echo to a few."""
     times = torch.arange(ROOM_SAMPLES, device=like.device) / RATE
     tail = torch.randn(len(like), ROOM_SAMPLES, device=like.device) * 10 ** (-3 * times / uniform(like, 0.15, 0.8))
     responses = F.normalize(tail * (times > 0.002)) * 10 ** (uniform(like, -15, 4) / 20) * chance(like, share)
@@ -73,7 +76,7 @@ def room_responses(like, share):
 
 
 def through_channel(audio, responses, noises, telephone, quieter_db=0):
-    """Through a room, a microphone with noise, and where `telephone` says so, a line. The result has unit power.
+    """Pass audio through a room, a noisy microphone and, where `telephone` says so, a line. The result has unit power.
 
     `noises` is one long recording of sounds. All noise is `quieter_db` under its usual range.
     """
@@ -106,14 +109,14 @@ def through_channel(audio, responses, noises, telephone, quieter_db=0):
 
 
 def sharply_filtered(audio):
-    """Only a telephone's band, with edges as steep as a digital filter leaves them."""
+    """Keep only a telephone's band, with edges as steep as a digital filter leaves them."""
     hertz = torch.fft.rfftfreq(audio.shape[1], 1 / RATE, device=audio.device)
     inside = torch.minimum(hertz - uniform(audio, 150, 400), uniform(audio, 3200, 3900) - hertz)
     return torch.fft.irfft(torch.fft.rfft(audio) * (inside / uniform(audio, 5, 50)).sigmoid())
 
 
 def switched(buses):
-    """For `[channels, samples]`, whether each channel is the one that has sounded last, or is sounding too."""
+    """Return, for `[channels, samples]`, whether each channel is the one that has sounded last, or is sounding too."""
     power = buses.unflatten(1, (-1, RATE // 100)).square().mean(2)
     last = ((power > 1e-4 * power.mean()) * torch.arange(power.shape[1], device=buses.device)).cummax(1).values
     return (last == last.amax(0)).repeat_interleave(RATE // 100, 1)

@@ -28,7 +28,7 @@ CLIP_SAMPLES = 72 * 270
 """A clip is as the diarizer cuts it: 1.2 s, in which a shorter segment is repeated."""
 SHORTEST_SAMPLES = 12 * 270
 LEAD_SAMPLES = 3520
-"""So much sound reverberates in the room before a segment begins."""
+"""This much sound reverberates in the room before a segment begins."""
 VOICES_PER_ROUND = 8192
 STEPS_PER_ROUND = 100
 BATCH = 768
@@ -63,11 +63,11 @@ class Teacher:
         scale = (variance + 1e-5).rsqrt()
         self._dense, self._bias = self._weights["xvector.dense.linear.weight"][..., 0] * scale[:, None], -mean * scale
         self.importance = self._dense.view(-1, 2, 512).norm(dim=(0, 1))
-        """How much each channel of its frames moves the voiceprint."""
+        """This says how much each channel of the teacher's frames moves the voiceprint."""
 
     @torch.no_grad()
     def frames(self, audio):
-        """`[clips, frames, 512]`, one frame for every `TEACHER_SAMPLES`."""
+        """Return `[clips, frames, 512]`, one frame for every `TEACHER_SAMPLES`."""
         features = nets.fbank(audio, "povey")
         with torch.autocast("cuda", torch.float16, enabled=audio.is_cuda):
             frames = nets.campplus_frames(self._weights, features - features.mean(1, keepdim=True))
@@ -82,7 +82,7 @@ class Teacher:
 
 
 def new_voices(speech, teacher, count):
-    """Utterances in changed voices, the teacher's frames of each, and its voiceprints."""
+    """Return utterances in changed voices, the teacher's frames of each, and its voiceprints."""
     rows = torch.multinomial(speech.speakers.bincount()[speech.speakers] ** -0.6, count, replacement=True)
     draws = torch.randn(count, 8, device=rows.device).clamp(-2.2, 2.2)
     speeds = (0.1 * draws[:, :1] - 0.13 * speech.children[rows, None]).exp()
@@ -97,7 +97,7 @@ def new_voices(speech, teacher, count):
 
 
 def training_batch(voices, frames, prints, teacher, noises, count):
-    """Degraded segments as log-mel, with the voiceprint and the frames that each should give.
+    """Return degraded segments as log-mel, with the voiceprint and the frames that each should give.
 
     Some hold a second talker, who is then in the voiceprint too.
     """
@@ -159,7 +159,7 @@ def train(speech, noises, teacher, seconds, batch=BATCH, count=VOICES_PER_ROUND)
 
 @torch.no_grad()
 def report(speech, noises, embedders):
-    """Equal error rates between 1.2 s clips of different utterances, by speakers who were held out of training."""
+    """Report equal error rates between 1.2 s clips of different utterances, by speakers held out of training."""
     audio = speech.looped(torch.arange(len(speech.speakers), device=noises.device), LEAD_SAMPLES + CLIP_SAMPLES)
     dry, wet = effects.room_responses(audio, 0), effects.room_responses(audio, 1)
     channels = {

@@ -31,7 +31,7 @@ class Labelled(NamedTuple):
     clips: np.ndarray
     embeddings: np.ndarray
     segments: np.ndarray
-    """For each clip, the index of the segment that it is mostly of, or -1 if it is nobody's speech."""
+    """This gives the index of the segment that each clip is mostly of, or -1 if it is nobody's speech."""
     observations: Observations | None
     """They are kept only for validation."""
 
@@ -50,7 +50,7 @@ class Example(NamedTuple):
 
 
 def examples(corpora, folder, embedder, count, processes, *, validation):
-    """So many examples, which are kept in `folder`. Those that it lacks are made first."""
+    """Return `count` examples, which are kept in `folder`. Those that it lacks are made first."""
     folder.mkdir(parents=True, exist_ok=True)
     seeds = [FIRST_VALIDATION_SEED * validation + index for index in range(count)]
     if missing := [seed for seed in seeds if not _path(folder, seed).exists()]:
@@ -97,7 +97,7 @@ def label(observations, segments, *, keep):
     talks, starts, stops = spoken >= 0, clips["start"], clips["stop"]
 
     def frames_of(flags, first, last):
-        """`[voices, clips]`, for `flags[tracks, voices, frames]`, on each clip's own track."""
+        """Return `[voices, clips]`, for `flags[tracks, voices, frames]`, on each clip's own track."""
         so_far = np.pad(flags, [(0, 0), (0, 0), (1, 0)]).cumsum(axis=2)
         tracks = clips["track"] % len(flags)
         return (so_far[tracks, :, last.clip(0, length)] - so_far[tracks, :, first.clip(0, length)]).T

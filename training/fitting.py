@@ -19,7 +19,7 @@ MOST_GRADIENT_ERROR = 0.05
 
 
 def outputs(network, batch):
-    """What `Network.compare` gives for each block."""
+    """Return what `Network.compare` gives for each block."""
     tokens = network.embed(batch.features, batch.vectors)
     features = pair_features(torch, batch.clips, batch.queries, batch.context)
     tokens = network.encode(tokens.take(batch.queries), tokens.take(batch.context), features, batch.in_context)

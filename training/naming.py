@@ -15,7 +15,7 @@ ENROLLED_S = (3, 20)
 
 
 class Speech(NamedTuple):
-    """What one voice said alone in one conversation: the running sums of its embeddings, and of their seconds."""
+    """This has the running sums of the embeddings and the seconds of one voice's solo speech in a conversation."""
 
     conversation: int
     voice: str

@@ -51,7 +51,7 @@ class Pairs(nn.Module):
         self.hidden = nn.Linear(PAIR_WIDTH, PAIR_WIDTH)
 
     def pairs(self, state, views, keys, features):
-        """`[blocks, queries, keys, PAIR_WIDTH]`, where `views` is `[blocks, queries, 1 + HEADS, DIMENSIONS]`."""
+        """Return `[blocks, queries, keys, PAIR_WIDTH]`, where `views` is `[blocks, queries, 1 + HEADS, DIMENSIONS]`."""
         cosines = [(views.flatten(1, 2) @ theirs.mT).unflatten(1, views.shape[1:3]).mT for theirs in keys[1:]]
         inputs = F.pad(torch.cat([features, *(COSINE_GAIN * each for each in cosines)], -1), (0, -PAIR_INPUTS % TILE))
         first = (

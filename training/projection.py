@@ -48,7 +48,7 @@ def _discriminant(voiced, voices, conversations):
 
 
 def _means(vectors, groups):
-    """For each vector, the mean of its group."""
+    """For each vector, return the mean of its group."""
     _, owners, counts = np.unique(groups, return_inverse=True, return_counts=True)
     sums = np.add.reduceat(vectors[owners.argsort()], counts.cumsum() - counts)
     return (sums / counts[:, None]).astype(np.float32)[owners]

@@ -22,7 +22,7 @@ def add_breaths_and_knocks(random, noises, bus):
 
 
 def interlude_sound(random, noises):
-    """Some seconds of recorded noise, of bursts or of music."""
+    """Return some seconds of recorded noise, of bursts or of music."""
     times = torch.arange(round(random.uniform(4, 14) * RATE), device=noises.device) / RATE
     if random.random() < 0.25:
         return noises[random.integers(len(noises) - len(times)) :][: len(times)] * random.uniform(0.4, 1.5)
@@ -31,7 +31,7 @@ def interlude_sound(random, noises):
 
 
 def _hiss(like, size):
-    """Noise of unit power with three broad peaks, for each row of `like`."""
+    """Return noise of unit power with three broad peaks, for each row of `like`."""
     hertz = torch.fft.rfftfreq(size, 1 / RATE, device=like.device)
     peaks = sum(
         (-(((hertz - effects.uniform(like, 200, 3500)) / effects.uniform(like, 150, 1500)) ** 2)).exp()
@@ -42,7 +42,7 @@ def _hiss(like, size):
 
 
 def _bursts(random, times):
-    """Hiss that starts sharply and dies away again and again, as in coughing, clapping or hammering."""
+    """Return hiss that starts sharply and dies away again and again, as in coughing, clapping or hammering."""
     every_s = random.uniform(0.25, 1.2)
     envelope = (-(times % every_s) / (every_s * random.uniform(0.05, 0.3))).exp()
     return _hiss(times[:1], 16 * RATE)[0, : len(times)] * envelope

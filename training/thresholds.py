@@ -38,14 +38,14 @@ CLUSTER_VALUES = (0.1, 0.15, 0.2)
 """More would suit the simulation, but splits real people, whose voices vary more over a recording."""
 ROUNDS = 2
 PER_MISCOUNT = 1.0
-"""One person too many or too few in every recording costs so many points of DER."""
+"""One person too many or too few in every recording costs this many points of DER."""
 UNCALIBRATED = np.array([1, 0], np.float32)
 _worker = {}
 
 
 @contextmanager
 def replays(weights, examples, processes):
-    """Processes that can replay the examples with the weights, whose `confidence` must be `UNCALIBRATED`."""
+    """Return processes that can replay the examples with the weights, whose `confidence` must be `UNCALIBRATED`."""
     spawn = multiprocessing.get_context("spawn")  # A forked process could not use the GPU.
     with ProcessPoolExecutor(processes, spawn, _start_worker, (weights, examples)) as pool:
         yield pool
@@ -90,7 +90,7 @@ def _truth(example):
 
 
 def _live(thresholds):
-    """For each example: its true turns, its live labels, and its events."""
+    """Return each example's true turns, live labels and events."""
     pipeline, examples = _pipeline(thresholds), _worker["examples"]
     decided = replay_live(pipeline, [each.live.observations for each in examples], CPU_OPTIONS)
     for example, decisions in zip(examples, decided, strict=True):
@@ -119,7 +119,7 @@ def _cost(first_labels, after_merges, thresholds):
 
 
 def _turns(thresholds):
-    """`[turns, 2]`: the confidence of each before calibration, and whether it is right."""
+    """Return `[turns, 2]`: the confidence of each before calibration, and whether it is right."""
     rows = []
     for truth, labels, events in _live(thresholds):
         confidence = [np.clip(event.confidence, 1e-3, 1 - 1e-3) for event in events if isinstance(event, TurnEnded)]

@@ -65,7 +65,7 @@ class CaptionOutput:
 
 
 class TranscribedSession:
-    """Captions from our own transcriber."""
+    """This session makes captions with our own transcriber."""
 
     def __init__(self, captions: Captions) -> None:
         self._captions, self.stop = captions, captions.stop
@@ -79,7 +79,7 @@ class TranscribedSession:
 
 
 class WordSession:
-    """Captions from another recogniser's words. It runs until both the stream and the words have ended."""
+    """This session makes captions from another recogniser's words, until both the stream and the words have ended."""
 
     def __init__(self, stream: Stream, words: WordReader, on_words: Callable[[list[Word]], None]) -> None:
         self._stream, self._words, self._on_words = stream, words, on_words

@@ -102,7 +102,7 @@ def _pair(text: str, flag: str, example: str) -> tuple[str, str]:
 
 
 def _span(text: str, flag: str, example: str) -> tuple[float, float, str]:
-    """Times are seconds, or as a transcript shows them."""
+    """Parse a span whose times are in seconds, or are written as a transcript shows them."""
     if not (match := _SPAN.fullmatch(text)):
         remedy = f"Give it as in {flag} 12-14.5={example} or {flag} 1:02-1:04.5={example}."
         raise streamseg.SettingsError(f"{flag} is {text!r:.80}.", remedy)

@@ -88,6 +88,6 @@ async def _write_all(stream: streamseg.Stream, format: str, file_id: str) -> boo
 
 
 def _log_trouble(event: streamseg.Event) -> None:
-    """RTTM has no place for these, and few people read JSON Lines by eye."""
+    """Log warnings and gaps, because RTTM has no place for them and few people read JSON Lines by eye."""
     if message := trouble(event):
         log.warning("%s", message)

@@ -9,7 +9,10 @@ from .scoring import Turn
 
 @dataclass
 class LiveLabels:
-    """Labels as they were first made final. A later merge changes nothing: a live consumer has acted by then."""
+    """These are the labels as they were first made final.
+
+    A later merge changes nothing, because a consumer has acted.
+    """
 
     turns: list[Turn] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)

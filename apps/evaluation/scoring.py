@@ -22,7 +22,10 @@ Span: TypeAlias = tuple[float, float]
 
 
 class Scope(NamedTuple):
-    """What is scored: the `regions` (None: everything), less `skipped` and `collar_s` on each side of a true edge."""
+    """Scoring covers the `regions`, or everything if they are None.
+
+    It leaves out `skipped`, and `collar_s` on each side of a true edge.
+    """
 
     regions: Sequence[Span] | None = None
     skipped: Sequence[Span] = ()
@@ -31,7 +34,7 @@ class Scope(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """Seconds and counts, summed over `files`. A second in which two people speak counts twice."""
+    """A score holds seconds and counts, summed over `files`. A second in which two people speak counts twice."""
 
     speech_s: float = 0.0
     miss_s: float = 0.0
@@ -52,7 +55,7 @@ class Score:
 
     @property
     def count_error(self) -> float:
-        """By how many speakers a file's count is off, on average."""
+        """Return the mean error of a file's speaker count."""
         return self.miscounted_speakers / max(self.files, 1)
 
     def percent(self, seconds: float) -> float:
@@ -103,7 +106,10 @@ def score(
 
 
 class _Speech:
-    """Turns as `[spans, 2]`, with the index of each one's speaker. Those of one speaker that overlap are joined."""
+    """This holds turns as `[spans, 2]`, with the index of each one's speaker.
+
+    A speaker's overlapping turns are joined.
+    """
 
     def __init__(self, turns: Sequence[Turn]) -> None:
         self.speakers: list[str] = []

@@ -13,7 +13,7 @@ MAX_STREAMS = 100_000
 """This is as many streams as a server can hold."""
 CROWD_STREAMS = 2000
 GONE_S = 60.0
-"""Beyond `CROWD_STREAMS`, those that have ended or sent nothing for this long are dropped."""
+"""When there are more than `CROWD_STREAMS`, those that have ended or sent nothing for this long are dropped."""
 NOTICE_S = 8.0
 STALL_S = 3.0
 SILENT_S = 3.0
@@ -59,7 +59,7 @@ class Board:
 
     @property
     def lost(self) -> str | None:
-        """Why nothing can come of the stream in front: our connection is gone, or its node is."""
+        """Return why the selected stream cannot continue: either our connection or its node is gone."""
         return self._disconnected or (self.current.orphaned if self.current else None)
 
     @property
@@ -68,7 +68,7 @@ class Board:
 
     @property
     def stalled_s(self) -> float:
-        """For how long a running stream has sent nothing, or 0 if that is no longer than usual."""
+        """Return how long a running stream has sent nothing, or 0 if that is no longer than usual."""
         view = self.current
         if view is None or view.ended:
             return 0.0

@@ -11,7 +11,7 @@ from .view import History
 
 @dataclass(frozen=True)
 class Meters:
-    """What only the process that receives the audio knows."""
+    """These readings are known only to the process that receives the audio."""
 
     device: str
     level_db: float

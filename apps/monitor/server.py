@@ -24,7 +24,7 @@ _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 
 
 class _Unreachable(streamseg.StreamsegError):
-    """Unlike a refusal, this is worth another try."""
+    """The server could not be reached. Unlike a refusal, this is worth another try."""
 
 
 class ServerFeed(Feed):

@@ -61,7 +61,7 @@ def _as_stream(name: str, path_or_descriptor: str | int, mode: str) -> Iterator[
 
 @contextlib.contextmanager
 def whole_terminal() -> Iterator[None]:
-    """Inside, Textual draws on standard output and reads the keyboard, also when audio comes on standard input.
+    """Let Textual draw on standard output and read the keyboard, even when audio comes on standard input.
 
     By itself it would use standard error and standard input. Logs that are bound for the terminal wait until the end.
     """

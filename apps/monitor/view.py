@@ -100,7 +100,7 @@ class Said(NamedTuple):
 
 
 class StreamView:
-    """One run of a stream: its state, and the recent past that is drawn."""
+    """This holds the state of one run of a stream, and the recent past that is drawn."""
 
     def __init__(self, name: str, run: str) -> None:
         self.name, self.run = name, run
@@ -121,7 +121,7 @@ class StreamView:
 
     @property
     def ended(self) -> str | None:
-        """Why it has ended, if it has."""
+        """Return why the stream has ended, if it has."""
         return self._end_reason if self._state.ended else None
 
     @property

@@ -20,7 +20,7 @@ _MISSED_CHECKS = 3
 
 
 class DeploymentStatus(enum.Enum):
-    """What Ray's controller says of the deployment. It does not say which replica is stopping."""
+    """This is what Ray's controller says of the deployment. It does not say which replica is stopping."""
 
     STEADY = enum.auto()  # This also stands for no answer.
     SOME_STOPPING = enum.auto()
@@ -50,7 +50,7 @@ class Replica:
         self._server_lifespan, self.app.router.lifespan_context = self.app.router.lifespan_context, self._lifespan
 
     def check_health(self) -> None:
-        """Raises after a device fault, so that Ray replaces this replica."""
+        """Raise after a device fault, so that Ray replaces this replica."""
         self._checked_at = time.monotonic()
         if failure := self._service.engine.failure:
             raise failure

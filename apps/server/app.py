@@ -46,7 +46,7 @@ _Handler = Callable[[Service, Connection], Awaitable[None]]
 
 
 class _AnyText(PathConvertor):
-    """Matches line breaks too: a socket that matched no route would be refused without a reason."""
+    """This matches line breaks too, because a socket that matched no route would be refused without a reason."""
 
     regex = "(?s:.*)"
 
@@ -105,7 +105,7 @@ def create_app(settings: Settings, peers: Peers | None = None) -> Starlette:
 
 
 def inner_app(service: Service) -> Router:
-    """What a worker offers the others, on a socket that only they can reach."""
+    """Build the app that a worker offers to the other workers, on a socket that only they can reach."""
     handlers: dict[str, _Handler] = {
         "/v1/streams/{name}": answer_native,
         "/v1/events": subscribe,
@@ -221,7 +221,7 @@ def _file(path: Path) -> _Responder:
 
 
 async def _audience_page(service: Service, request: Request) -> Response:
-    """Other sites may frame it, as it has nothing to click."""
+    """Serve the audience's page. Other sites may frame it, because it has nothing to click."""
     await audience.check_link(service, request.scope)
     policy = _HEADERS["Content-Security-Policy"].replace("; frame-ancestors 'none'", "")
     return FileResponse(PAGE / "audience.html", headers={"Content-Security-Policy": policy}, media_type="text/html")

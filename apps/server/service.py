@@ -27,7 +27,7 @@ from .streams.registry import StreamRegistry
 
 SUBSCRIBER_EVENTS = 16_384
 PROBES_AT_ONCE = 4
-"""So many uploads may be open at a time to have their length read."""
+"""This many uploads may be open at a time to have their length read."""
 DRAIN_WAIT_S = 15.0
 DELIVERY_WAIT_S = 3.0
 DEVICE_FAILED = "The server's device has failed.", "Try again when it has restarted."
@@ -84,7 +84,7 @@ class Service:
 
     @contextlib.contextmanager
     def subscribe(self, stream: str | None, *, counted: bool) -> Iterator[Subscription]:
-        """Another worker's subscriber is counted there."""
+        """Subscribe to events. A subscriber that belongs to another worker is counted by that worker."""
         self.check_running()
         limit = self.settings.max_subscribers
         if counted and self.peers.total(Count.SUBSCRIBERS) >= limit:

@@ -25,10 +25,10 @@ CHUNK_SAMPLES = 1600
 class Row(NamedTuple):
     start: Callable
     every_format: bool = True
-    """False for a row that reads samples or a meeting, and not a media file."""
+    """This is false for a row that reads samples or a meeting rather than a media file."""
     transcribes: bool = False
     too_short: bool = False
-    """Whether it rightly refuses the shortest inputs."""
+    """This says whether the row rightly refuses the shortest inputs."""
     starts_each_time: bool = False
 
 

@@ -72,7 +72,7 @@ def time_client(name, talk, seconds, streams, voices):
 
 
 def print_table(heads, jobs):
-    """Returns whether every row could be measured."""
+    """Print the table, and return whether every row could be measured."""
     print(f"\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     for name, job in jobs.items():
         print(f"| {name} | {job.exception()!r} |" if job.exception() else f"| {' | '.join([name, *job.result()])} |")

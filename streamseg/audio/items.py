@@ -6,14 +6,14 @@ from streamseg.timebase import Floats
 
 
 class Loss(NamedTuple):
-    """Audio that never came, counted at 16 kHz. It becomes a `gap` event."""
+    """A loss is audio that never came, counted at 16 kHz. It becomes a `gap` event."""
 
     samples: int
     reason: str
 
 
 class Notice(NamedTuple):
-    """Something that an operator should know. It becomes a `warning` event.
+    """A notice is something that an operator should know. It becomes a `warning` event.
 
     `outage` says that audio has stopped for now: open turns are closed at once, and a `Loss` follows its return.
     """

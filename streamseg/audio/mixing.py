@@ -29,7 +29,7 @@ def fit_channels(audio: Floats, count: int) -> Floats:
 
 
 class Mixer:
-    """Takes the mean of the channels. One that opposed the loudest in the last tenth of a second is turned over."""
+    """The mixer averages the channels. It inverts one that opposed the loudest in the last tenth of a second."""
 
     def __init__(self, channels: int, rate: int) -> None:
         self._every = math.ceil(rate * _BLOCK_S / _BLOCK_SAMPLES)

@@ -49,7 +49,9 @@ def _require_whole(key: str, value: object, least: int, most: int) -> None:
 
 @dataclass(frozen=True, slots=True)
 class AudioFormat:
-    """How to read bytes. Channels are interleaved, and are mixed unless `channel` (from 1) picks one.
+    """This says how to read bytes as audio.
+
+    Channels are interleaved, and are mixed unless `channel` (from 1) picks one.
 
     With `split_channels`, each is diarized apart. The encoding `container` is WebM, Ogg, fragmented MP4, FLAC or WAV,
     which state their own rate and channels.

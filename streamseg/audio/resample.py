@@ -15,7 +15,7 @@ _USUAL_STEP = 50
 
 
 class Resampler:
-    """One stretch of mono audio. The result does not depend on how it is cut."""
+    """This resamples one continuous stretch of mono audio. The result does not depend on how the audio is cut."""
 
     def __init__(self, rate: int) -> None:
         is_usual = rate >= _USUAL_FROM and rate % _USUAL_STEP == 0

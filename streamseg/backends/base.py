@@ -16,7 +16,10 @@ from streamseg.timebase import Floats, Geometry, Indices
 
 
 class Write(NamedTuple):
-    """New audio for a ring: `samples[0]` is at `position`. One call writes at most a ring's capacity to it."""
+    """A write is new audio for a ring, with `samples[0]` at `position`.
+
+    One call writes at most a ring's capacity to it.
+    """
 
     ring: int
     position: int
@@ -24,7 +27,7 @@ class Write(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Samples `[start, end)` of a ring, at most a window long, with zeros before them to fill it."""
+    """A window is a ring's samples `[start, end)`. If they are too few, zeros go before them."""
 
     ring: int
     start: int
@@ -43,7 +46,10 @@ class Embedder(Protocol):
 
 
 class Request(NamedTuple):
-    """Work for the diarizer's network. New clips are stored first, and then each query meets the keys of its block."""
+    """A request is work for the diarizer's network.
+
+    New clips are stored first, and then each query is compared with the keys of its block.
+    """
 
     clips: Clips
     embeddings: Floats
@@ -73,7 +79,7 @@ class Scores(NamedTuple):
     same: Floats
     """`[queries, MOST_KEYS]`: the probability that both are one person. It is undefined where there is no key."""
     weight: Floats
-    """How much each query should count in a vote."""
+    """This says how much each query should count in a vote."""
     non_speech: Floats
     """The probability that a query is no voice."""
 
@@ -96,7 +102,7 @@ class Backend(Protocol):
 
     @property
     def device(self) -> str:
-        """`cpu` or `cuda:N`."""
+        """Return `cpu` or `cuda:N`."""
 
     @property
     def geometry(self) -> Geometry:
@@ -104,7 +110,7 @@ class Backend(Protocol):
 
     @property
     def batch(self) -> int:
-        """How many windows of one stream are worth scoring in one call."""
+        """Return how many windows of one stream are worth scoring in one call."""
 
     @property
     def embedder(self) -> Embedder | None:
@@ -127,7 +133,7 @@ class Backend(Protocol):
         """
 
     def log_probabilities(self, writes: Sequence[Write], windows: Sequence[Window]) -> Floats:
-        """As `score`, but the network's `[windows, frames, classes]` output before powerset decoding, for checks."""
+        """Score as `score` does, but return `[windows, frames, classes]` before powerset decoding, for checks."""
 
     def close(self) -> None:
         """Free everything."""

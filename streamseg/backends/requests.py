@@ -11,12 +11,12 @@ from streamseg.timebase import Indices
 
 
 def stores(request: Request) -> Iterator[tuple[int, slice]]:
-    """Each memory that gets new clips, and which of the clips those are."""
+    """Give each memory that gets new clips, with the clips that it gets."""
     return _runs(request.clip_memories)
 
 
 def comparisons(request: Request) -> Iterator[tuple[int, slice, Indices]]:
-    """For each block: its memory, which of the queries are its own, and its keys."""
+    """Give each block's memory, its own queries and its keys."""
     for block, part in _runs(request.blocks):
         keys = request.keys[block]
         yield int(request.memories[block]), part, keys[keys != NO_KEY].astype(np.int64)

@@ -12,14 +12,14 @@ from streamseg.timebase import Floats
 
 
 class SpeakerCounts(NamedTuple):
-    """How many people speak in a recording. Both are the same if the user knows the number."""
+    """These bound the number of people who speak in a recording. Both are the same if the user knows the number."""
 
     least: int
     most: int
 
 
 class Hop(NamedTuple):
-    """New `samples` from `position` on, which complete the window from the sample `start` to the frame `end`.
+    """A hop has new `samples` from `position` on, which complete the window from the sample `start` to the frame `end`.
 
     A `silent` window holds only zeros. A cut has `last_sample`: its audio stops there, zeros follow, and every frame
     is made final.
@@ -48,7 +48,7 @@ class Voiceprint(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Voiceprint"]) -> "Voiceprint":
-        """One person's voiceprint from those of several stretches of their speech."""
+        """Combine the voiceprints of several stretches of one person's speech."""
         total = np.sum([part.vector * np.float32(part.seconds) for part in parts], axis=0)
         return cls.of(total, sum(part.seconds for part in parts)) or parts[0]
 
@@ -68,9 +68,9 @@ class Decision(NamedTuple):
     confidence: Mapping[str, float]
     """This gives, for each speaker, the log odds that their final frames are really theirs."""
     merged: Sequence[tuple[str, str]] = ()
-    """Pairs of a speaker and the one whom they were merged into. They take effect before the frames."""
+    """Each pair is a speaker and the one whom they were merged into. The merges take effect before the frames."""
     notices: Sequence[Event] = ()
-    """Names and warnings, which follow the frames."""
+    """These names and warnings follow the frames."""
     channels: Mapping[str, int] | None = None
     """With split channels, this gives the channel of each speaker, counted from 0."""
 
@@ -88,7 +88,7 @@ class Found(NamedTuple):
 
 
 class Speakers(Protocol):
-    """What a user can do to the people of a live stream, between two batches."""
+    """These are the changes that a user can make to the people of a live stream, between two batches."""
 
     def merge(self, speaker: str, into: str) -> None:
         """Call `speaker` by the id `into` from now on."""
@@ -97,7 +97,7 @@ class Speakers(Protocol):
         """Note the user's name for a speaker, or that they took it back. No known voice changes that."""
 
     def voiceprint(self, speaker: str) -> Voiceprint | None:
-        """None for someone who has said too little, or who has been forgotten."""
+        """Return a speaker's voiceprint, or None if they have said too little or have been forgotten."""
 
 
 @functools.lru_cache(maxsize=1024)

@@ -21,7 +21,7 @@ from streamseg.models.diarizer import Thresholds
 from streamseg.timebase import Floats, Indices
 
 CURSOR = np.dtype([(name, np.int64) for name in ("row", "stop", "channels", "names", "clip", "remembered", "named")])
-"""How far a stream has come. Its current hop begins at `row` of the observations, and its last one ends at `stop`.
+"""A cursor is a stream's place in the observations. Its current hop begins at `row`, and its last one ends at `stop`.
 
 `names` says whether it has known voices. In the current hop, `clip` clips of each channel have been voted on, the
 next ones may have been `remembered`, and the speakers may have been `named`.
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
     cursors: Records
     slots: Indices
-    """For each row of the observations, the place of its channel in the table of states."""
+    """For each row of the observations, this gives the place of its channel in the table of states."""
     tasks: Indices
     """`[tasks, 4]`: the kind, the stream, the row and, for `ADMIT`, the person."""
     hops: Indices
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     levels: NDArray[np.int16]
     """These three are as `activity` gives them, hop after hop."""
     counts: Indices
-    """How many tasks, hops, speakers and levels have been filled in."""
+    """These count the tasks, hops, speakers and levels that have been filled in."""
 
 
 _TASKS, _HOPS, _SPEAKERS, _LEVELS = range(4)

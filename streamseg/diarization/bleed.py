@@ -15,7 +15,7 @@ from streamseg.timebase import SAMPLE_RATE, Flags, Floats, Geometry, Indices
 BAND_EDGES_HZ = (170, 350, 530, 760, 1060, 1480, 2000, 2800, 3900)
 LONGEST_DELAY = 30
 COMPARED = 32
-"""How much of two channels is compared at a time."""
+"""Two channels are compared over this many frames at a time."""
 COMPARE_EVERY = 8
 SAME_SOUND = 0.6
 """The correlation of two spectrograms from which they count as one sound. Different people stay under it."""
@@ -23,26 +23,26 @@ EARLIER_DB = 12.0
 """Coming first by `CLEARLY_EARLIER` counts as this much louder: loudspeakers can be louder than what they are sent."""
 CLEARLY_EARLIER = 3
 TIE_DB = 1.5
-"""Of two channels that are this close, the first is the origin."""
+"""If two channels are this close in level, the first is taken for the origin."""
 PROVEN, MOST_PROOF = 8, 20
 """Two people sound alike by chance now and then, so a leak must be seen this often, with one delay, to count."""
 UNPROVEN_REACH = 60
-"""Until then it counts only this close to where it was seen."""
+"""A leak that is not yet proven counts only within this many frames of where it was seen."""
 GONE = 0.1
 """A channel with less than this share of the expected bleed is proof against a leak: headphones have been put on."""
 MEMORY = 0.95
-"""What remains of earlier measurements of a leak at each new one."""
+"""Each new measurement of a leak keeps this share of the earlier ones."""
 MARGIN = 3.0
-"""Speech of a channel's own has this many times the power that bleed and noise explain."""
+"""A channel's own speech has this many times the power that bleed and noise explain."""
 OWN_SHARE = 0.2
-"""The part of a channel's power, within `NEARBY` frames, that must be above that margin."""
+"""This share of a channel's power, within `NEARBY` frames, must be above that margin."""
 NEARBY = 8
 ECHO = 0.7
-"""What a room keeps of a sound's power after a frame: it loses 60 dB in 0.65 s."""
+"""A room keeps this share of a sound's power after a frame, which is a loss of 60 dB in 0.65 s."""
 PAUSE = 24
 """The network reports speech through pauses, so bleed counts as present this far around it."""
 KEPT = 768
-"""Covers the longest latency, and all that is looked at around a frame."""
+"""This history covers the longest latency, and all that is examined around a frame."""
 _QUIET = 1e-10
 
 
@@ -169,14 +169,14 @@ class Bleed:
         return confirmed
 
     def _with_echo(self, frames: Indices) -> Floats:
-        """`[channels, frames, bands]`: the power that each channel can leak. A delay may be off by a frame."""
+        """Return `[channels, frames, bands]`: the power that each channel can leak. A delay may be off by a frame."""
         power = np.max([self._power[:, (frames + shift).clip(0, KEPT - 1)] for shift in (-1, 0, 1)], axis=0)
         fading = ECHO ** np.arange(len(frames))[:, None]
         echoing: Floats = np.maximum.accumulate(power / fading, axis=1) * fading
         return echoing
 
     def _noise(self) -> Floats:
-        """`[channels, 1, bands]`: the power at each channel's quietest."""
+        """Return `[channels, 1, bands]`: the power at each channel's quietest."""
         channels, _, bands = self._power.shape
         recent = self._power[:, -max(self._since_gap // NEARBY, 1) * NEARBY :].reshape(channels, -1, NEARBY, bands)
         noise: Floats = 2 * recent.mean(axis=2).min(axis=1, keepdims=True) + _QUIET
@@ -184,7 +184,7 @@ class Bleed:
 
 
 def _around(values: np.ndarray, reach: int) -> Floats:
-    """For `[rows, frames]`, the sum of the values within `reach` frames of each."""
+    """Sum the values of `[rows, frames]` within `reach` frames of each frame."""
     frames = np.arange(values.shape[1])
     sums: Floats = values @ (abs(frames[:, None] - frames) <= reach).astype(float)
     return sums

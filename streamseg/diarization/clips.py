@@ -38,7 +38,7 @@ class Recent(NamedTuple):
     others: Floats
     """`[clips, tracks]`: the share of a clip's new frames in which each other track spoke."""
     covered: Indices
-    """For each track, the frame at which its clips end."""
+    """For each track, this gives the frame at which its clips end."""
     shares: Floats
     """`[windows, tracks]`: how much of the newest clip each window gives to each track."""
 
@@ -220,7 +220,7 @@ def _link(clip: Any, recent: Recent, windows: Windows) -> None:
 
 @inner
 def _track_share(recent: Recent, place: int, windows: Windows, index: int, track: int) -> float:
-    """How much of a clip a window gives to a track, less what others said then."""
+    """Return the share of a clip that a window gives to a track, less what others said at the same time."""
     clip, score = recent.clips[place], np.float32(0)
     first, frames = clip["start"] - windows.origins[index], clip["stop"] - clip["start"]
     for column in range(frames):

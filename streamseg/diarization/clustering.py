@@ -23,7 +23,7 @@ class Graph(NamedTuple):
     """Each clip has been compared with the keys of its block."""
 
     same: Floats
-    """`[clips, keys]`"""
+    """`[clips, keys]`: the same-speaker probability of each clip and each key."""
     keys: Indices
     """`[blocks, keys]`: the clip that each column stands for, or -1."""
     blocks: Indices
@@ -34,7 +34,10 @@ class Graph(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """What is believed beforehand. Each clip is in a `part`: a person in a live memory, or a channel of a recording."""
+    """This is what is known before clustering.
+
+    Each clip is in a `part`: a person in a live memory, or a channel of a recording.
+    """
 
     part: Indices
     within: float
@@ -50,7 +53,10 @@ class Prior(NamedTuple):
 
 @compiled
 def cluster(graph: Graph, prior: Prior, counts: SpeakerCounts, order: Indices) -> tuple[Indices, Floats]:
-    """Each clip's group or `NOBODY`, and its match with each group. `order` lists the clips, the most telling first."""
+    """Return each clip's group or `NOBODY`, and its match with each group.
+
+    `order` lists the clips, the most reliable first.
+    """
     groups, purity = np.empty(len(order), np.int64), 0.5
     count = _seed(graph, prior.part, order, purity, groups)
     while count < counts.least and purity < 1:
@@ -97,7 +103,10 @@ def _tally(graph: Graph, clip: int, groups: Indices, matches: Floats, totals: Fl
 
 @inner
 def _seed(graph: Graph, parts: Indices, order: Indices, purity: float, groups: Indices) -> int:
-    """Each clip in turn joins a group of its part that it matches by `purity`, or starts one. Returns how many."""
+    """Put each clip in a group of its part that it matches by `purity`, or in a new one.
+
+    Return the number of groups.
+    """
     matches, totals = np.zeros(MOST_GROUPS, np.float32), np.zeros(MOST_GROUPS, np.float32)
     group_parts, count = np.zeros(MOST_GROUPS, np.int64), 0
     for clip in order:
@@ -180,7 +189,10 @@ def _join(graph: Graph, prior: Prior, counts: SpeakerCounts, groups: Indices, co
 
 @inner
 def _between_groups(graph: Graph, groups: Indices, count: int) -> tuple[Floats, Floats]:
-    """For each two groups, the weighted probabilities of their pairs of clips, and the weights. Both are symmetric."""
+    """Return two symmetric matrices over the groups.
+
+    One has the weighted probabilities of their pairs of clips, and the other has the weights.
+    """
     sums, totals = np.zeros((count, count), np.float32), np.zeros((count, count), np.float32)
     clip_sums, clip_totals = np.zeros(count, np.float32), np.zeros(count, np.float32)
     for clip in range(len(groups)):

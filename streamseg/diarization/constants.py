@@ -45,7 +45,7 @@ STEADY_FRAMES = 180
 PENDING_CLIPS = 4
 """The newest clips are voted on again with each new one. Four cover the default latency."""
 CLIPS_PER_PERSON = 32
-"""So many older clips are remembered of one person. More cost time and hardly change a vote."""
+"""This many of a person's older clips are remembered. More cost time and hardly change a vote."""
 KEYS_PER_RECLUSTERING = 3
 """A memory is clustered again after one new clip for so many that it holds, which costs about as much as the votes."""
 
@@ -62,17 +62,17 @@ RIVAL_ODDS = 3.0
 
 
 class Schedule(NamedTuple):
-    """How a stream's windows are combined, and how often its speech is cut into clips."""
+    """A schedule says how a stream's windows are combined, and how often its speech is cut into clips."""
 
     windows: int
-    """How many of the newest windows are averaged."""
+    """This many of the newest windows are averaged."""
     speech: float
     """A track speaks above this probability. The network spreads speech a little beyond what reference labels mark."""
     early_frames: int
     """The network starts and stops speech this much earlier than reference labels do."""
     clip_step_frames: int
     whole_file: bool
-    """Whether a frame waits until every window that covers it has been scored."""
+    """If this is set, a frame waits until every window that covers it has been scored."""
 
 
 LIVE = Schedule(windows=1, speech=0.55, early_frames=2, clip_step_frames=15, whole_file=False)
@@ -80,4 +80,4 @@ LIVE = Schedule(windows=1, speech=0.55, early_frames=2, clip_step_frames=15, who
 WHOLE_FILE = Schedule(windows=7, speech=0.58, early_frames=1, clip_step_frames=60, whole_file=True)
 """Clips hardly overlap here, because each is compared with all the others."""
 WHOLE_FILE_HOP_FRAMES = 120
-"""On that schedule, every frame lies in five windows."""
+"""On the whole-file schedule, every frame lies in five windows."""

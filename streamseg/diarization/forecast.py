@@ -66,7 +66,7 @@ def remember_clip(state: State, clip: Any, embedding: Floats) -> None:
 
 @inner
 def is_due(unclustered: int, keys: int) -> bool:
-    """Whether a memory of so many clips is to be clustered again."""
+    """Return whether a memory of this size is due to be clustered again."""
     return unclustered * KEYS_PER_RECLUSTERING >= max(keys, CONTEXT_CLIPS // 2)
 
 
@@ -116,7 +116,7 @@ def request_clips(
 
 @inner
 def forecast_holds(forecast: Forecast, state: State, source: int) -> bool:
-    """Whether it has the answer for the clip `source` of the observations, which the channel has just remembered."""
+    """Return whether the forecast has the answer for the clip `source`, which the channel has just remembered."""
     if source >= len(forecast.places) or forecast.places[source, 0] < 0:
         return False
     keys, foreseen, differences = np.empty(MOST_KEYS, np.int32), forecast.keys[forecast.places[source, 0]], 0

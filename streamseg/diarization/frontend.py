@@ -38,7 +38,7 @@ from streamseg.timebase import Flags, Floats, Geometry, Indices
 _JOB = np.dtype(
     [(name, np.int64) for name in ("slot", "ring", "channel", "offset", "samples", "start", "end", "cut", "silent")]
 )
-"""One channel of one hop. Its `samples` are at `offset` in the batch's audio, and the rest is as in `Hop`."""
+"""A job is one channel of one hop. Its `samples` are at `offset` in the batch's audio, and the rest is as in `Hop`."""
 _PROGRESS = np.dtype([(name, np.int64) for name in ("first", "horizon", "decided", "clips")])
 """The `first` frame since the last cut, the frames up to which clips are cut and frames are final, and a count."""
 _NO_BLEED = np.zeros((2, 0), np.bool_)
@@ -47,9 +47,9 @@ _NO_BLEED = np.zeros((2, 0), np.bool_)
 class _Channel(NamedTuple):
     schedule: Schedule
     lag: int
-    """How far final frames are behind a window's end."""
+    """Final frames are this far behind a window's end."""
     bleed_frames: int
-    """Bleed is looked for again in so many of the frames before a hop. It is 0 for a mono stream."""
+    """This many frames before a hop are searched for bleed again. It is 0 for a mono stream."""
     progress: Records
     meter: Meter
     sound: Sound
@@ -82,7 +82,10 @@ class Prepared(NamedTuple):
 
 
 def whole_file_options(geometry: Geometry) -> StreamOptions:
-    """On that schedule a frame is final once it has left the window, and the clip that it belongs to has been cut."""
+    """Return the whole-file schedule's options.
+
+    A frame is final once it has left the window and its clip has been cut.
+    """
     hop = min(WHOLE_FILE_HOP_FRAMES, geometry.window_frames // 2)
     return StreamOptions(hop, geometry.window_frames + geometry.blind_frames + CLIP_FRAMES)
 
@@ -95,7 +98,7 @@ class Frontends:
         self._table = Table(self._new_channel(LIVE, 0, 0))
 
     def add(self, options: StreamOptions | None, rings: Sequence[int]) -> Frontend:
-        """Without `options` it has the whole-file schedule."""
+        """Add a stream. Without `options`, it gets the whole-file schedule."""
         schedule, options = (LIVE, options) if options else (WHOLE_FILE, whole_file_options(self._geometry))
         bleed = Bleed(len(rings), self._geometry) if len(rings) > 1 else None
         lag = options.latency_frames - options.hop_frames
@@ -137,7 +140,7 @@ class Frontends:
         return Prepared(writes, windows, jobs, levels, np.concatenate(bleeds, axis=1))
 
     def observe(self, prepared: Prepared, scores: Floats) -> tuple[Observations, Indices, Indices]:
-        """Observations that lack their embeddings, each new clip's ring, and `[clips, CLIP_FRAMES]` its frames."""
+        """Return observations without embeddings, each new clip's ring, and its frames as `[clips, CLIP_FRAMES]`."""
         jobs = prepared.jobs
         rows, numbers, probability, clips, frames = _observe(
             self._table.states, jobs, *prepared.levels, prepared.bleed, scores, self._geometry

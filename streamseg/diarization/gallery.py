@@ -30,7 +30,7 @@ class Gallery:
         self._seconds = np.array([each.seconds for each in voices.values()], np.float32)
 
     def features(self, voiceprint: Voiceprint) -> Floats:
-        """`[features, voices]`, from which the `naming` regression gives the log likelihood ratio of each voice.
+        """Return `[features, voices]`, from which the `naming` regression gives the log likelihood ratio of each voice.
 
         What a cosine means depends on how much speech is behind both sides, and on whether they came over a telephone,
         which makes voices less like their other recordings and more like each other.
@@ -43,7 +43,7 @@ class Gallery:
         return np.array([*conditions, *(cosines * each for each in conditions)], np.float32)
 
     def probabilities(self, voiceprint: Voiceprint) -> Floats:
-        """For each known voice, the probability that it is that voice rather than a stranger's."""
+        """Return the probability that the voiceprint is each known voice rather than a stranger's."""
         odds = self.odds(voiceprint)
         return odds / (odds + np.float32(1))
 
@@ -58,16 +58,16 @@ class Gallery:
         return Match(self.names[odds.argmax()], round(best / (best + 1), 3))
 
     def rules_out(self, voiceprint: Voiceprint, name: str) -> bool:
-        """Whether it is more likely a stranger or another known voice than that of the name, if there still is one."""
+        """Return whether a stranger or another known voice is likelier than the voice called `name`, if it exists."""
         return name in self._places and bool((odds := self.odds(voiceprint))[self._places[name]] < odds.max(initial=1))
 
     def prefers(self, voiceprint: Voiceprint, other: Voiceprint, name: str) -> bool:
-        """Whether a known voice is surely the first of these two, if it is only one of them."""
+        """Return whether the known voice is surely `voiceprint` rather than `other`, if it is only one of them."""
         ours, theirs = (self.odds(each)[self._places[name]] for each in (voiceprint, other))
         return bool(ours >= NAMING * (ours + theirs))
 
     def odds(self, voiceprint: Voiceprint) -> Floats:
-        """For each of the `names`, the likelihood ratio of that voice against a stranger's."""
+        """Return the likelihood ratio of each of the `names` against a stranger."""
         odds: Floats = np.exp(np.einsum("f,fv->v", self._tensors["naming"], self.features(voiceprint)).clip(-50, 50))
         return odds
 

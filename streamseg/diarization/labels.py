@@ -150,7 +150,10 @@ def _log_odds(match: float) -> float:
 
 @compiled
 def turns(ids: NDArray[np.int32], frames: Indices, most_id: int) -> Indices:
-    """`[turns, 3]`: id, first and end frame, where row `i` of `ids` is `frames[i]`. Short pauses are bridged."""
+    """Return `[turns, 3]`: id, first frame and end frame, where row `i` of `ids` is `frames[i]`.
+
+    Short pauses are bridged.
+    """
     found, count = np.empty((ids.size // SHORTEST_FRAMES + most_id, 3), np.int64), 0
     latest = np.full(most_id + 1, -1)
     for row in range(len(frames)):

@@ -37,7 +37,7 @@ class LiveDiarizer(NamedTuple):
 
 
 Shares: TypeAlias = Sequence[tuple[LiveDiarizer, int, Gallery | None]]
-"""For each stream in a batch, how many hops it has there, and the voices that it should know."""
+"""Each share has a stream, the number of its hops in the batch, and the voices that it should know."""
 
 
 class LiveDiarizers:
@@ -58,13 +58,13 @@ class LiveDiarizers:
         return LiveDiarizer(channels, slots, Roster(channels, options, self._frame_s))
 
     def remove(self, diarizer: LiveDiarizer) -> None:
-        """Its `roster` can still be asked for voiceprints."""
+        """Remove a stream. Its `roster` can still be asked for voiceprints."""
         for channel, slot in zip(diarizer.channels, diarizer.slots, strict=True):
             self._network.close_memory(channel.network_memory)
             self._table.remove(slot)
 
     def decide(self, shares: Shares, observations: Observations) -> list[list[Decision]]:
-        """Each stream's decision for each of its hops."""
+        """Return each stream's decision for each of its hops."""
         states, work, answers = self._table.states, _new_batch(shares, observations), forecast.NO_FORECAST
         decided: list[list[Decision]] = [[] for _ in shares]
         with_news: set[int] = set()

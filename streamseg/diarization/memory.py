@@ -27,10 +27,10 @@ class Memory(NamedTuple):
     """The clip's number, or `FREE`."""
     stop: Indices
     claim: Floats
-    """How surely the segmentation takes it for speech."""
+    """This is the segmentation's confidence that a clip is speech."""
     person: Indices
     weight: Floats
-    """How much it counts in a vote."""
+    """This says how much a clip counts in a vote."""
     frames: Floats
     """The speech that it stands for: its own new frames, and those of the neighbours that were forgotten."""
     clean_frames: Floats
@@ -73,7 +73,7 @@ def remember(memory: Memory, clip: Any, embedding: Floats, context: Indices) -> 
 
 @inner
 def clean_frames(clips: Any) -> Any:
-    """How much a clip adds to a voiceprint, or each of an array of clips."""
+    """Return how much a clip, or each clip of an array, adds to a voiceprint."""
     spoilt = np.maximum(np.maximum(clips["overlap"], clips["span_overlap"]), clips["unclaimed"])
     frames = (clips["stop"] - clips["start"]) * (1 - spoilt)
     return frames * (frames > 1e-3)  # Rounding leaves a little of a clip that is all overlap.
@@ -92,7 +92,10 @@ def list_rows(memory: Memory, keys: NDArray[np.int32]) -> int:
 
 @inner
 def _make_room(memory: Memory, newest_old: int) -> None:
-    """Of the clips up to the number `newest_old`, drop those of nobody, and one of whoever has the most, if need be."""
+    """Make room among the clips up to the number `newest_old`.
+
+    Those of nobody are dropped and, if need be, one from the person who has the most.
+    """
     counts, free = np.zeros(PERSONS, np.int64), 0
     for row in range(MOST_KEYS):
         if FREE < memory.number[row] <= newest_old:
@@ -138,7 +141,7 @@ def forget(memory: Memory, person: int) -> None:
 
 @compiled
 def last_frames(memory: Memory) -> Indices:
-    """For each person, the frame at which their newest clip stops, or -1 if the memory has no clip of them."""
+    """Return the frame at which each person's newest clip stops, or -1 if the memory has no clip of them."""
     frames = np.full(PERSONS, -1)
     for row in range(MOST_KEYS):
         if memory.person[row] != NOBODY:

@@ -13,7 +13,7 @@ Records: TypeAlias = NDArray[np.void]
 ROW = np.dtype(
     [(name, np.int64) for name in ("channel", "start", "final", "cut", "first_frame", "frames", "first_clip", "clips")]
 )
-"""One channel of one hop.
+"""A row is one channel of one hop.
 
 Its frames begin at the stream's frame `start`, and the first `final` of them will not be seen again. After a `cut`, no
 audio follows. The other fields say where its frames and its new clips are in the arrays of `Observations`.
@@ -33,7 +33,7 @@ class Observations(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """One or more parts, end to end."""
+        """Join one or more parts end to end."""
         joined = cls(*map(np.concatenate, zip(*parts, strict=True)))
         for first, count in ("first_frame", "frames"), ("first_clip", "clips"):
             joined.rows[first] = joined.rows[count].cumsum() - joined.rows[count]
@@ -41,5 +41,5 @@ class Observations(NamedTuple):
 
     @property
     def channels(self) -> int:
-        """How many there are, if these are the observations of one stream."""
+        """Return the number of channels, given that these are the observations of one stream."""
         return int(self.rows["channel"].max(initial=0)) + 1

@@ -22,13 +22,13 @@ from streamseg.models.diarizer import CONTEXT_CLIPS, MOST_KEYS, Thresholds
 from streamseg.timebase import Floats, Indices
 
 BLOCK_CLIPS = 64
-"""So many clips in a row share their keys."""
+"""This many consecutive clips share their keys."""
 NEIGHBOURS = CONTEXT_CLIPS // 2
 ANCHORS = MOST_KEYS - BLOCK_CLIPS - 2 * NEIGHBOURS
 
 _Result = TypeVar("_Result")
 Task: TypeAlias = Generator[Request, Scores, _Result]
-"""Work that yields whenever it needs the network, so that live streams can use the device in between."""
+"""A task yields whenever it needs the network, so that live streams can use the device in between."""
 
 
 def advance(task: Task[Found], scores: Scores | None) -> Request | Found:
@@ -151,7 +151,7 @@ def _names(voiceprints: dict[int, Voiceprint], gallery: Gallery) -> dict[int, tu
 
 
 def _anchors(rows: Indices, persons: Indices, weight: Floats) -> Indices:
-    """Up to `ANCHORS` of a channel's rows, shared evenly among the people and spread over each one's speech."""
+    """Choose up to `ANCHORS` of a channel's rows, shared evenly among the people and spread over each one's speech."""
     if len(rows) <= MOST_KEYS:
         return rows
     members = sorted((np.flatnonzero(persons == person) for person in np.unique(persons) if person != NOBODY), key=len)

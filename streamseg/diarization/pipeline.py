@@ -20,10 +20,10 @@ from streamseg.options import StreamOptions
 from streamseg.timebase import Floats, Indices
 
 RING_SAMPLES = 1 << 18
-"""16 s: a window, and room to catch up by several hops at once."""
+"""A ring holds 16 s, which is a window and room to catch up by several hops at once."""
 CPU_FILE_RING_SAMPLES = 1 << 20
 GPU_FILE_RING_SAMPLES = 1 << 22
-"""262 s, which is a GPU's whole batch of a file's windows."""
+"""This ring holds 262 s, which is a GPU's whole batch of a file's windows."""
 
 
 class Pipeline:
@@ -38,7 +38,7 @@ class Pipeline:
         self._frontends = Frontends(self.geometry)
 
     def most_hops(self, hop_frames: int, *, bulk: bool, whole_file: bool = False) -> int:
-        """How many hops of one stream a call may take. More would overwrite audio that the first one needs."""
+        """Return how many hops of one stream a call may take. More would overwrite audio that the first one needs."""
         geometry = self.geometry
         padding = (geometry.blind_frames + 1) * geometry.frame_samples  # These are the zeros that follow a cut.
         kept = geometry.window_samples + whole_file * (CLIP_FRAMES + REACH_FRAMES) * geometry.frame_samples
@@ -46,7 +46,10 @@ class Pipeline:
         return hops if whole_file else min(self.batch, hops)
 
     def open_frontend(self, options: StreamOptions | None, channels: int, *, bulk: bool) -> Frontend:
-        """Without `options` it has the whole-file schedule. `bulk` says that audio comes faster than real time."""
+        """Open a stream's front end, on the whole-file schedule if it has no `options`.
+
+        `bulk` audio comes faster than real time.
+        """
         rings = [self.backend.open_ring(self._ring_samples(bulk, not options)) for _ in range(channels)]
         return self._frontends.add(options, rings)
 

@@ -149,7 +149,7 @@ class Roster:
             channel.persons.named[:] = [number in self._names for number in channel.persons.ids.tolist()]
 
     def _remove(self, number: int) -> None:
-        """Its place is free again, so those who were refused may ask once more."""
+        """Free an id's place, so that people who were refused an id may ask again."""
         self.present.discard(number)
         self._set_by_user.discard(number)
         for channel in self._channels:
@@ -157,7 +157,10 @@ class Roster:
         self._set_name(number, None)
 
     def _forget_someone(self, channel: Channel) -> None:
-        """If a channel has too many people, forget the one who has been silent longest, and someone named only last."""
+        """If a channel has too many people, forget the one who has been silent longest.
+
+        People with names are forgotten last.
+        """
         ids, named = channel.persons
         if len(persons := np.flatnonzero(ids > 0)) > MAX_SPEAKERS:
             person = int(persons[np.lexsort((last_frames(channel.memory)[persons], named[persons]))[0]])

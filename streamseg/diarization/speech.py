@@ -27,20 +27,20 @@ class Windows(NamedTuple):
     origins: Indices
     """The frame of each window's first column."""
     taper: Floats
-    """How much a column counts in an average. The network is surest in the middle of its window."""
+    """These weigh the columns in an average, because the network is surest in the middle of its window."""
     recency: Floats
-    """How much a column counts when two windows are aligned."""
+    """These weigh the columns when two windows are aligned."""
     orders: Indices
-    """Every permutation of the tracks."""
+    """This lists every permutation of the tracks."""
     smoothing: float
     """The weight that is left to earlier windows for each frame of hop."""
 
 
 class Sound(NamedTuple):
-    """What the audio itself says of each recent frame."""
+    """These are measurements of each recent frame, taken from the audio itself."""
 
     power: Floats
-    """Its power, as a share of the loudest sound's."""
+    """This is a frame's power, as a share of the loudest sound's."""
     audible: Flags
     bleed_present: Flags
     bleed_alone: Flags
@@ -55,7 +55,7 @@ class Speech(NamedTuple):
     probability: Floats
     """`[tracks + 1, frames]`: at least the threshold where a track speaks, or 0. The last row is unclaimed sound."""
     voices: Indices
-    """How many of those rows are not 0 in each frame."""
+    """This counts the rows of `probability` that are not 0 in each frame."""
 
 
 def new_windows(geometry: Geometry, schedule: Schedule, lag: int) -> Windows:
@@ -101,7 +101,7 @@ def add_window(windows: Windows, scores: Floats, origin: int) -> None:
 
 @inner
 def _best_order(windows: Windows, scores: Floats, origin: int) -> Indices:
-    """For each track, the local speaker who agrees with it best on the frames that the windows share."""
+    """Match each track with the local speaker who agrees with it best on the frames that the windows share."""
     tracks, width = scores.shape
     agreement = np.zeros((tracks, tracks), np.float32)
     for index in range(len(windows.origins)):
@@ -126,7 +126,7 @@ def _best_order(windows: Windows, scores: Floats, origin: int) -> Indices:
 
 @inner
 def find_speech(windows: Windows, sound: Sound, origin: int, stop: int, threshold: float, split: bool) -> Speech:
-    """When each track speaks, in the frames from `origin` to `stop`. Only `split` channels can have bleed."""
+    """Find when each track speaks, in the frames from `origin` to `stop`. Only `split` channels can have bleed."""
     means = _average(windows, origin, max(stop, origin))
     tracks, frames = means.shape
     probability = np.zeros((tracks + 1, frames), np.float32)

@@ -19,18 +19,18 @@ from streamseg.timebase import Flags, Floats, Indices
 
 
 class Channel(NamedTuple):
-    """Who is who in one live channel."""
+    """This holds the people of one live channel."""
 
     memory: Memory
     labels: Labels
     """The labels cover only the recent clips."""
     persons: Persons
     successors: Indices
-    """For each person, the one who last took a clip from them."""
+    """For each person, this gives the one who last took a clip from them."""
     namesakes: Indices
-    """For each person who is surely a known voice whose name another id has, that id. It is 0 for the others."""
+    """If a person is surely a known voice whose name another id has, this gives that id. It is 0 for the others."""
     unclustered: Indices
-    """Its one value is how many clips have come since the memory was last clustered."""
+    """Its one value counts the clips that have come since the memory was last clustered."""
     network_memory: int
     most_persons: int
 
@@ -132,7 +132,7 @@ def _vacancy(channel: Channel, row: int) -> int:
 
 @inner
 def has_vanished(channel: Channel) -> bool:
-    """Whether someone with an id is left without a clip."""
+    """Return whether someone with an id is left without a clip."""
     last = last_frames(channel.memory)
     vanished = False
     for person in range(PERSONS):

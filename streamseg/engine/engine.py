@@ -90,7 +90,7 @@ class Engine:
         settings = load_settings(**overrides) if settings is None else override(settings, overrides)
         self.settings = settings.with_node(os.getpid())
         self.on_cycle: Callable[[Cycle], None] | None = None
-        """Called on the loop after each batch, for metrics."""
+        """This is called on the loop after each batch, for metrics."""
         self._streams: dict[str, Stream] = {}
         self._registry: Registry | None = None
         self._open_pipeline = pipeline
@@ -123,7 +123,7 @@ class Engine:
 
     @property
     def device(self) -> str:
-        """`cpu` or `cuda:N`."""
+        """Return `cpu` or `cuda:N`."""
         return self._context.scheduler.pipeline.device
 
     @property
@@ -143,12 +143,12 @@ class Engine:
 
     @property
     def dropped_events(self) -> int:
-        """How many events slow readers have lost, provisional frames included."""
+        """Return how many events slow readers have lost, provisional frames included."""
         return self._context.readers.dropped
 
     @property
     def failure(self) -> StreamsegError | None:
-        """What has made the engine stop for good, if anything has."""
+        """The error that has stopped the engine for good, or None."""
         return self._context.scheduler.failure
 
     def share_device(self, turn: Callable[[], AbstractAsyncContextManager[None]]) -> None:
@@ -240,7 +240,7 @@ class Engine:
         on_channels: Callable[[float, Floats], None] | None = None,
         on_warning: OnWarning = _log_warning,
     ) -> Meeting:
-        """Who spoke when in a whole recording. Running streams go first.
+        """Find who spoke when in a whole recording. Running streams go first.
 
         `known` has a sample of one person for each name. For this call alone, they replace the stored voices.
         With the same `people` for several recordings, a person has one id in all of them.
@@ -271,7 +271,7 @@ class Engine:
         known: Known | None = None,
         on_warning: OnWarning = _log_warning,
     ) -> Identity:
-        """Which known voice the nearest voice in a clip is, if any. `known` is as for `diarize`."""
+        """Find which known voice the nearest voice in a clip is, if any. `known` is as for `diarize`."""
         source, gallery = _main_source(source, rate, known), await self._gallery(known, rate, on_warning)
         if not known:
             self._context.voices.require_store()

@@ -29,7 +29,7 @@ class EventBuilder:
         self.speakers: dict[str, None] = {}
         """The ids that events have shown and that have not been merged away, by their last turns. The oldest go."""
         self._geometry, self._frame_s = geometry, geometry.frame_s
-        self._decided = 0  # So many frames are final.
+        self._decided = 0  # This many frames are final.
         self._turns: dict[str, _Turn] = {}  # These turns are open.
         self._floor = Floor()
 

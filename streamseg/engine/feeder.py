@@ -23,7 +23,7 @@ class Feeder:
         self.before_audio: Callable[[], Awaitable[None]] | None = None
         """If this is set, writers await it first. It unsets itself when it has succeeded."""
         self.is_abandoned: Callable[[], bool] = lambda: False
-        """Says whether the run's reader has left, so that the run is about to be ended."""
+        """This says whether the run's reader has left, so that the run is about to be ended."""
         self._run, self._scheduler, self._on_finish = run, scheduler, on_finish
         self._packets: list[bytes] = []
         self._missing_bytes = 0  # The packets wait until they complete a hop, because converting each would cost more.

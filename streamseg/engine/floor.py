@@ -7,7 +7,7 @@ CLAIM_FRAMES = 45
 PAUSE_FRAMES = 30
 """A shorter pause does not end a claim."""
 YIELD_FRAMES = 15
-"""How long the holder must be quiet, so that two people who talk at once do not swap it at every breath."""
+"""The holder must be quiet for this long, so that two people who talk at once do not swap the floor at every breath."""
 
 
 @dataclass(slots=True)
@@ -52,7 +52,7 @@ class Floor:
             self.holder = into
 
     def review(self, frame: int) -> int | None:
-        """If the floor has changed hands by `frame`, the frame at which `holder` took it."""
+        """If the floor has changed hands by `frame`, return the frame at which `holder` took it."""
         free_since = self._since
         if self.holder is not None:
             last = self._utterances[self.holder]

@@ -40,7 +40,7 @@ class Inbox:
         self.received = 0
         """The stream's clock: samples of audio and gaps so far."""
         self.hops = 0
-        """How many hops wait."""
+        """This counts the hops that wait."""
         self.ended = False
         self.shape: tuple[int, ...] = ()
         """The shape of one sample. It is `(channels,)` if the channels are diarized apart."""
@@ -60,7 +60,7 @@ class Inbox:
 
     @property
     def waiting_since(self) -> float | None:
-        """When the oldest waiting hop was complete."""
+        """Return when the oldest waiting hop was complete."""
         if not self.hops:
             return None
         return next((step.arrived for step in self._steps if isinstance(step, Hop)), None)
@@ -71,7 +71,7 @@ class Inbox:
 
     @property
     def missing(self) -> int:
-        """How many more samples it takes to make a step."""
+        """Return how many more samples it takes to make a step."""
         return 0 if self._cut else (self._end + self._hop_frames) * self._frame_samples - self.received
 
     @property
@@ -167,7 +167,7 @@ class Inbox:
         return taken
 
     def _uncover(self, samples: int) -> int:
-        """How many of the next `samples` to pass over, so that a gap that had to be longer leaves the clock true."""
+        """Return how many of the next `samples` to skip, to keep the clock true after a lengthened gap."""
         taken = min(samples, self._covered)
         self._covered -= taken
         return taken

@@ -23,7 +23,7 @@ FEW_HOPS = 4
 class Lane:
     run: Run
     bulk: bool
-    """Whether its audio comes faster than real time, as a file's does."""
+    """This says whether the audio comes faster than real time, as a file's does."""
     gallery: Callable[[], Gallery | None]
     reviser: Reviser | None
     state: "tuple[Frontend, LiveDiarizer] | None" = None
@@ -39,11 +39,11 @@ class Outcome(NamedTuple):
 
 
 Plan: TypeAlias = Sequence[tuple[Lane, Sequence[Step], Gallery | None]]
-"""For each run in a batch, its steps and the voices that it should know."""
+"""A plan has each run of a batch, with its steps and the voices that it should know."""
 
 
 def is_brief(plan: Plan) -> bool:
-    """Whether a batch has only a few hops, and needs nothing to be opened, closed or revised."""
+    """Return whether a batch has only a few hops, and needs nothing to be opened, closed or revised."""
     return sum(len(steps) * lane.run.inbox.channels for lane, steps, _ in plan[: FEW_HOPS + 1]) <= FEW_HOPS and all(
         lane.state and not lane.reviser and type(step) is Hop for lane, steps, _ in plan for step in steps
     )

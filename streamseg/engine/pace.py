@@ -18,7 +18,7 @@ class Pace:
         self._reported = False
 
     def interrupt(self) -> None:
-        """Audio was lost, so this span says nothing."""
+        """Discard the current span, because audio was lost in it."""
         self._since, self._last = None, 1.0
 
     def add_packet(self, audio_s: float, now: float) -> float | None:

@@ -26,7 +26,7 @@ from streamseg.voices.people import People
 SILENCE_SAMPLES = 10 * SAMPLE_RATE
 """`on_audio` gets missing audio as silence, this much at a time."""
 GAPS_LISTED = 5
-"""How many gaps a warning names."""
+"""A warning names at most this many gaps."""
 
 
 def speaker_counts(speakers: int | None, least: int | None, most: int | None, default_most: int) -> SpeakerCounts:
@@ -74,7 +74,7 @@ async def _observe(
     on_audio: Callable[[float, Floats], None] | None,
     on_warning: Callable[[StreamWarning], None],
 ) -> tuple[int, list[Gap]]:
-    """Returns the length in samples, and the gaps. The next audio is read while the device works on the last."""
+    """Return the length in samples, and the gaps. The next audio is read while the device works on the last."""
     position, inbox, gaps = 0, recording.inbox, []
     observing = asyncio.create_task(asyncio.sleep(0))
 
@@ -127,7 +127,7 @@ def _meeting(
     frame_samples: int,
     offset_s: float,
 ) -> Meeting:
-    """Times go by the player's clock."""
+    """Build the meeting, with times on the player's clock."""
     turns = [
         Turn(
             ids[person],
@@ -143,7 +143,7 @@ def _meeting(
 
 
 def _missing_audio(meeting: Meeting) -> StreamWarning:
-    """One warning for all the gaps, which names the longest."""
+    """Return one warning for all the gaps, which names the longest."""
     longest = sorted(meeting.gaps, key=lambda gap: gap.start - gap.end)[:GAPS_LISTED]
     places = [f"{gap.start:.2f} to {gap.end:.2f} s ({gap.reason})" for gap in sorted(longest, key=attrgetter("start"))]
     if others := len(meeting.gaps) - len(longest):

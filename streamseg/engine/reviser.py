@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from streamseg.diarization.pipeline import Pipeline
 
 HISTORY_S = 12 * 3600
-"""What is older keeps the labels that it last had."""
+"""Speech that is older than this keeps the labels that it last had."""
 EVERY_S = 30.0
 EVERY_SHARE = 0.05
 """A long history is diarized again when it has grown by this share, so that the cost of a second stays the same."""
@@ -126,7 +126,7 @@ class Reviser:
 def match_ids(
     turns: Sequence[tuple[int, float, float]], live: Sequence[RevisedTurn], whole: set[str], first_new: int | None
 ) -> dict[int, str]:
-    """Each person's id: the one that they share most time with, unless someone else shares more with it.
+    """Give each person the id that they share most time with, unless someone else shares more with it.
 
     Those left over get new ids, from `first_new` on. While the live diarizer may still give out those, it is None, and
     they share an id. So they do if that is one of `whole`. `turns` are in the order of their starts.
@@ -151,7 +151,7 @@ def match_ids(
 
 
 def _joined(turns: list[RevisedTurn]) -> list[RevisedTurn]:
-    """Turns of one id that meet become one. They are in the order of their starts."""
+    """Join the turns of one id that meet, and return them in the order of their starts."""
     joined: list[RevisedTurn] = []
     latest: dict[str, int] = {}
     for turn in turns:

@@ -34,7 +34,7 @@ from streamseg.options import StreamOptions
 from streamseg.timebase import SAMPLE_RATE, Floats, Geometry, seconds
 
 MAX_BURST_S = 10.0
-"""How much more than `max_lag` a live stream may have waiting, however lately it came."""
+"""A live stream may have this much more than `max_lag` waiting, however recently the audio came."""
 STATE_EVERY_S = 5.0
 """Subscribers who want states get one at least this often, for its time and talk times."""
 USAGE_S = 2.0
@@ -42,7 +42,7 @@ USAGE_S = 2.0
 
 
 class Setup(NamedTuple):
-    """What a run needs to know of its engine and its settings."""
+    """This holds what a run needs to know of its engine and its settings."""
 
     node: str
     device: str
@@ -66,7 +66,7 @@ class Run:
         self.people: Speakers | None = None
         """The diarizer's side of its speakers, from its first batch on."""
         self.merged_by_user: set[str] = set()
-        """Ids that the user has merged others into. Hindsight does not part them."""
+        """The user has merged others into these ids, so a revision does not split them."""
         self.newest_audio: Floats = np.zeros(1, np.float32)
         self.hop_time_s = 0.0
         self.on_audio: Callable[[float, Floats], None] | None = None
@@ -92,12 +92,12 @@ class Run:
 
     @property
     def ended(self) -> bool:
-        """Whether it takes no more audio."""
+        """Return whether the run takes no more audio."""
         return self.inbox.ended
 
     @property
     def finished(self) -> bool:
-        """Whether its last event is out."""
+        """Return whether the run has published its last event."""
         return self.state.ended
 
     @property
@@ -115,21 +115,24 @@ class Run:
 
     @property
     def ahead(self) -> bool:
-        """Whether its audio comes faster than it is decided."""
+        """Return whether the run's audio comes faster than it is processed."""
         return not self.live and self.inbox.hops > self._lag_hops
 
     @property
     def full(self) -> bool:
-        """Whether its writer should wait."""
+        """Return whether the run's writer should wait."""
         return not self.ended and self.inbox.hops > self._lag_hops + self._batch_hops
 
     @property
     def held_back(self) -> bool:
-        """Whether it waits for a reader who must lose nothing. An ended run does not: what it has left is bounded."""
+        """Return whether the run waits for a reader who must lose nothing.
+
+        An ended run never waits: what it has left is bounded.
+        """
         return not self.live and not self.ended and (self.queue.holds_back or self._readers.holds_back(self.name))
 
     def usage(self, now: float) -> float:
-        """How many windows a second it has lately put in batches."""
+        """Return how many windows a second the run has lately put in batches."""
         return self._usage * math.exp((self._used_at - now) / USAGE_S)
 
     def snapshot(self) -> State:
@@ -265,7 +268,7 @@ class Run:
                 self.publish(event)
 
     def _fit(self, audio: Floats) -> Floats:
-        """`audio` with the stream's channels. The first audio says how many there are."""
+        """Return `audio` with the stream's number of channels, which the first audio sets."""
         if audio.ndim > 1:
             self.split(audio.shape[1])
         return fit_channels(audio, self.inbox.shape[0]) if self.inbox.shape else audio.mean(axis=1)

@@ -24,7 +24,7 @@ from streamseg.voices.naming import KnownVoices
 from streamseg.voices.nearest import Nearest, nearest_voice
 
 Known: TypeAlias = Mapping[str, Audio]
-"""For each name, a sample of that person alone, or the vector that `embed` made of one."""
+"""Each name has a sample of that person alone, or the vector that `embed` made of one."""
 OnWarning: TypeAlias = Callable[[StreamWarning], None]
 
 PLENTY_S = 30.0

@@ -39,7 +39,9 @@ log = logging.getLogger(__name__)
 
 
 class Cycle(NamedTuple):
-    """One batch: how long it took, what it held, and how long its oldest audio had waited when it was done.
+    """This reports on one batch.
+
+    It says how long the batch took, what it held, and how long its oldest audio had waited when it was done.
 
     Time that it shared with the batch before it counts for that one.
     """
@@ -78,7 +80,7 @@ class Scheduler:
         self._wake = asyncio.Event()
         self.busy = asyncio.Lock()
         """It is held while batches run, or work between them."""
-        self._waiting = 0  # So many wait for `busy`, and no further batch overlaps until they have had their turn.
+        self._waiting = 0  # This many wait for `busy`. No further batch overlaps until they have had their turn.
         self._last_began, self._last_end, self._last_s = 0.0, 0.0, math.inf
         self._spare = asyncio.Lock()  # With it, a batch waits for one call of spare-time work at most.
         self._recordings = 0
@@ -119,7 +121,7 @@ class Scheduler:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Around the work on a whole recording, so that the others leave it turns."""
+        """Enter this while working on a whole recording, so that other work leaves it turns on the device."""
         self._recordings += 1
         try:
             yield
@@ -127,12 +129,15 @@ class Scheduler:
             self._recordings -= 1
 
     def spare_hops(self, most: int, channels: int) -> int:
-        """How many hops of a recording one call of spare-time work may take. All others wait for the whole of it."""
+        """Return how many hops of a recording one call of spare-time work may take.
+
+        All others wait for the whole of it.
+        """
         windows = 1 if self.runs else most if self._recordings <= 1 else min(most, self.pipeline.batch // 4)
         return max(1, windows // channels)
 
     def is_too_large(self, run: Run) -> bool:
-        """Whether one hop of its channels is more than a batch."""
+        """Return whether one hop of all the run's channels is more than a batch."""
         return run.inbox.channels > self.pipeline.batch
 
     @contextmanager

@@ -11,7 +11,7 @@ MODEST = 1.25
 
 
 def share_out(due: Iterable[Run], running: Collection[Run], size: int, ordinary: float, now: float) -> dict[Run, int]:
-    """How many windows each run may put in a batch of about `size`.
+    """Return how many windows each run may put in a batch of about `size`.
 
     Those at the pace of real time go first, and the rest take turns. `due` is in order of waiting and `running` in
     order of age. An ordinary stream takes `ordinary` windows a second.
@@ -27,7 +27,7 @@ def share_out(due: Iterable[Run], running: Collection[Run], size: int, ordinary:
     shares = {run: max(1, size // len(paced)) for run in paced}
     if behind := {run for run in paced if run.inbox.hops > shares[run] and run.usage(now) <= MODEST * ordinary}:
         _catch_up(shares, sorted((run for run in running if run in behind), key=lambda run: not run.live))
-    # With company the batch stays short, because a paced stream that comes due has to wait for it.
+    # Beside other streams the batch stays short, because a paced stream that comes due has to wait for it.
     spare = size if len(running) == 1 else max(1, size // 2)
     return shares | {run: max(1, spare // len(ahead)) for run in ahead[:spare]}
 

@@ -48,7 +48,7 @@ class Stream:
 
     @property
     def on_event(self) -> Callable[[Event], None] | None:
-        """Called after each event, but just before `stream_ended`, so that it can still `publish`."""
+        """This is called after each event, but just before `stream_ended`, so that it can still `publish`."""
         return self._on_event
 
     @on_event.setter
@@ -62,39 +62,39 @@ class Stream:
 
     @property
     def ended(self) -> bool:
-        """Whether it takes no more audio. Its last events may still be to come."""
+        """This is true once the stream takes no more audio. Its last events may still be to come."""
         return self._run.ended or self._feeder.is_abandoned()
 
     @property
     def received(self) -> float:
-        """Seconds of audio and gaps so far."""
+        """Return the seconds of audio and gaps so far."""
         self._feeder.accept_packets()
         return seconds(self._run.inbox.received)
 
     @property
     def lag(self) -> float:
-        """Seconds of audio that wait for the device."""
+        """Return the seconds of audio that wait for the device."""
         return self._run.lag_s
 
     @property
     def delay(self) -> float:
-        """Seconds that the oldest waiting audio has waited, and `hop_time` on top. 0 if none waits."""
+        """The seconds that the oldest waiting audio has waited, plus `hop_time`. It is 0 if no audio waits."""
         since = self._run.inbox.waiting_since
         return 0.0 if since is None else time.monotonic() - since + self._run.hop_time_s
 
     @property
     def hop(self) -> float:
-        """Seconds of audio between two decisions."""
+        """Return the seconds of audio between two decisions."""
         return self._run.hop_s
 
     @property
     def hop_time(self) -> float:
-        """Seconds that the batch with this stream's last hop took."""
+        """Return the seconds that the batch with this stream's last hop took."""
         return self._run.hop_time_s
 
     @property
     def level(self) -> float:
-        """RMS level of the newest audio in dBFS, -120 for digital silence."""
+        """The RMS level of the newest audio in dBFS, which is -120 for digital silence."""
         self._feeder.accept_packets()
         power = float(np.mean(np.square(self._run.newest_audio[-SAMPLE_RATE // 10 :])))
         return max(SILENCE_DB, 10 * math.log10(power)) if power else SILENCE_DB

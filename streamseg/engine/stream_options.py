@@ -23,7 +23,7 @@ class Tuning(TypedDict, total=False):
 
 class Options(Tuning, total=False):
     known: Known | None
-    """Voices for this stream alone, in place of the stored ones. An array has the rate of the stream's audio."""
+    """This stream uses these voices in place of the stored ones. An array has the rate of the stream's audio."""
     on_audio: Callable[[float, Floats], None] | None
     """It is called with the start and the samples of all audio, as 16 kHz mono that it must not change."""
 

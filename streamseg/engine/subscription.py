@@ -9,7 +9,9 @@ from streamseg.meeting.events import Event
 
 
 class Subscription:
-    """Events for one reader: iterate it, or call `batch`. `Engine.subscribe` makes one; `with` closes it.
+    """A subscription holds one reader's events.
+
+    Iterate it or call `batch`. `Engine.subscribe` makes one, and `with` closes it.
 
     When it is full, provisional frames are dropped first. Any other loss is told by a `warning` with the code
     `events_dropped`.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from streamseg.diarization.pipeline import Pipeline
 
 OnDevice: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
-"""Calls a function on the backend's thread, between two batches."""
+"""This calls a function on the backend's thread, between two batches."""
 
 
 class WholeFile:
@@ -28,12 +28,12 @@ class WholeFile:
         self.inbox = Inbox(hop_frames, pipeline.geometry)
         self.most_hops = pipeline.most_hops(hop_frames, bulk=bulk, whole_file=True)
         self.parts: deque[Observations] = deque()
-        """What each call to the pipeline has found."""
+        """Each part is what one call to the pipeline has found."""
         self._pipeline, self._bulk = pipeline, bulk
         self._frontend: Frontend | None = None
 
     def add(self, samples: Floats, position: int) -> None:
-        """What is missing before `position` is a gap."""
+        """Add audio. Anything that is missing before `position` is a gap."""
         if position > self.inbox.received:
             self.inbox.lose(position - self.inbox.received, "missing", 0.0)
         self.inbox.add(samples, 0.0)
@@ -51,7 +51,7 @@ class WholeFile:
             self._frontend = None
 
     async def diarize(self, counts: SpeakerCounts, gallery: Gallery | None, on_device: OnDevice) -> Found:
-        """Everyone so far. The host's work is done on a thread of its own, so that live streams go on."""
+        """Diarize all the audio so far. The host's work is done on a thread of its own, so that live streams go on."""
         from streamseg.diarization.offline import advance
 
         pipeline, network, parts = self._pipeline, self._pipeline.network, list(self.parts)

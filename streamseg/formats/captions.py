@@ -36,7 +36,7 @@ class CaptionWriter(ABC):
 
 
 class Text(CaptionWriter):
-    """One line for each caption, for people."""
+    """This writes one line for each caption, for people to read."""
 
     def render(self, caption: Caption, next_s: float) -> str:
         return f"{clock(caption.start)[:-2]}  {_label(caption)}: {printable(caption.text)}\n"
@@ -51,7 +51,7 @@ class JsonLines(CaptionWriter):
 
 
 class Subtitles(CaptionWriter):
-    """One cue at a time. A short one stays up long enough to be read, unless the next is due."""
+    """This writes one cue at a time. A short one stays up long enough to be read, unless the next is due."""
 
     _count = _end_ms = 0
 

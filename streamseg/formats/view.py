@@ -8,7 +8,10 @@ from streamseg.transcript.words import Word
 
 
 class MeetingView(Protocol):
-    """`Meeting` is one. It saves itself in these formats, so they cannot import it."""
+    """This is what the formats need of a `Meeting`.
+
+    They cannot import that class, because it imports them to save itself.
+    """
 
     duration: float
     started: str | None

@@ -58,7 +58,10 @@ class Meeting:
         self.names = dict(names or {})
         self.words = list(words)
         self.channels: dict[str, int] = {}
-        """If `diarize` has split the channels, the one that each speaker is on, from 1. The file does not keep it."""
+        """If `diarize` has split the channels, this gives each speaker's channel, counted from 1.
+
+        The file does not keep it.
+        """
         self.merged: dict[str, str] = {}
         self._unknown_keys: UnknownKeys | None = None
 
@@ -69,7 +72,7 @@ class Meeting:
 
     @classmethod
     def from_json(cls, data: bytes, name: str = "The meeting") -> Self:
-        """As `load`, from the file's bytes. `name` begins the errors. `to_json` keeps the keys that are not ours."""
+        """Read a meeting from a file's bytes. Errors begin with `name`. `to_json` keeps any keys that are not ours."""
         contents, text = file.decode(data, name)
         names = {id: speaker.name for id, speaker in contents.speakers.items() if speaker.name}
         meeting = cls(contents.duration, contents.turns, names, contents.words, _as_events(contents.gaps))
@@ -99,7 +102,7 @@ class Meeting:
 
     @property
     def talk_time(self) -> dict[str, float]:
-        """Seconds by id, in the order in which they first spoke."""
+        """The seconds that each id has spoken, in the order in which they first spoke."""
         talked: dict[str, float] = {}
         for turn in self.turns:
             talked[turn.speaker] = talked.get(turn.speaker, 0.0) + turn.end - turn.start
@@ -108,7 +111,7 @@ class Meeting:
 
     @property
     def labels(self) -> dict[str, str]:
-        """What to call each id: its name on one line, or else the id. Ids of the same name are one person."""
+        """The label of each id, which is its name on one line, or else the id. Ids of the same name are one person."""
         names = {id: " ".join(printable(name).split()) for id, name in self.names.items() if is_visible(name)}
         labels = {id: names.get(id, id) for id in self.talk_time}
         people = {(id in names, label) for id, label in labels.items()}

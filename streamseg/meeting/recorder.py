@@ -17,9 +17,12 @@ from streamseg.transcript.speakers import CONTEXT_WORDS
 from streamseg.transcript.words import Word
 
 WORDS_PER_CALL = 100
-"""How many words one event or one `add_words` gives their speakers, so that neither takes long."""
+"""One event or one `add_words` gives speakers to at most this many words, so that neither takes long."""
 MAX_GAPS = 100_000
-"""Beyond this many, the oldest go. A call that loses one packet in a hundred takes two days to get there."""
+"""Beyond this many gaps, the oldest are dropped.
+
+A call that loses one packet in a hundred takes two days to get there.
+"""
 _WORD_OVERHEAD = 150
 _LAG_S = 10.0
 """Words are labelled for good only after this long, because a hop's turn events come after its frames."""
@@ -86,7 +89,10 @@ class MeetingRecorder(Timeline):
         return twin
 
     def meeting(self) -> Meeting:
-        """What is decided so far. Open turns end there, and words whose audio is still to come are left out."""
+        """Return the meeting as far as it is decided.
+
+        Open turns end there, and words whose audio is still to come are left out.
+        """
         at, offset = self.decided, self.offset
         turns = [
             Turn(speaker, start + offset, min(end, at) + offset)

@@ -14,7 +14,7 @@ from streamseg.transcript.words import Word
 
 
 def joined_turns(turns: Iterable[Turn]) -> list[Turn]:
-    """In order and in whole milliseconds, with one speaker's turns joined where they touch."""
+    """Return the turns in order and in whole milliseconds, with one speaker's turns joined where they touch."""
     joined: list[Turn] = []
     last: dict[str, int] = {}
     for start, end, speaker in sorted((round(turn.start, 3), round(turn.end, 3), turn.speaker) for turn in turns):
@@ -27,7 +27,7 @@ def joined_turns(turns: Iterable[Turn]) -> list[Turn]:
 
 
 def joined_gaps(gaps: Iterable[Gap]) -> list[Gap]:
-    """In order and in whole milliseconds, with gaps of one reason joined where they touch."""
+    """Return the gaps in order and in whole milliseconds, with gaps of one reason joined where they touch."""
     joined: list[Gap] = []
     for start, end, reason in sorted((round(gap.start, 3), round(gap.end, 3), gap.reason) for gap in gaps):
         if joined and joined[-1].reason == reason and start <= joined[-1].end:
@@ -89,7 +89,10 @@ def find_words(words: list[Word], start: float, end: float, text: str | None) ->
 
 
 def retimed(old: list[Word], texts: list[str]) -> list[Word]:
-    """New words in the place of `old`. As many take the same times, and otherwise they share the time by length."""
+    """Return new words in the place of `old`.
+
+    They keep its times if they are as many, and otherwise share its time by length.
+    """
     if len(old) == len(texts):
         return [replace(word, word=text) for word, text in zip(old, texts, strict=True)]
     start, end = min(word.start for word in old), max(word.end for word in old)

@@ -31,7 +31,7 @@ class StreamState:
         self.at = 0.0
         """The time up to which the stream is decided."""
         self.turns: dict[str, float] = {}
-        """When each open turn began, by speaker."""
+        """This gives the start of each open turn, by speaker."""
         self.floor: str | None = None
         self.names: dict[str, str] = {}
         self.provisional: Frames | None = None
@@ -39,7 +39,7 @@ class StreamState:
         self.ended = False
         self._talked: dict[str, float] = {}  # This leaves out the open turns.
         self.merged: dict[str, str] = {}
-        """For each id that was merged away, the id that took it."""
+        """This maps each id that was merged away to the id that took it."""
         self._overlap: dict[frozenset[str], float] = {}  # Each set of speakers has talked at once for this long.
         self._overlap_until = 0.0
         self._active: dict[str, float] = {}  # Each speaker last talked or was named at this time.
@@ -51,7 +51,7 @@ class StreamState:
 
     @property
     def talk_time(self) -> dict[str, float]:
-        """Seconds by speaker, open turns included."""
+        """The seconds that each speaker has spoken, open turns included."""
         return {speaker: round(total, 3) for speaker, total in self._totals().items()}
 
     def resolve(self, speaker: str) -> str:

@@ -22,7 +22,7 @@ _SWEEP_S = 10.0
 
 
 class Attribution(NamedTuple):
-    """Who spoke in a span of time.
+    """This says who spoke in a span of time.
 
     `speaker` spoke most in it (None: nobody), and `talk_time` has the seconds of all who did, most first.
     `status` is "decided" when only a merge, a name or a revision can still change the answer, "undecided" while it is
@@ -53,7 +53,7 @@ class Timeline:
     def _reset(self) -> None:
         self._edges: dict[str, list[float]] = {}  # Each speaker has a sorted list of start, end, start, end.
         self.channels: dict[str, int] = {}
-        """If the stream's channels are split, the one that each speaker is on, from 1."""
+        """If the stream's channels are split, this gives each speaker's channel, counted from 1."""
         self._state = StreamState()
         self._joined_s: float | None = None
         self._frames_end_s: float | None = None
@@ -68,7 +68,7 @@ class Timeline:
 
     @property
     def ended(self) -> bool:
-        """Whether the run is over. Then nothing is undecided."""
+        """This is true once the run is over, when nothing is undecided any more."""
         return self._state.ended
 
     def resolve(self, speaker: str) -> str:
@@ -103,11 +103,14 @@ class Timeline:
             self._sweep()
 
     def who(self, start: float, end: float) -> Attribution:
-        """Who spoke from `start` to `end`, in seconds of the stream. Of equals, whoever began first is `speaker`."""
+        """Return who spoke from `start` to `end`, in seconds of the stream.
+
+        In a tie, whoever began first is `speaker`.
+        """
         return self._attribute(start, end, reach_s=0.0)
 
     def label(self, words: Iterable[_AnyWord], after: Iterable[Any] = ()) -> list[tuple[_AnyWord, Attribution]]:
-        """Each word with who said it. A word has `start`, `end` and perhaps `word`, as keys or as attributes.
+        """Return each word with who said it. A word has `start`, `end` and perhaps `word`, as keys or as attributes.
 
         Recognisers' times are rough, so a word that falls in silence goes to the nearest speech within a second, and
         a sentence is split between two people only for good cause. `after` are the labelled words before these.
@@ -129,7 +132,7 @@ class Timeline:
     def label_final(
         self, words: Iterable[_AnyWord], after: Iterable[Any] = ()
     ) -> Iterator[tuple[_AnyWord, Attribution]]:
-        """As `label`, but only the first words, whose speakers neither more audio nor further words can change."""
+        """Label only the first words, whose speakers neither more audio nor further words can change."""
         rule, waiting = self._rule(after), deque[tuple[_AnyWord, Attribution]]()
         for word in words:
             evidence, who, channel = self._evidence(word)
@@ -225,7 +228,7 @@ class Timeline:
                 del self._edges[speaker]
 
     def _spans(self, start: float, end: float) -> Iterator[tuple[str, float, float]]:
-        """All speech that touches a span, and perhaps more."""
+        """Return all speech that touches a span, and perhaps more."""
         for speaker, edges in self._edges.items():
             for index in range(bisect_left(edges, start) // 2 * 2, bisect_right(edges, end), 2):
                 yield speaker, edges[index], edges[index + 1]
@@ -264,7 +267,10 @@ class Timeline:
         return Evidence(str(_field(word, "word") or ""), start, end, fits, self._starters(start, channel)), who, channel
 
     def _starters(self, at: float, channel: int | None) -> list[str]:
-        """Who begins to speak at about this time. Someone who only goes on after a breath yields to a new voice."""
+        """Return who begins to speak at about this time.
+
+        Someone who only goes on after a breath yields to a new voice.
+        """
         since = at - ONSET_S - PAUSE_S
         spans = [span for span in self._spans(since, at + ONSET_S) if self._is_on(channel, span[0])]
         starters = [speaker for speaker, began, _ in spans if abs(began - at) < ONSET_S]

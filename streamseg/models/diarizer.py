@@ -63,7 +63,7 @@ FEATURES = {"clip": list(CLIP_FEATURES), "embedding": list(EMBEDDING_FEATURES), 
 COSINES = 2 * (1 + HEADS)
 """A query has its embedding and a mean for each head. A key has its embedding and one mean from the encoder."""
 SUMMARY = PAIR_WIDTH + 4
-"""What a head reports: its mean pair state, its mean's length and two cosines, and how narrow its attention was."""
+"""A head reports its mean pair state, its mean's length and two cosines, and how narrow its attention was."""
 OLDEST_AGE_CLIPS = 512
 
 _TIMES = [("number", np.int64), ("start", np.int64), ("stop", np.int64), ("frames", np.int32), ("elapsed", np.int32)]
@@ -79,7 +79,7 @@ Clips: TypeAlias = NDArray[np.void]
 
 
 class Thresholds(NamedTuple):
-    """Where the diarizer acts on the network's probabilities. Training searches for them."""
+    """The diarizer acts on the network's probabilities at these thresholds. Training searches for them."""
 
     newcomer: float
     """A clip is a new person's if its matches with everyone so far add up to less."""
@@ -92,9 +92,9 @@ class Thresholds(NamedTuple):
     cluster: float
     """Two groups of a whole recording's clips are one person if they match better."""
     small_group_s: float
-    """For a group with this much speech, the last three are halved."""
+    """For a group with this much speech, `split`, `merge` and `cluster` are halved."""
     runner_up: float
-    """Of two tracks that speak at once as one person, one goes to its second choice if it matches this well."""
+    """If two tracks speak at once as one person, one of them goes to its second choice if it matches this well."""
     non_speech: float
     """A clip is dropped if it is this likely to be no voice, unless the segmentation is sure of its speech."""
 
@@ -143,7 +143,7 @@ def clip_features(clips: Clips) -> Floats:
 
 
 def pair_features(xp: Any, clips: Any, queries: Any, keys: Any) -> Any:
-    """`[..., queries, keys, PAIR_FEATURES]` for the rows `queries[..., q]` and `keys[..., k]` of `clips`.
+    """Return `[..., queries, keys, PAIR_FEATURES]` for the rows `queries[..., q]` and `keys[..., k]` of `clips`.
 
     `xp` is NumPy or, in training, PyTorch, for which `clips` maps each field to a tensor.
     """

@@ -29,7 +29,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 class HubError(Exception):
-    """Why a hub did not yield a file, as a clause. `status` is None unless the hub answered with an error."""
+    """A hub did not yield a file, and the message is a clause that says why.
+
+    `status` is None unless the hub answered with an error.
+    """
 
     def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(cause)

@@ -15,7 +15,10 @@ Doubles = NDArray[np.float64]
 
 
 class BadWeightsError(Exception):
-    """What is wrong with a file, as a clause. Whoever knows the file's name makes a `ModelError` of it."""
+    """The message is a clause that says what is wrong with a file.
+
+    The caller who knows the file's name raises a `ModelError`.
+    """
 
 
 class Tensors:

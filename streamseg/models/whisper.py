@@ -14,11 +14,14 @@ from streamseg.text import printable, redact
 log = logging.getLogger(__name__)
 
 _ALIASES = {"large": "large-v3", "large-v1": "large", "turbo": "large-v3-turbo"}
-"""faster-whisper's short names that OpenAI's repositories spell otherwise."""
+"""OpenAI's repositories spell these short names of faster-whisper differently."""
 
 
 def find_whisper(name: str, folder: Path | None) -> Path | None:
-    """Where a short name, a repository or a folder is, if it is on this machine. `folder` is that of `--models`."""
+    """Return where a short name, a repository or a folder is, if it is on this machine.
+
+    `folder` is that of `--models`.
+    """
     faster_whisper, path = _faster_whisper(), Path(os.path.expanduser(name))
     if name and os.path.isdir(path):
         if not _is_converted(path):

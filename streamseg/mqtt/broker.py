@@ -130,7 +130,7 @@ class Link:
 
     def __init__(self, client: Client, wake: asyncio.Event) -> None:
         self.inbox: deque[MQTTMessage] = deque()
-        """What the broker has sent. Beyond INBOX_MESSAGES, new ones are dropped."""
+        """This holds what the broker has sent. Beyond `INBOX_MESSAGES`, new messages are dropped."""
         self._client, self._wake = client, wake
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None

@@ -71,7 +71,7 @@ def _version() -> str:
 
 
 def birth_topic(settings: Settings) -> str:
-    """Where Home Assistant says `online` when it starts."""
+    """Return the topic on which Home Assistant says `online` when it starts."""
     return f"{settings.home_assistant_prefix}/status"
 
 

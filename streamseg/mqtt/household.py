@@ -17,7 +17,7 @@ LEAST_TALK_S = 1.0
 
 
 class Presence(msgspec.Struct, frozen=True, tag="voice", tag_field="type"):
-    """Whether a known voice is speaking, and in which stream, at which node and when it was last heard."""
+    """This says whether a known voice is speaking, and when, in which stream and at which node it was last heard."""
 
     name: str
     store: str
@@ -31,9 +31,9 @@ class Presence(msgspec.Struct, frozen=True, tag="voice", tag_field="type"):
 class _Room:
     def __init__(self) -> None:
         self.last_speech: dict[str, float] = {}
-        """For each id, the time in the stream at which it last spoke."""
+        """This gives the time in the stream at which each id last spoke."""
         self.reported: dict[str, tuple[float, bool]] = {}
-        """For each known voice, that time and whether it was speaking, as of the last state."""
+        """This gives when each known voice last spoke and whether it was speaking, as of the last state."""
 
     def note(self, speaker: str, at: float) -> None:
         self.last_speech[speaker] = max(at, self.last_speech.get(speaker, at))
@@ -94,7 +94,7 @@ class Household:
         return replace(state, recent=len(recent), last_known=state.names[named[-1]] if named else None), changed
 
     def leave(self) -> list[Presence]:
-        """Nobody is heard any more. Returns each presence that this changes."""
+        """Mark everyone as no longer heard, and return each presence that this changes."""
         return [new for old in list(self.voices.values()) for new in self._update(replace(old, speaking=False))]
 
     def receive(self, payload: bytes) -> Presence | None:
@@ -116,7 +116,7 @@ class Household:
 
 
 def _later(ours: Presence, other: Presence) -> Presence:
-    """`ours`, with the place and the time of the `other` unless that is older."""
+    """Return `ours` with the place and the time of `other`, unless those are older."""
     if other.last_heard is None or (ours.last_heard and ours.last_heard > other.last_heard):
         return ours
     return replace(ours, stream=other.stream, node=other.node, last_heard=other.last_heard)

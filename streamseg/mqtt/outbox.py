@@ -44,7 +44,7 @@ class Outbox:
         return len(self._round) + len(self._frames) + len(self._events)
 
     def put(self, message: Message, event: Event | None = None) -> None:
-        """`event` is what would be lost with the message. What is sent again anyway has none."""
+        """Queue a message. `event` is what would be lost with it, and a message that is sent again anyway has none."""
         queue, limit = (self._events, MAX_EVENTS) if message.qos else (self._frames, MAX_FRAMES)
         origin = None if event is None else (event.stream, event.run, event.seq)
         queue.append(_Entry(next(self._numbers), message, origin))

@@ -31,7 +31,7 @@ HOLD_BACK_MESSAGES = 10_000
 WAITING_EVENTS = 16_384
 """This is the subscription's limit. It fills only with `wait`, while HOLD_BACK_MESSAGES are in the outbox."""
 BEHIND_MESSAGES = 4096
-"""With this many in the outbox, provisional frames are not sent."""
+"""When this many messages are in the outbox, provisional frames are not sent."""
 ENDED_STREAMS = 1000
 
 _log = logging.getLogger("streamseg.mqtt")
@@ -49,7 +49,7 @@ class MqttSink:
 
     def __init__(self, engine: Engine, *, wait: bool = False, hold_ends: bool = False) -> None:
         self.undelivered = False
-        """After leaving: whether messages were left that the broker had not taken."""
+        """After the `async with`, this says whether messages were left that the broker had not taken."""
         self._hold_ends = hold_ends
         self._held_by_run: dict[str, list[Event]] = {}
         self._engine, self._wait, self._settings = engine, wait, engine.settings
@@ -84,7 +84,10 @@ class MqttSink:
             return broker.label
 
     async def publish(self, stream: Stream, event: Event) -> None:
-        """As `stream.publish`, but with `hold_ends` also once the stream has ended, as a late caption needs."""
+        """Work as `stream.publish` does.
+
+        With `hold_ends`, it also works once the stream has ended, as a late caption needs.
+        """
         if not (self._hold_ends and stream.state.ended):
             stream.publish(event)
             return

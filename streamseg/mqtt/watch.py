@@ -58,7 +58,10 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
 
 
 def _events(prefix: str, message: MQTTMessage, running: dict[str, State]) -> Iterator[Event]:
-    """What one message says. A node that dies cannot end its streams, so its will becomes a warning for each."""
+    """Return the events in one message.
+
+    A node that dies cannot end its streams, so its will becomes a warning for each.
+    """
     topic, payload = message.topic, bytes(message.payload)
     if topic.startswith(status_topic(prefix, "")):
         node = topic.rpartition("/")[2]

@@ -81,7 +81,9 @@ class Reader:
 
 
 class FileReader(Reader):
-    """`size` bytes from `start` of a file, in which FFmpeg may seek. It never learns the name, a URL to it.
+    """This reads `size` bytes from `start` of a file, and lets FFmpeg seek.
+
+    FFmpeg never gets the name, which it would take for a URL.
 
     `read_at` takes the most bytes to return and their offset, as `os.pread` does.
     """

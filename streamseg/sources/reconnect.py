@@ -20,7 +20,7 @@ _log = logging.getLogger("streamseg.sources")
 
 
 class Attempt:
-    """One connection, and when its first and last bytes came. Decoded audio can be seconds later than either."""
+    """This records when a connection's first and last bytes came. Decoded audio can be seconds later than either."""
 
     def __init__(self, *, follows_loss: bool, last_packet: tuple[int, int] | None = None) -> None:
         self.follows_loss = follows_loss

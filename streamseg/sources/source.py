@@ -37,7 +37,7 @@ Spec: TypeAlias = str | os.PathLike[str] | AsyncIterable[bytes]
 
 
 class Source:
-    """16 kHz mono audio, with the losses and notices that belong between it.
+    """A source gives 16 kHz mono audio, with the losses and notices that belong between its chunks.
 
     `spec` is `mic`, `mic:NAME`, `system`, `-` for stdin, a URL, a file (a `Path` always is), or an async iterable of
     bytes. `format` describes headerless audio. `track` and `channel` (from 1) pick one. `realtime` gives a recording
@@ -104,11 +104,11 @@ class Source:
 
     @property
     def offset(self) -> float:
-        """How many seconds into its file the sound begins, once audio has come. Add it for a player's clock."""
+        """Return how many seconds into its file the sound begins, once audio has come. Add it for a player's clock."""
         return min((part.offset for part in self._parts), default=self._worker.offset if self._worker else 0.0)
 
     async def __aenter__(self) -> Self:
-        """Raises SourceError if it cannot be opened. A pipe or a listening socket is open before its audio comes."""
+        """Open the source, or raise `SourceError`. A pipe or a listening socket is open before its audio comes."""
         if self._items is not None:
             raise SettingsError("This source is already open.", "Make a Source for each stream.")
         if self._parts:

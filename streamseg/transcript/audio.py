@@ -43,7 +43,7 @@ class Utterance(NamedTuple):
 
 
 class AudioStore(Protocol):
-    """One channel's audio by its times. What was lost in a gap reads as silence."""
+    """This stores one channel's audio by its times. Audio that was lost in a gap reads as silence."""
 
     end_s: float
 

@@ -121,12 +121,12 @@ class Captioner:
 
     @property
     def waiting(self) -> int:
-        """How many words wait for their audio."""
+        """Return how many words wait for their audio."""
         return len(self._waiting)
 
     @property
     def next_start(self) -> float:
-        """When the next caption starts, or infinity if its first word has not come."""
+        """Return when the next caption starts, or infinity if its first word has not come."""
         cue = self._cues.cue
         return cue.start if cue else self._waiting[0].start if self._waiting else math.inf
 

@@ -11,7 +11,10 @@ _Word = TypeVar("_Word", bound=Word)
 
 
 class Grouping(NamedTuple):
-    """Where a group of words ends. Punctuation that comes as a word of its own stays with the word before it."""
+    """This says where a group of words ends.
+
+    Punctuation that comes as a word of its own stays with the word before it.
+    """
 
     pause_s: float = math.inf
     """A longer pause ends a group."""
@@ -22,7 +25,7 @@ class Grouping(NamedTuple):
     by_speaker: bool = True
 
     def continues(self, group: Sequence[Word], word: Word) -> bool:
-        """Whether `word` belongs to the `group` before it."""
+        """Return whether `word` belongs to the `group` before it."""
         first, last = group[0], group[-1]
         if is_closing(word.word) or not word.word:
             return len(group) < 2 * self.most_words
@@ -35,7 +38,7 @@ class Grouping(NamedTuple):
         )
 
     def split(self, words: Iterable[_Word]) -> list[list[_Word]]:
-        """`words` in groups, in their order."""
+        """Split `words` into groups, in their order."""
         groups: list[list[_Word]] = []
         for word in words:
             if groups and self.continues(groups[-1], word):
@@ -46,4 +49,4 @@ class Grouping(NamedTuple):
 
 
 PARAGRAPHS = Grouping(pause_s=3.0, sentence_after=80, most_words=240)
-"""What one person says without a long pause."""
+"""A paragraph is what one person says without a long pause."""

@@ -11,7 +11,7 @@ TELLING_S = 2.0
 """An utterance of this length is enough to tell its language."""
 
 _ODDS = 30.0
-"""In such an utterance, another language must be so many times as likely as the speaker's last one."""
+"""In such an utterance, another language must be this many times as likely as the speaker's last one."""
 _WHISPERS_LANGUAGES = """
     af afrikaans, am amharic, ar arabic, as assamese, az azerbaijani, ba bashkir, be belarusian, bg bulgarian,
     bn bengali, bo tibetan, br breton, bs bosnian, ca catalan, cs czech, cy welsh, da danish, de german, el greek,
@@ -38,7 +38,7 @@ class Hints(NamedTuple):
 
 
 def language_code(language: str) -> str:
-    """Whisper's code for `en`, `EN`, `en-GB`, `en_GB.UTF-8` or `english`."""
+    """Return Whisper's code for `en`, `EN`, `en-GB`, `en_GB.UTF-8` or `english`."""
     code = language.strip().lower().replace("_", "-").partition("-")[0]
     return _CODES.get(code, code)
 

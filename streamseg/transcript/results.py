@@ -17,9 +17,9 @@ class Transcript(NamedTuple):
     words: list[RecognisedWord]
     final: bool
     silence_s: float = 0.0
-    """How long nobody is known to have spoken after the last speech."""
+    """Nobody is known to have spoken for this long after the last speech."""
     flushed: bool = False
-    """Whether it answers a `flush`."""
+    """This says whether the result answers a `flush`."""
     channel: int | None = None
     """It counts from 1, if the stream's channels are split."""
 

@@ -45,7 +45,7 @@ _LEAST_FINAL_S = 1.2
 
 
 class Job(NamedTuple):
-    """One call of the recogniser. It completes the speech in `spans`, unless that is still `open`."""
+    """A job is one call of the recogniser. It completes the speech in `spans`, unless that is still `open`."""
 
     start: float
     end: float
@@ -57,7 +57,7 @@ class Job(NamedTuple):
 
     @property
     def is_draft(self) -> bool:
-        """Whether none of its words can become final."""
+        """Return whether none of the job's words can become final."""
         return self.open and self.end - self.spans[0].start < OPEN_S
 
 
@@ -205,7 +205,10 @@ class Segmenter:
         return results
 
     def _cut(self, job: Job, words: list[RecognisedWord]) -> tuple[int, float]:
-        """How many words of running speech can be final, and up to when. The end of a phrase is the best place."""
+        """Return how many words of running speech can be final, and up to when.
+
+        The end of a phrase is the best place.
+        """
         cut_s = job.end - UNSURE_S
         count = sum(_middle(word) <= cut_s for word in words)
         if job.end - job.spans[0].start < MAX_OPEN_S:
@@ -276,7 +279,7 @@ class Segmenter:
 
 
 def _new_words(job: Job, words: list[RecognisedWord]) -> list[RecognisedWord]:
-    """Without the job's context, whose last word is found by its text, or else by its time."""
+    """Return the words after the job's context, whose last word is found by its text, or else by its time."""
     last, from_s = job.last, job.new_from
     place = find_again(last, words) if last else None
     count = sum(_middle(word) < (last.end if last else from_s) for word in words) if place is None else place + 1

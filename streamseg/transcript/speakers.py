@@ -16,7 +16,7 @@ CONTEXT_WORDS = 40
 """The rule looks back and ahead by at most this many words."""
 
 CHANGE = {"sentence": 0.02, "clause": 0.3, "word": 0.7}
-"""What a change of speaker costs after the end of a sentence, of a clause, and of any other word."""
+"""A change of speaker costs this much after the end of a sentence, of a clause, and of any other word."""
 PAUSE_S = 1.0
 """A pause of this length is as good a place for a change as the end of a sentence. A shorter one is partly so."""
 WORD_WEIGHT = 0.1, 0.4
@@ -51,7 +51,7 @@ class SpeakerRule:
         words = enumerate(chain([self._last], earlier) if self._last else ())
         self._unpunctuated = next((count for count, word in words if _is_written(word.text)), CONTEXT_WORDS)
         self._paths: dict[str | None, tuple[float, tuple[str | None, ...]]] = {}
-        """By its last speaker, the cost of each labelling that may still win, and its speakers that are not final."""
+        """For each last speaker, this has the cost of the labelling that may still win, and its open speakers."""
         self._paths[next(iter(self._last.fits), None) if self._last else None] = 0.0, ()
 
     def add(self, word: Evidence, allowed: Callable[[str], bool]) -> tuple[str | None, ...]:
@@ -103,5 +103,5 @@ class SpeakerRule:
 
 
 def _is_written(text: str) -> bool:
-    """Whether a word shows that its recogniser uses capitals or punctuation."""
+    """Return whether a word shows that its recogniser uses capitals or punctuation."""
     return text != text.lower() or ends_phrase(text)

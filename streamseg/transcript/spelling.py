@@ -56,13 +56,13 @@ def _continues(word: Word, token: Word) -> bool:
 
 
 def _mark_their_starts(words: list[Word]) -> bool:
-    """Whether a leading space is how these tokens show the start of a word."""
+    """Return whether a leading space is how these tokens show the start of a word."""
     firsts = [word.word[0] for word in words if word.word.strip() and not is_unspaced(word.word.lstrip())]
     return _TOKENS_PER_WORD * firsts.count(" ") >= len(firsts) > 0
 
 
 def _spelled_as_in(text: str, words: list[Word]) -> list[Word] | None:
-    """`words` with the capitals, punctuation and spaces that they have in `text`, or None if it is another text.
+    """Return `words` with the capitals, punctuation and spaces that they have in `text`, or None if it is another text.
 
     Only letters and digits are compared. A word that `text` lacks stays as it is.
     """
@@ -72,7 +72,7 @@ def _spelled_as_in(text: str, words: list[Word]) -> list[Word] | None:
     keys = [_letters(word.word) for word in words]
 
     def border(letter: int) -> int:
-        """Where in `text` the word begins whose first letter this is."""
+        """Return where in `text` the word begins whose first letter this is."""
         if not 0 < letter < len(places):
             return len(text) if letter else 0
         between = range(places[letter - 1] + 1, places[letter])

@@ -29,32 +29,35 @@ _ENDS_SYLLABLE = "ะาำๅๆະາຳໆ"
 
 
 def is_closing(text: str) -> bool:
-    """Whether `text` is only punctuation that belongs to the word before, as some recognisers give it."""
+    """Return whether `text` is only punctuation that belongs to the word before, as some recognisers give it."""
     return bool(_CLOSING.fullmatch(text))
 
 
 def ends_sentence(text: str) -> bool:
-    """Whether `text` ends with a sentence's last mark. The full stop of an abbreviation or an initial is not one."""
+    """Return whether `text` ends with a sentence's last mark.
+
+    The full stop of an abbreviation or an initial is not one.
+    """
     return bool(_SENTENCE_END.search(text)) and not _ABBREVIATION.search(text)
 
 
 def ends_phrase(text: str) -> bool:
-    """Whether `text` ends a sentence or a clause."""
+    """Return whether `text` ends a sentence or a clause."""
     return ends_sentence(text) or bool(_CLAUSE_END.search(text))
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether the character's script is written without spaces between words, as Chinese and Thai are."""
+    """Return whether the character's script is written without spaces between words, as Chinese and Thai are."""
     return bool(_UNSPACED.match(character))
 
 
 def needs_dictionary(text: str) -> bool:
-    """Whether `text` has a script, such as Thai, whose words cannot be told apart once they have been joined."""
+    """Return whether `text` has a script, such as Thai, whose words cannot be told apart once they have been joined."""
     return bool(_UNBREAKABLE.search(text))
 
 
 def is_inseparable(before: str, after: str) -> bool:
-    """Whether two characters belong to one syllable, or the second is punctuation that ends a word."""
+    """Return whether two characters belong to one syllable, or the second is punctuation that ends a word."""
     is_mark = unicodedata.category(after)[0] == "M"
     return is_mark or before in _STARTS_SYLLABLE or after in _ENDS_SYLLABLE or is_closing(after)
 
@@ -71,7 +74,7 @@ def split_words(text: str) -> list[str]:
 
 
 def join_words(texts: Iterable[str]) -> str:
-    """Words with one space between them, but none before a lone comma.
+    """Join words with one space between them, but none before a lone comma.
 
     In a script that uses no spaces, such as Chinese or Thai, only a word that starts with a space gets one.
     """
@@ -91,7 +94,7 @@ def width(text: str) -> int:
 
 
 def is_right_to_left(text: str) -> bool:
-    """Whether at least half of the words that have a direction are in a script such as Hebrew or Arabic."""
+    """Return whether at least half of the words that have a direction are in a script such as Hebrew or Arabic."""
     if text.isascii():
         return False
     directions = [{unicodedata.bidirectional(c) for c in word} & {"L", "R", "AL"} for word in text.split()]
@@ -100,7 +103,7 @@ def is_right_to_left(text: str) -> bool:
 
 
 def cut(text: str, columns: int) -> list[str]:
-    """`text` in even parts of at most `columns`, which are cut inside a syllable only if that cannot be helped."""
+    """Cut `text` into even parts of at most `columns`. A cut falls inside a syllable only if that cannot be helped."""
     total = width(text)
     even = total / max(1, math.ceil(total / columns))
     parts, filled = [""], 0

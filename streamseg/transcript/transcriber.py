@@ -56,12 +56,12 @@ class Transcriber:
 
     @property
     def device(self) -> str:
-        """`cpu`, `cuda:N` or `remote`."""
+        """Return `cpu`, `cuda:N` or `remote`."""
         return self._context[0].device
 
     @property
     def capacity(self) -> int:
-        """About how many live streams it keeps up with."""
+        """Return about how many live streams it keeps up with."""
         return self._context[0].capacity
 
     def hints(self, language: str | None = None, vocabulary: str | None = None) -> Hints:
@@ -103,7 +103,10 @@ class Transcriber:
         on_progress: Callable[[float, float], None] | None = None,
         **options: Any,
     ) -> Meeting:
-        """As `engine.diarize`, and then the words. `on_progress` gets the seconds transcribed and the duration."""
+        """Diarize as `engine.diarize` does, and then transcribe.
+
+        `on_progress` gets the seconds transcribed and the duration.
+        """
         done = asyncio.Future[StreamsegError | None]()
         with ExitStack() as stack:
             transcription = Transcription(

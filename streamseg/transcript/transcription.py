@@ -79,7 +79,7 @@ class Transcription:
         self.hints, self.timeline = hints, Timeline()
         self.readers: list[Callable[[Report], None]] = []
         self.skips = self.is_late = False
-        """Whether it gives up words when it is far behind, and whether it has warned that captions are late."""
+        """These say whether it drops words when it is far behind, and whether it has warned that captions are late."""
         self.on_late: Callable[[], None] = lambda: None
         """This is called when `is_late` has changed."""
         self.on_failure: Callable[[StreamsegError], None] = self.warn_of
@@ -249,7 +249,7 @@ class Transcription:
         self._wake()
 
     def _watch_delay(self) -> float:
-        """Returns how long ago the oldest speech without final words was spoken, had the audio come in real time."""
+        """Return how long ago the oldest speech without final words was spoken, had the audio come in real time."""
         now, from_s = time.monotonic(), self._waiting_from
         is_busy = any(channel.calls or channel.is_queued for channel in self._channels)
         now_s = self._known_s + (now - self._known_at if is_busy else 0.0)

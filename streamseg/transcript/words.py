@@ -87,7 +87,10 @@ def without_slips(words: Iterable[Word], last_s: float = 0.0) -> Iterator[Word]:
 
 
 def in_order(words: list[Word], last_s: float = 0.0) -> list[Word]:
-    """`words`, which follow one that began at `last_s`, with rising times. Only if jumbled are they sorted."""
+    """Return `words` with rising times, after a word that began at `last_s`.
+
+    They are sorted only if they are jumbled.
+    """
     mended = list(without_slips(words, last_s))
     jumps = sum(after.start < before.start for before, after in pairwise(mended))
     return sorted(words if jumps * _WORDS_PER_JUMP > len(words) else mended, key=lambda word: word.start)

@@ -28,7 +28,7 @@ def wanted_embedders(settings: Settings) -> list[str]:
 
 
 def settle_embedder(settings: Settings) -> Settings:
-    """`settings` with `auto` replaced by an embedder that is here, after a download if need be.
+    """Return `settings` with `auto` replaced by an embedder that is here, after a download if need be.
 
     An engine does this itself. Call it first to give several processes the same embedder.
     """

@@ -22,7 +22,7 @@ OPENING_S = 30.0
 SECOND_SPEAKER_SHARE = 0.25
 """With hindsight, less than this may be one person's mutters or laughter."""
 MARGIN_S = 0.2
-"""So close to another person's turn, a meeting's labels may be off."""
+"""A meeting's labels may be wrong this close to another person's turn."""
 CLEAREST_S = 30.0
 
 
@@ -42,7 +42,7 @@ class Opening:
 
 
 def has_plenty(state: State, *, paced: bool) -> bool:
-    """Whether to stop listening. Someone at a microphone is waiting, so that stops sooner than a file."""
+    """Return whether to stop listening. Someone at a microphone is waiting, so that stops sooner than a file."""
     return sum(state.talk_time.values()) >= PLENTY_S[paced] or state.at >= LONGEST_S[paced]
 
 

@@ -66,12 +66,12 @@ class VoiceFile:
         self._draft = Path(f"{self.path}.new")  # The name is fixed, so that what a killed writer left can be found.
 
     def model(self) -> Model | None:
-        """What made the voices, if there are any."""
+        """Return the model that made the voices, if there are any."""
         contents = self._read()
         return contents.model if contents else None
 
     def all_entries(self) -> list[Entry]:
-        """Every voice, whichever embedder made it."""
+        """Return every voice, whichever embedder made it."""
         self._remove_draft()
         contents = self._read()
         return contents.voices if contents else []
@@ -83,7 +83,7 @@ class VoiceFile:
                 self._write(contents.model, change(contents.voices))
 
     def entries(self, model: Model) -> list[Entry]:
-        """Every voice, if `model` can use them."""
+        """Return every voice, if `model` can use them."""
         contents = self._read()
         if contents is None:
             return []

@@ -22,7 +22,10 @@ class Candidate(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """Whose voice a clip is. `name` is None for a stranger. `candidates` are best first, and silence has none."""
+    """This says whose voice a clip is.
+
+    `name` is None for a stranger. `candidates` are best first, and silence has none.
+    """
 
     name: str | None
     candidates: list[Candidate]

@@ -48,7 +48,7 @@ def nearest_voice(backend: Backend, samples: Floats) -> Nearest | None:
 
 
 def _folded(scores: Floats, count: int, geometry: Geometry) -> Floats:
-    """`[local speakers, count]`: the mean of the scores that each frame of the clip got in its repeats."""
+    """Return `[local speakers, count]`: the mean of the scores that each frame of the clip got in its repeats."""
     stop = geometry.window_samples // geometry.frame_samples - geometry.blind_frames
     frames = np.arange(stop - geometry.window_frames, stop) % count
     repeats = np.bincount(frames, minlength=count).clip(min=1)
@@ -70,12 +70,12 @@ def _level(power: Floats) -> float:
 
 
 def _around(values: Floats) -> Floats:
-    """`[frames, WORD_FRAMES]`: the values around each frame."""
+    """Return `[frames, WORD_FRAMES]`: the values around each frame."""
     return sliding_window_view(np.pad(values, WORD_FRAMES // 2), WORD_FRAMES)
 
 
 def _clips(frames: Indices) -> Indices:
-    """`[clips, CLIP_FRAMES]`, spread evenly over `frames`. Too few frames repeat, as in the diarizer's clips."""
+    """Return `[clips, CLIP_FRAMES]`, spread evenly over `frames`. Too few frames repeat, as in the diarizer's clips."""
     count = max(-(-(len(frames) - LEAST_CLIP_FRAMES) // CLIP_FRAMES), 1)
     starts = np.linspace(0, max(len(frames) - CLIP_FRAMES, 0), count).astype(int)
     return np.array([np.resize(frames[start : start + CLIP_FRAMES], CLIP_FRAMES) for start in starts])

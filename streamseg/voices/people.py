@@ -51,7 +51,7 @@ class People:
     def _likely_pairs(
         self, persons: Sequence[int], voiceprints: Mapping[int, Voiceprint], weights: DiarizerWeights
     ) -> list[tuple[int, str]]:
-        """Persons with the earlier ids that they may be, the likeliest first."""
+        """Pair each person with the earlier ids that they may be, the likeliest first."""
         gallery, pairs = Gallery(weights, self._voiceprints), []
         for person in persons:
             if person in voiceprints:

@@ -15,7 +15,7 @@ MAX_RUNNING = 8
 PASSING_RATIO = 2.0
 """A job starts beside the running ones if each of them is this many times as long."""
 PASSED_FOR = 0.1
-"""While it waits, a job is passed by later, shorter ones for at most this part of its length, so none starves."""
+"""Later, shorter jobs may delay a waiting job by at most this part of its length, so that no job starves."""
 RETRY_S = 1.0
 
 

@@ -27,10 +27,10 @@ MOST_AHEAD_S = 1.5
 """A sender that is further ahead of `FASTEST_PACE` times real time is sending a recording."""
 COST_CHECKS = 40
 LEAST_MEASURED_WINDOWS = 16
-"""What a window costs the CPU is measured over that many checks, if they saw this many."""
+"""The CPU's cost per window is measured only if the checks that are kept saw at least this many windows."""
 MOST_LOAD = 0.9
 FEW_STREAMS = 3
-"""So many ordinary streams are taken whatever the estimate, which other programs on the machine can inflate."""
+"""This many ordinary streams are admitted whatever the estimate, which other programs on the machine can inflate."""
 IDLE_S = 3.0
 logger = logging.getLogger("streamseg.server")
 

@@ -67,7 +67,7 @@ class Refusal(Exception):
 
     @property
     def headers(self) -> dict[str, str]:
-        """What HTTP asks for beside the status."""
+        """Return the headers that HTTP requires with this status."""
         if self.code == TRY_LATER:
             return {"Retry-After": str(RETRY_AFTER_S)}
         return {"WWW-Authenticate": "Bearer"} if self.cause == "token" else {}

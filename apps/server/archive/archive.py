@@ -54,7 +54,7 @@ class Archive:
         self._database = database = Database(path, settings.max_archive_bytes)
         self.meetings, self.links = Meetings(database, lifetime_s), Links(database)
         self.trouble: Refusal | None = None
-        """Why nothing can be stored now."""
+        """If nothing can be stored now, this gives the reason."""
         self._journal = Journal(database, lifetime_s)
         self._records: dict[str, Record] = {}
         self._urgent: dict[str, Record] = {}  # These have started or ended since they were last written.
@@ -65,7 +65,10 @@ class Archive:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Leave it once the streams have ended. Raises `SettingsError` for a path that cannot be an archive."""
+        """Run the archive.
+
+        Leave this only after the streams have ended. A path that cannot be an archive raises `SettingsError`.
+        """
         tasks = []
         try:
             await self._write([])

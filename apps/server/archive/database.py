@@ -67,7 +67,7 @@ class Database:
     def __init__(self, path: Path, most_bytes: int) -> None:
         self.path, self._most_bytes = path, most_bytes
         self.log_has_deleted_rows = False
-        """Whether `erase_log` is due. It stays so if another process was using the log."""
+        """This says whether `erase_log` is due. It stays true if another process was using the log."""
         self._open: sqlite3.Connection | None = None  # While it lasts, SQLite keeps its log between transactions.
 
     def open(self) -> None:
@@ -109,7 +109,7 @@ class Database:
             connection.execute("COMMIT")
 
     def erase_log(self) -> None:
-        """Deleted rows are overwritten in the file, but their earlier pages stay in SQLite's log until this."""
+        """Erase SQLite's log, which keeps the earlier pages of deleted rows after they are overwritten in the file."""
         self.log_has_deleted_rows = True
         with self._connection() as connection:
             self.log_has_deleted_rows = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"])

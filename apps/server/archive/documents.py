@@ -93,5 +93,5 @@ def searchable(words: Iterable[str], *names: str | None) -> set[str]:
 
 
 def timestamp(time: datetime) -> str:
-    """Times in this form sort as text."""
+    """Format a time so that it sorts as text."""
     return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -54,7 +54,7 @@ class Opening(msgspec.Struct, gc=False):
 
 
 class Update(msgspec.Struct, omit_defaults=True, gc=False):
-    """What has happened in a meeting since its last update. The first one has its `opening`."""
+    """An update holds what has happened in a meeting since the last one. The first has the meeting's `opening`."""
 
     id: str
     duration: float

@@ -87,7 +87,7 @@ class Record:
         return self._recorder.copy()
 
     def update(self) -> Update:
-        """All that is not yet written. It stays so until `written` is called."""
+        """Return all that is not yet written. It counts as unwritten until `written` is called."""
         update = Update(self.id, self.duration if self._items <= MAX_ITEMS else self.written_duration)
         if not self.in_archive:
             update.opening = Opening(self.name, self.started, self.keep)

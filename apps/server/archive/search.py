@@ -19,7 +19,7 @@ _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uf900-\ufaff\U0
 
 
 def terms_of(text: str) -> set[str]:
-    """Words without case or accents. A script that has no spaces gives each character and each pair of them."""
+    """Return the words without case or accents. A script without spaces gives each character and each pair of them."""
     words, runs = _split(text)
     return {*words, *(run[at : at + length] for run in runs for at in range(len(run)) for length in (1, 2))}
 
@@ -35,7 +35,7 @@ def add_terms(connection: sqlite3.Connection, number: int, terms: set[str], *, r
 
 
 def conditions(connection: sqlite3.Connection, query: str) -> list[tuple[str, list[str]]]:
-    """What a row of `meetings` must satisfy to have every word of `query`, as SQL with its values."""
+    """Return the SQL condition, and its values, under which a row of `meetings` has every word of `query`."""
     words, runs = _split(query)
     pairs = [run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1))]
     ranges = {word: word + "\U0010ffff" * (len(word.encode()) >= PREFIX_BYTES) for word in words}

@@ -14,7 +14,7 @@ ENCODE_EVERY_S = 1.0
 ROOM_SAMPLES = 30 * RATE
 """A sender that can wait does so while more than this is not yet encoded."""
 MAX_WAITING_SAMPLES = 300 * RATE
-"""Beyond this, a live stream's audio becomes silence in its recording."""
+"""When more than this waits to be encoded, a live stream's further audio is recorded as silence."""
 MAX_GAP_S = 3700.0
 """A gap is recorded as silence, and a longer one than any that a resume can make ends the recording."""
 _threads = ThreadPoolExecutor(4, thread_name_prefix="streamseg-opus")

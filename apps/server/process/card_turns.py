@@ -15,7 +15,7 @@ from functools import cached_property
 AT_ONCE = 4
 """A batch is on the host for part of its turn, so fewer would leave the card idle."""
 LONGEST_WAIT_S = 0.1
-"""After this a worker goes on without a turn, so that one that is stuck or dead stops nobody."""
+"""After waiting this long, a worker uses the card out of turn, so that a stuck or dead worker stops nobody."""
 
 
 class CardTurns:

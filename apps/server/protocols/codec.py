@@ -33,7 +33,7 @@ class Start(Struct):
     temporary: bool = False
     """This is true if the names are made for this one call, and will not come again."""
     stored: bool = True
-    """Whether the archive gets the meeting. With `keep` it stays there, and with `record` it has its sound."""
+    """This says whether the meeting is archived. With `keep` it stays there, and with `record` it has its sound."""
     keep: bool = False
     record: bool = False
 

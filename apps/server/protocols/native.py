@@ -60,7 +60,7 @@ async def answer_native(service: Service, connection: Connection) -> None:
 
 
 def _start(name: str, connection: Connection, service: Service) -> Start:
-    """All is checked here, because a request that will be refused must not first replace a dropped stream."""
+    """Check the whole request first, because one that will be refused must not replace a dropped stream."""
     query, settings = query_of(connection.scope), service.settings
     layout, tuning, given = (query_values(query, kinds) for kinds in (_FORMAT, _TUNING, _CONNECTION))
     try:

@@ -20,10 +20,10 @@ from ..service import Service
 
 MAX_UPLOAD_BYTES = 512 << 20
 UPLOAD_WAIT_S = 900.0
-"""For the whole body to arrive, or a trickle would keep its space for ever."""
+"""The whole body must arrive in this time, or a very slow sender would keep its space for ever."""
 MAX_FIELDS = 64
 MAX_FIELD_BYTES = 4 << 20
-"""Ten seconds of 48 kHz 24-bit stereo, in base64."""
+"""A field can hold ten seconds of 48 kHz 24-bit stereo in base64."""
 
 
 @contextlib.asynccontextmanager

@@ -17,9 +17,9 @@ from ..admission.job_queue import JobQueue
 from ..admission.refusal import Refusal
 
 THREAD_BYTES = 32 << 10
-"""Whatever it holds, a meeting of this size is converted sooner than a process starts."""
+"""A meeting up to this size is converted in a thread, because that takes less time than starting a process."""
 BYTES_PER_S = 1 << 20
-"""About how fast meetings are converted. It only orders the queue."""
+"""Meetings are converted at about this speed. The estimate only orders the queue."""
 MAX_CONVERSION_S = 120.0
 MAX_RESULT_BYTES = 256 << 20
 _POLL_S = 0.02

@@ -40,7 +40,10 @@ class _Answer(msgspec.Struct, frozen=True):
 
 
 async def catch_up(service: Service, id: str | None = None) -> None:
-    """Afterwards the archive has every meeting that has started or ended, and all of the meeting `id`."""
+    """Bring the archive up to date.
+
+    It then lists every meeting that has started or ended, and has all of meeting `id`.
+    """
     await _ask(service, _Question(id))
 
 
@@ -67,7 +70,7 @@ async def newest_id(service: Service, stream: str) -> str:
 
 
 async def tell_stream(service: Service, id: str, change: Rename | Merge | Remember) -> Refusal | None:
-    """Have the meeting's stream make the change, so that its events and captions follow. Returns why it did not."""
+    """Have the meeting's stream make the change, so that its events and captions follow. If it did not, return why."""
     if not (answer := await _ask(service, _Question(id, change=change))):
         return Refusal("conflict", "The stream has ended.", "Try again.")
     return Refusal(answer.cause, answer.error, known_as=answer.known_as) if answer.error else None

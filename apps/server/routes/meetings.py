@@ -125,7 +125,7 @@ async def _respond(service: Service, request: Request, id: str) -> Response:
 
 
 def _view(stored: Stored) -> bytes:
-    """All that a page needs to show a meeting as its downloads do."""
+    """Return all that a page needs to show a meeting as its downloads do."""
     meeting = stored.document.meeting()
     paragraphs = [paragraph._asdict() for paragraph in meeting.paragraphs]
     view = {"summary": stored.summary, "meeting": stored.document.file, "labels": meeting.labels}
@@ -155,7 +155,7 @@ async def _edit(service: Service, request: Request, id: str) -> Response:
 
 
 async def edit_meeting(service: Service, id: str, patch: Patch) -> bool:
-    """Returns whether the patch can be undone. What a running stream has been told cannot be."""
+    """Apply the patch, and return whether it can be undone. A change that a running stream has received cannot be."""
     archive, live = service.archive, await live_meeting(service, id)
     relabels = [edit for edit in patch.edits if isinstance(edit, Rename | Merge)]
     if live and not live.in_archive and (len(relabels) < len(patch.edits) or not live.summary.running):

@@ -12,7 +12,7 @@ logger = logging.getLogger("streamseg.server")
 
 
 class UploadWarnings:
-    """Each code is told once, so that a file with a thousand faults cannot flood the log."""
+    """Each warning code is reported once, so that a file with a thousand faults cannot flood the log."""
 
     def __init__(self, peer: str) -> None:
         self.codes: list[str] = []

@@ -23,7 +23,7 @@ _MESSAGE_OVERHEAD_BYTES = 200
 
 @dataclass
 class BacklogTotal:
-    """All backlogs of a process hold this much together."""
+    """This counts what all backlogs of a process hold together."""
 
     bytes: int = 0
 

@@ -30,7 +30,7 @@ from streamseg import (
 from ..archive.record import Record
 
 HOLD_S = 1.5
-"""How long an unfinished caption waits for more words when no audio comes to move the stream's own clock."""
+"""An unfinished caption waits this long for more words when no audio comes to move the stream's own clock."""
 WORDS_PER_TURN = 100
 CHARACTERS_PER_TURN = 500
 SMALL_BYTES = 32 << 10
@@ -115,7 +115,7 @@ def caption_publisher(stream: Stream, add_words: Callable[[list[RecognisedWord]]
 
 
 async def _parse(data: msgspec.Raw) -> list[Word]:
-    """One bad word refuses them all."""
+    """Parse a message of words. If one word is bad, all are refused."""
     try:
         items = msgspec.json.decode(data, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError):

@@ -184,7 +184,7 @@ class _ConfiguredSource:
 
 
 class _RunSource(Source):
-    """One run's share of a source that stays open."""
+    """This source gives one run its share of a source that stays open."""
 
     def __init__(self, chunks: AsyncIterator[_Chunk]) -> None:
         self._share = chunks

@@ -36,7 +36,7 @@ class Producer:
         self._commands: deque[Command] = deque()
         self._idle_since: float | None = None  # This is None while the client has to wait for the server.
         self._stop_reason = "end"
-        self._repeated_bytes = 0  # So much of the next audio has come before, on an earlier connection.
+        self._repeated_bytes = 0  # This much of the next audio has come before, on an earlier connection.
         self._refusal: Refusal | None = None  # It is raised once the client has had `stream_ended`.
 
     async def serve(self, start: Start | None = None) -> None:

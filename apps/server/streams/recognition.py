@@ -28,12 +28,12 @@ logger = logging.getLogger("streamseg.server")
 
 
 class Transcribe(NamedTuple):
-    """What a stream asks of the transcriber."""
+    """These are a stream's options for the transcriber."""
 
     hints: Hints
     drafts: bool = False
     captions: bool = False
-    """Whether the words go to all readers as events and into the meeting, rather than to one client alone."""
+    """If this is set, the words go to all readers as events and into the meeting, rather than to one client alone."""
 
 
 class Recognition:
@@ -59,7 +59,7 @@ class Recognition:
 
     @property
     def streams(self) -> int:
-        """How many are being transcribed. Each split channel counts."""
+        """Return how many streams are being transcribed. Each split channel counts as one."""
         return sum(each.channels for each in self._running)
 
     @property
@@ -77,7 +77,7 @@ class Recognition:
             yield
 
     def hints(self, language: str | None = None, vocabulary: str | None = None) -> Hints:
-        """What one client expects. What it does not give is the server's."""
+        """Return one client's hints, with the server's defaults for those that it does not give."""
         try:
             return self.transcriber.hints(language, vocabulary)
         except SettingsError as error:

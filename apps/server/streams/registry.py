@@ -217,7 +217,10 @@ class StreamRegistry(Mapping[str, Session]):
         return found, taken_over
 
     def detach(self, session: Session, reason: str) -> None:
-        """Its connection is over. Wait for a resume if one is possible, or else end it for `reason`."""
+        """Handle the end of a connection.
+
+        The session waits for a resume if one is possible, or else ends for `reason`.
+        """
         session.detach()
         name, grace_s = session.stream.name, self._settings.resume_grace
         if self.resumable.get(name) is not session or self._ending:

@@ -9,7 +9,10 @@ from .connection import Connection
 
 
 async def relabel(stream: Stream, message: Relabel, guard: Guard, sender: Connection) -> None:
-    """Raises `StreamsegError` if it cannot be obeyed, which ends neither the stream nor the connection."""
+    """Apply a rename or a merge.
+
+    If that is impossible, raise `StreamsegError`, which ends neither the stream nor the connection.
+    """
     match message:
         case Name(speaker, name):
             await stream.name_speaker(speaker, name)

@@ -15,7 +15,7 @@ from .captions import StreamCaptions
 from .connection import Connection
 
 KEPT_EVENTS = 2048
-"""So many sent events are kept for a resume, because the last may have been lost with the connection."""
+"""This many sent events are kept for a resume, because the last may have been lost with the connection."""
 _LEAST_GAP_S = 0.001
 RATE = 16_000
 """The library gives all audio at this rate."""

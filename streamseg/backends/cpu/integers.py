@@ -29,7 +29,7 @@ from streamseg.jit import compiled, inner
 from streamseg.timebase import Floats
 
 CHUNK = 4 * LANES
-"""So many inputs make one vector of bytes. The channels of the input must be a multiple of it."""
+"""This many inputs make one vector of bytes. The channels of the input must be a multiple of it."""
 _SPAN = 2 * LANES
 _LARGEST, _LONGEST_SPAN = 127, 178
 """Rounding lengthens a span by less than 3, and 181 squared fits in 16 bits."""

@@ -17,7 +17,7 @@ from streamseg.models.weights import Affine
 from streamseg.timebase import Floats, Indices
 
 _BLOCK_ROWS = 60
-"""So many rows of the input stay in the cache while all the panels pass."""
+"""This many rows of the input stay in the cache while all the panels pass."""
 _TILE_ROWS = 6
 """The sums of so many rows fill the registers of AVX2 and of NEON."""
 
@@ -60,7 +60,10 @@ def no_norm(channels: int) -> Floats:
 
 
 class Matrices(NamedTuple):
-    """Four-dimensional arrays in one buffer, so that a whole network is one call without the interpreter lock."""
+    """This keeps four-dimensional arrays in one buffer.
+
+    A whole network is then one call without the interpreter lock.
+    """
 
     buffer: Floats
     places: Indices

@@ -23,7 +23,7 @@ from streamseg.models.weights import POWERSET, SegmentationWeights
 from streamseg.timebase import FRAME_SAMPLES, WINDOW_FRAMES, WINDOW_SAMPLES, Floats
 
 REMEMBERED_RINGS = 32
-"""So many rings keep their last whole window's Sinc output, at 4 MB each. The others compute it afresh."""
+"""This many rings keep their last whole window's Sinc output, at 4 MB each. The others compute it afresh."""
 WARM_UP_SAMPLES = 2000
 """A new network is run on so much silence, which compiles or loads its loops before any stream has to wait for that."""
 _NOBODY = np.array([-np.inf if speakers else 0 for speakers in POWERSET], np.float32)

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     window: Window
     whole: bool
     moved_frames: int
-    """Unless the window is `whole`, it lies so far after the one before."""
+    """Unless the window is `whole`, it lies this many frames after the one before."""
     anchor: Anchor | None
     """This is None if nothing needs computing, because the audio is steady noise or zeros."""
 

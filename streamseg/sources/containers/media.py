@@ -110,7 +110,7 @@ class TrackDecoder:
 
     @property
     def is_cut(self) -> bool:
-        """Whether the recording stopped early. This is known once `items` has ended."""
+        """Return whether the recording stopped early. This is known once `items` has ended."""
         falls_short = self._length_is_stated and self.decoded_s < (self.duration or 0) - _LENGTH_SLACK_S
         return self.failure is not None or self._ends_damaged or (falls_short and not self._damaged)
 

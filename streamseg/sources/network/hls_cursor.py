@@ -64,7 +64,7 @@ class Cursor:
         return self._jump(_restarted(segments, passed_s), segments, now)
 
     def _jump(self, due: Due, listed: list[Segment], now: float) -> Due:
-        """Stand before the first segment that is due, so that a failure to get it counts nothing twice."""
+        """Move to just before the first segment that is due, so that a failure to get it counts nothing twice."""
         first = due.segments[0]
         url, part = first.resource[:2]
         before = Resource(url, part and range(part.start - len(part), part.start))

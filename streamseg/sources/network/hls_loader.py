@@ -27,7 +27,10 @@ class LoadedSegment(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """Audio that cannot be had. Neighbouring gaps add up. After one that `is_latest`, nothing is published yet."""
+    """A gap is audio that cannot be fetched.
+
+    Neighbouring gaps add up. After one that `is_latest`, nothing is published yet.
+    """
 
     seconds: float
     reason: str
@@ -100,7 +103,7 @@ class SegmentLoader:
             yield loaded
 
     def _fetch(self, segment: Segment, playlist: MediaPlaylist) -> tuple[bytes, bytes]:
-        """Raises NotFound for a segment that is given up."""
+        """Fetch a segment, and raise `NotFound` if it is given up."""
         return self._fetch_recorded(segment) if self._is_recording else self._fetch_live(segment, playlist.segments[-1])
 
     def _fetch_recorded(self, segment: Segment) -> tuple[bytes, bytes]:

@@ -10,7 +10,7 @@ _G723_FRAME_BYTES = (24, 20, 4, 1)  # A frame's first two bits give its size. Th
 
 
 class Payload(NamedTuple):
-    """FFmpeg's decoder, the rate of the timestamps, the channels, and for AAC the decoder's set-up."""
+    """A payload has FFmpeg's decoder, the rate of the timestamps, the channels and, for AAC, the decoder's set-up."""
 
     codec: str
     clock: int

@@ -25,9 +25,9 @@ class Recogniser(Protocol):
     """`cpu`, `cuda:N` or `remote`."""
     languages: Collection[str]
     slots: int
-    """How many calls it works on at once."""
+    """The recogniser works on this many calls at once."""
     capacity: int
-    """How many live streams it can keep up with."""
+    """The recogniser can keep up with this many live streams."""
 
     async def transcribe(self, request: Request) -> list[RecognisedWord]:
         """The words, on the utterance's clock and without speakers."""

@@ -23,7 +23,10 @@ _HANN = np.hanning(FRAME_LENGTH + 1)[:-1].astype(np.float32)
 
 
 def log_mel(utterances: Sequence[Floats], filters: Floats, window: int) -> tuple[Floats, list[int]]:
-    """`[utterances, bands, window]` for `filters[bands, bins]`, and how many frames each fills. The rest are 0."""
+    """Return `[utterances, bands, window]` for `filters[bands, bins]`, and how many frames each fills.
+
+    The rest are 0.
+    """
     chunks: list[Any] = [np.ascontiguousarray(samples[: window * FRAME_SHIFT], np.float32) for samples in utterances]
     audio, lengths = np.frombuffer(bytearray().join(chunks), np.float32), np.array([len(each) for each in chunks])
     spectra, frames = scipy.fft.rfft(_tapered_frames(audio, lengths, _HANN)), lengths // FRAME_SHIFT

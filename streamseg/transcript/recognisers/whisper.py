@@ -31,7 +31,7 @@ STREAMS_PER_CORE = 2
 STREAMS_PER_MULTIPROCESSOR = 2
 """This is for `base`, which has `_BASE_HEADS`. The cost of a model grows with the square of its heads."""
 STREAMS_PER_PROCESS = 100
-"""With more, the threads of one process wait too long for the interpreter lock."""
+"""With more streams than this, the threads of one process wait too long for the interpreter lock."""
 
 _MOST_THREADS = 4
 _BASE_HEADS = 8
@@ -48,7 +48,7 @@ _SURE_OPENING = 0.5
 _MARGIN_S = 0.2
 _UNTRANSCRIBED_S = 1.0
 _LOST_S = 2.0
-"""Less than this without words is mostly a breath or a laugh, for which Whisper would invent some."""
+"""A shorter stretch without words is mostly a breath or a laugh, for which Whisper would invent some."""
 
 log = logging.getLogger("streamseg.captions")
 
@@ -173,7 +173,7 @@ class Whisper:
 
 
 def _before(word: RecognisedWord, again: list[RecognisedWord]) -> list[RecognisedWord]:
-    """Those words of a second call that come before `word`, which is found by its text, or else by its time."""
+    """Return the words of a second call that come before `word`, which is found by its text, or else by its time."""
     again = [each for each in again if each.start < word.end]
     return again[: find_again(word, again)]
 

@@ -37,7 +37,7 @@ class Options(NamedTuple):
     multichannel: bool
     language: str | None
     multilingual: bool
-    """Whether each word is to say which language it is in."""
+    """This says whether each word is to give its language."""
     vocabulary: str | None
     diarize: bool
     punctuate: bool

@@ -55,7 +55,10 @@ async def _sources(path: Path, options: Options) -> list[Source]:
 
 
 async def _has_channel(path: Path, options: Options, channel: int) -> bool:
-    """Whether the main track has it. Split channels would count those of all tracks, without a warning."""
+    """Return whether the main track has the channel.
+
+    Split channels would count those of all tracks, without a warning.
+    """
     with contextlib.suppress(SourceError, SettingsError):
         async with Source(path, format=options.format, channel=channel) as source:
             async for chunk in source:

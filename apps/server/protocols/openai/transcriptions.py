@@ -71,7 +71,7 @@ async def _transcribe(
     warn: Callable[[StreamWarning], None],
     path: Path,
 ) -> Response | None:
-    """Returns the reply, unless it is to be streamed: then its events go to `send`."""
+    """Return the reply or, if it is to be streamed, pass its events to `send`."""
     segments = Segments(options.known)
 
     def on_words(words: list[RecognisedWord]) -> None:
