@@ -13,7 +13,7 @@ TEST_ENVIRONMENT := PYTHONDONTWRITEBYTECODE= $(if $(GPU_EXTRA),,OPENBLAS_NUM_THR
 comma := ,
 TEST_EXTRAS := test,captions,ray$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))
 
-.PHONY: demo test test-all prepare-tests lint docs benchmark
+.PHONY: demo test test-all prepare-tests machine-code lint docs benchmark
 
 demo: .venv/installed
 	@$(BIN)/streamseg demo
@@ -26,7 +26,15 @@ test test-all:
 
 prepare-tests: .venv/installed-test
 	$(BIN)/python -m tests.support.model_files
-	$(BIN)/python -m tests.support.machine_code
+	$(MAKE) --no-print-directory --jobs 2 machine-code .venv/bytecode
+
+machine-code:
+	$(TEST_ENVIRONMENT) $(BIN)/python -m tests.support.machine_code
+
+# Without this, every test process would compile the bytecode of all tests and libraries for itself.
+.venv/bytecode: .venv/installed-test
+	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest --collect-only -qq > $@.log || { cat $@.log; exit 1; }
+	@mv $@.log $@
 
 benchmark: .venv/installed-test .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -26,7 +26,7 @@ def raised(audio, hop=None):
 def test_speech_at_a_usual_level_is_left_as_it_is():
     audio = speech("monologue", 0.5, 20)
     result = raised(audio)
-    assert dbfs(result - audio[: len(result)]) < dbfs(audio) - 30
+    assert (result - audio[: len(result)]).std() < audio.std() * 10 ** (-30 / 20)
 
 
 @pytest.mark.parametrize(("given", "result"), [(-55, -55), (-70, -60), (-110, -60)])
