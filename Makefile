@@ -33,7 +33,7 @@ machine-code:
 
 # Without this, every test process would compile the bytecode of all tests and libraries for itself.
 .venv/bytecode: .venv/installed-test
-	$(TEST_ENVIRONMENT) $(BIN)/python -m pytest --collect-only -qq > $@.log || { cat $@.log; exit 1; }
+	$(TEST_ENVIRONMENT) nice $(BIN)/python -m pytest --collect-only -qq > $@.log || { cat $@.log; exit 1; }
 	@mv $@.log $@
 
 benchmark: .venv/installed-test .venv/installed-torch

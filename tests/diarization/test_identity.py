@@ -92,6 +92,7 @@ def test_someone_who_spoke_for_8_s_has_the_same_id_after_an_hour_of_nine_others(
     assert max(sizes) <= 1.01 * sizes[0]
 
 
+@pytest.mark.slow
 def test_ten_voices_get_ten_ids_and_keep_them(pipeline, first, again):
     player, ids = Player(pipeline), [f"S{number}" for number in range(1, 11)]
     played = [player.play(hops) for hops in first + again[::-1]]
@@ -217,6 +218,7 @@ def test_a_meeting_with_overlap_is_as_accurate_at_other_hops_and_latencies(pipel
     assert scored(15, 29)[0] < 22
 
 
+@pytest.mark.slow
 async def test_three_seconds_each_of_two_people_are_refused_as_a_sample(models, readers, tmp_path):
     async with Engine(embedder="campplus", voices=tmp_path / "voices.json") as engine:
         for one, other in itertools.pairwise(readers):

@@ -82,6 +82,7 @@ async def test_files_are_lined_up_and_last_as_long_as_the_longest(tmp_path):
             Source(specs)
 
 
+@pytest.mark.slow
 def test_the_command_takes_several_sources_or_splits_one(tmp_path, no_networks):
     sides = [voices((1, 0.5, 1.5), seconds=4), voices((1, 2.5, 3.5), seconds=4)]
     files = [

@@ -29,6 +29,7 @@ async def test_a_sample_of_two_like_voices_is_refused(corpus, models, tmp_path):
             await engine.enroll("Ada", np.concatenate(pair), rate=RATE)
 
 
+@pytest.mark.slow
 async def test_a_newcomers_first_turns_do_not_go_out_under_anothers_name(corpus, models, tmp_path):
     audio, talks = read(corpus / "composed-dev-3spk.opus")
     async with streamseg.Engine(models=models, voices=tmp_path / "voices.json", device="cpu", threads=1) as engine:

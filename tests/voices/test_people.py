@@ -37,6 +37,7 @@ def test_a_name_decides_the_id():
     assert people.names == {"S1": "Ann", "S2": "Her twin"}
 
 
+@pytest.mark.slow
 def test_a_folder_gets_one_set_of_ids_and_a_speaker_of_it_is_enrolled(models, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "talks").mkdir()

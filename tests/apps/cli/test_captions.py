@@ -187,6 +187,7 @@ def test_whisper_transcribes_a_file_and_finds_its_language(clip, tiny, models):
     assert {json.loads(line)["language"] for line in out.splitlines()} == {"en"}
 
 
+@pytest.mark.slow
 def test_whisper_captions_live_audio_before_it_ends_and_ctrl_c_flushes_the_rest(pcm, tiny, no_networks):
     with running(*RAW, *tiny, "--language", "en-GB") as process:
         send(process, pcm[: 8 * 16000])
@@ -207,6 +208,7 @@ def test_a_microphone_is_captioned_while_it_runs(clip, tiny, no_networks):
         assert process.wait() == 0
 
 
+@pytest.mark.slow
 def test_silence_and_hiss_produce_no_text(tiny, models):
     audio = np.r_[np.zeros(48_000), np.random.default_rng(0).normal(0, 100, 48_000)].astype(np.int16)
     assert run(*RAW, *tiny, "--format", "vtt", input=audio.tobytes())[0] == "WEBVTT\n\n"

@@ -89,6 +89,7 @@ async def test_there_are_no_voices_without_an_embedder(tmp_path):
     assert list(Voices(tmp_path)) == []
 
 
+@pytest.mark.slow
 def test_a_real_voice_and_its_name_stay_together_until_the_user_parts_them(streamseg, tmp_path):
     def enroll(name, speaker, start_s, *flags):
         return streamseg("enroll", name, wav(tmp_path, speech(f"solo-{speaker}", start_s, start_s + 5.3)), *flags)

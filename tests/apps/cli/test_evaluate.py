@@ -71,6 +71,7 @@ def test_a_bad_recording_costs_no_other_its_row_and_a_terminal_gets_a_bar(tmp_pa
     assert b"\x1b[2J" not in shown
 
 
+@pytest.mark.slow
 def test_an_interrupted_evaluation_reports_the_files_that_it_finished(tmp_path, models):
     add(tmp_path, "a", np.zeros(16000), "")
     add(tmp_path, "b", np.tile(speech(), 20), LABELS)

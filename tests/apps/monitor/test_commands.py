@@ -97,6 +97,7 @@ def test_the_demo_prints_its_turns_and_tells_its_three_voices_apart(models):
 
 
 @pytest.mark.parametrize("how", ["q", "\x03", signal.SIGTERM])
+@pytest.mark.slow
 def test_the_demo_opens_the_monitor_and_gives_the_terminal_back(scripted, how):
     with Terminal([*STREAMSEG, "demo"]) as terminal:
         assert "synthetic" in terminal.read("100%")

@@ -107,6 +107,7 @@ def test_faint_speech_in_a_quiet_room_is_heard_as_by_whole_windows(scores, noise
     assert short.sum() > 0.9 * whole.sum() > 100
 
 
+@pytest.mark.slow
 def test_the_count_of_speakers_is_as_often_right_as_with_whole_windows(scores):
     audio, turns = speech("meeting", 0, 23), read_labels(recording("meeting").with_suffix(".rttm")).turns
     short, whole = ((scores(audio, shortcuts=each)[..., FINAL] > 0.5).sum(axis=1).ravel() for each in (True, False))

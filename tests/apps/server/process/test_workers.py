@@ -72,6 +72,7 @@ async def test_two_workers_keep_the_contract(tmp_path):
     assert key not in server.log()
 
 
+@pytest.mark.slow
 async def test_under_auto_all_workers_take_one_embedder_and_its_notices_come_once(models, tmp_path):
     (folder := tmp_path / "models").mkdir()
     (folder / SAFETENSORS.name).symlink_to(models / SAFETENSORS.name)
@@ -98,6 +99,7 @@ async def test_under_auto_all_workers_take_one_embedder_and_its_notices_come_onc
     assert [server.log().count(notice) for notice in ("Using the built-in embedder", "without names")] == [1, 1]
 
 
+@pytest.mark.slow
 async def test_a_message_that_is_too_big_ends_a_resumed_stream_on_any_worker(tmp_path):
     async with daemon(tmp_path, *FLAGS) as server:
         for _ in range(TRIES):

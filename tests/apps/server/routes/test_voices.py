@@ -101,6 +101,7 @@ async def test_without_an_embedder_nobody_is_remembered(server):
     assert "--embedder" in (await client.read("warning"))["message"]
 
 
+@pytest.mark.slow
 async def test_a_remembered_name_returns_until_it_is_taken_back_or_forgotten(known_tones):
     async with serving(voices=known_tones) as server:
         client = await after_five_seconds(server)
