@@ -32,9 +32,10 @@ machine-code:
 	$(TEST_ENVIRONMENT) $(BIN)/python -m tests.support.machine_code
 
 # Without this, every test process would compile the bytecode of all tests and libraries for itself.
+# It yields to the machine code, which takes longer. A file that cannot be imported is reported by the tests themselves.
 .venv/bytecode: .venv/installed-test
-	$(TEST_ENVIRONMENT) nice $(BIN)/python -m pytest --collect-only -qq > $@.log || { cat $@.log; exit 1; }
-	@mv $@.log $@
+	-$(TEST_ENVIRONMENT) nice $(BIN)/python -m pytest --collect-only > /dev/null
+	@touch $@
 
 benchmark: .venv/installed-test .venv/installed-torch
 	$(BIN)/python -m benchmarks $(ARGS)
