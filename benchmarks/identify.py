@@ -50,7 +50,7 @@ def people_of(recordings):
 
 
 def clips(rests, kind, seconds, effect, count):
-    """Return each clip with its speaker, the others in its recording, and whoever is on the television.
+    """Yield each clip with its speaker, the others in its recording, and whoever is on the television.
 
     People take turns.
     """

@@ -55,7 +55,7 @@ async def enrol(recordings, samples, **settings):
 def names_given(recording, events):
     """Describe each `speaker_named`.
 
-    Return the name, who the id truly was, how long they had spoken, and whether the name was kept.
+    Yield the name, who the id truly was, how long they had spoken, and whether the name was kept.
     """
     timeline, named, turns, taken_back, played_s = streamseg.Timeline(), [], [], set(), 0.0
     for event in events:

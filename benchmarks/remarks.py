@@ -22,7 +22,7 @@ REMARK = BEFORE_S + PAUSE_S, BEFORE_S + PAUSE_S + 1
 
 
 def trials(recording, user):
-    """Return whether each remark is the user's own, and the audio. Remarks are taken from unbroken speech."""
+    """Yield whether each remark is the user's own, and the audio. Remarks are taken from unbroken speech."""
     own, pause = recording.alone(user)[: -SAMPLE_S * RATE], np.zeros(round(PAUSE_S * RATE), np.int16)
     before, after, rest = np.split(own, [BEFORE_S * RATE, (BEFORE_S + AFTER_S) * RATE])
     for who in recording.talks:

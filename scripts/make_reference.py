@@ -129,7 +129,7 @@ def events():
 
 
 def pages():
-    """Return each page's path, and its text as it should be."""
+    """Yield each page's path, and its text as it should be."""
     yield ROOT / "config.toml", config_file()
     for make in (commands, settings, events):
         path = ROOT / f"docs/reference/{make.__name__}.md"

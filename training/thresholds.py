@@ -45,7 +45,7 @@ _worker = {}
 
 @contextmanager
 def replays(weights, examples, processes):
-    """Return processes that can replay the examples with the weights, whose `confidence` must be `UNCALIBRATED`."""
+    """Start processes that can replay the examples with the weights, whose `confidence` must be `UNCALIBRATED`."""
     spawn = multiprocessing.get_context("spawn")  # A forked process could not use the GPU.
     with ProcessPoolExecutor(processes, spawn, _start_worker, (weights, examples)) as pool:
         yield pool
@@ -90,7 +90,7 @@ def _truth(example):
 
 
 def _live(thresholds):
-    """Return each example's true turns, live labels and events."""
+    """Yield each example's true turns, live labels and events."""
     pipeline, examples = _pipeline(thresholds), _worker["examples"]
     decided = replay_live(pipeline, [each.live.observations for each in examples], CPU_OPTIONS)
     for example, decisions in zip(examples, decided, strict=True):

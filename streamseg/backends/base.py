@@ -27,7 +27,7 @@ class Write(NamedTuple):
 
 
 class Window(NamedTuple):
-    """A window is a ring's samples `[start, end)`. If they are too few, zeros go before them."""
+    """A window is a ring's samples `[start, end)`. They may not exceed its length, and zeros go before fewer."""
 
     ring: int
     start: int

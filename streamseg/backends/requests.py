@@ -11,12 +11,12 @@ from streamseg.timebase import Indices
 
 
 def stores(request: Request) -> Iterator[tuple[int, slice]]:
-    """Give each memory that gets new clips, with the clips that it gets."""
+    """Yield each memory that gets new clips, with the clips that it gets."""
     return _runs(request.clip_memories)
 
 
 def comparisons(request: Request) -> Iterator[tuple[int, slice, Indices]]:
-    """Give each block's memory, its own queries and its keys."""
+    """Yield each block's memory, its own queries and its keys."""
     for block, part in _runs(request.blocks):
         keys = request.keys[block]
         yield int(request.memories[block]), part, keys[keys != NO_KEY].astype(np.int64)

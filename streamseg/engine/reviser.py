@@ -151,7 +151,7 @@ def match_ids(
 
 
 def _joined(turns: list[RevisedTurn]) -> list[RevisedTurn]:
-    """Join the turns of one id that meet, and return them in the order of their starts."""
+    """Join the turns of one id that meet. `turns` must be in the order of their starts."""
     joined: list[RevisedTurn] = []
     latest: dict[str, int] = {}
     for turn in turns:

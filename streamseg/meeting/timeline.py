@@ -228,7 +228,7 @@ class Timeline:
                 del self._edges[speaker]
 
     def _spans(self, start: float, end: float) -> Iterator[tuple[str, float, float]]:
-        """Return all speech that touches a span, and perhaps more."""
+        """Yield all speech that touches a span, and perhaps more."""
         for speaker, edges in self._edges.items():
             for index in range(bisect_left(edges, start) // 2 * 2, bisect_right(edges, end), 2):
                 yield speaker, edges[index], edges[index + 1]

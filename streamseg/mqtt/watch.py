@@ -58,7 +58,7 @@ async def watch(settings: Settings, stream: str | None) -> AsyncGenerator[Event]
 
 
 def _events(prefix: str, message: MQTTMessage, running: dict[str, State]) -> Iterator[Event]:
-    """Return the events in one message.
+    """Yield the events in one message.
 
     A node that dies cannot end its streams, so its will becomes a warning for each.
     """

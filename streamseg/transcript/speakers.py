@@ -51,7 +51,7 @@ class SpeakerRule:
         words = enumerate(chain([self._last], earlier) if self._last else ())
         self._unpunctuated = next((count for count, word in words if _is_written(word.text)), CONTEXT_WORDS)
         self._paths: dict[str | None, tuple[float, tuple[str | None, ...]]] = {}
-        """For each last speaker, this has the cost of the labelling that may still win, and its open speakers."""
+        """Each labelling that may still win is kept by its last speaker, with its cost and its undecided speakers."""
         self._paths[next(iter(self._last.fits), None) if self._last else None] = 0.0, ()
 
     def add(self, word: Evidence, allowed: Callable[[str], bool]) -> tuple[str | None, ...]:

@@ -9,7 +9,7 @@ from .connection import Connection
 
 
 async def relabel(stream: Stream, message: Relabel, guard: Guard, sender: Connection) -> None:
-    """Apply a rename or a merge.
+    """Name, unname, merge or remember a speaker.
 
     If that is impossible, raise `StreamsegError`, which ends neither the stream nor the connection.
     """
